@@ -1,0 +1,37 @@
+"""Turns names as people type them into the names that a policy uses."""
+
+import re
+from collections.abc import Collection
+
+from .errors import BulkheadError, closest
+from .model import Policy
+
+
+def module_name(typed: str) -> str:
+    """Spell a module as `lsmod` does: `nf-tables.ko` is `nf_tables`."""
+    return re.sub(r"\.ko$", "", typed.strip()).replace("-", "_")
+
+
+def find_object(typed: str, known: Collection[str]) -> str | None:
+    """Find an object, with or without the `struct` or `union` before its name."""
+    name = " ".join(typed.split())
+    spellings = (name, f"struct {name}", f"union {name}")
+    return next((spelling for spelling in spellings if spelling in known), None)
+
+
+def compartment(policy: Policy, typed: str) -> str:
+    """Return the compartment with this name, or the one that holds the module with this name."""
+    known = {module: row.name for row in policy.compartments for module in row.modules}
+    known |= {row.name: row.name for row in policy.compartments}
+    if found := known.get(typed) or known.get(module_name(typed)):
+        return found
+    hint = closest(module_name(typed), known) or " `bulkhead query POLICY compartments` lists them."
+    raise BulkheadError(f"The policy has no compartment {typed!r}.{hint}")
+
+
+def subject(typed: str, known: Collection[str], what: str) -> str:
+    """Return the one of `known` that was meant. `what` says what they are, such as "object"."""
+    if found := find_object(typed, known):
+        return found
+    hint = closest(typed, known) or closest(f"struct {typed}", known)
+    raise BulkheadError(f"The policy has no {what} {typed!r}.{hint}")

@@ -1,0 +1,222 @@
+"""`rules.toml`, the person's part of a policy: its syntax, and the line of each rule.
+
+Whether a rule matches the kernel is for the analyzer to say, through `Rules.error`.
+"""
+
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import msgspec
+
+from . import errno_names, files, names, ranges
+from .errors import BulkheadError, closest
+from .model import Evidence, Name, Range
+
+MAX_BYTES = 4 * files.MIB
+#: Rows that come from a rule cite this name, so that a policy does not depend on a path.
+CITED_AS = "rules.toml"
+
+_TABLES = ("protect", "compartments", "deny", "allow", "check")
+_HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
+
+
+class _Rule(msgspec.Struct, frozen=True, kw_only=True):
+    line: int = 0
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(CITED_AS, self.line)
+
+
+class Protect(_Rule, frozen=True):
+    """An object that is never shared or transferred."""
+
+    object: Name
+
+
+class Member(_Rule, frozen=True):
+    """A pattern of module names, or of source paths, whose code goes into `compartment`."""
+
+    compartment: Name
+    pattern: Name
+
+    @property
+    def is_path(self) -> bool:
+        return "/" in self.pattern or self.pattern.endswith((".c", ".S"))
+
+
+class Access(_Rule, frozen=True):
+    """An `[[allow]]` or `[[deny]]`: of writes if it has an `object`, and else of calls."""
+
+    source: Name
+    target: Name | None = None
+    function: Name | None = None
+    object: Name | None = None
+    field: Name | None = None
+
+
+class ValueCheck(_Rule, frozen=True):
+    """A `[[check]]`."""
+
+    function: Name
+    value: Name
+    ranges: tuple[Range, ...]
+    error: Name | None = None
+    source: Name | None = None
+    #: Tells apart static functions of one name.
+    file: Name | None = None
+
+
+_R = TypeVar("_R", bound=_Rule)
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """A parsed rules file."""
+
+    path: str = CITED_AS
+    protect: tuple[Protect, ...] = ()
+    members: tuple[Member, ...] = ()
+    deny: tuple[Access, ...] = ()
+    allow: tuple[Access, ...] = ()
+    checks: tuple[ValueCheck, ...] = ()
+
+    def error(self, rule: _Rule, message: str) -> BulkheadError:
+        """Return the error for a rule that matches nothing or contradicts the code."""
+        return BulkheadError(f"{self.path}:{rule.line}: {message}")
+
+    def digest(self) -> str | None:
+        """Hash what the rules mean, not how or where they are written."""
+        tables = msgspec.structs.astuple(self)[1:]
+        meaning = [[msgspec.structs.replace(rule, line=0) for rule in table] for table in tables]
+        return hashlib.sha256(msgspec.json.encode(meaning)).hexdigest() if any(tables) else None
+
+
+class _Reader:
+    """Converts parsed TOML to rules. TOML parsers drop positions, so lines are found again."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.lines = text.split("\n")
+        self.headers: dict[str, list[int]] = {}
+        for number, line in enumerate(self.lines, 1):
+            if header := _HEADER.fullmatch(line):
+                self.headers.setdefault(header[1], []).append(number)
+
+    def find(self, word: str, start: int = 1) -> int:
+        pattern = re.compile(rf"[^#]*?(?<![\w-]){re.escape(word)}(?![\w*-])")
+        numbers = range(start, len(self.lines) + 1)
+        return next((number for number in numbers if pattern.match(self.lines[number - 1])), start)
+
+    def start(self, table: str, index: int = 0) -> int:
+        headers = self.headers.get(table, [])
+        return headers[index] if index < len(headers) else self.find(table)
+
+    def error(self, line: int, message: str) -> BulkheadError:
+        return BulkheadError(f"{self.path}:{line}: {message}")
+
+    def known_keys(self, given: Iterable[str], known: Iterable[str], start: int) -> None:
+        for key in given:
+            if key not in known:
+                hint = closest(key, known) or f" Use {', '.join(known)}."
+                if key == "protect":
+                    hint = " Move it above the first table."
+                raise self.error(self.find(key, start), f"unknown key {key!r}.{hint}")
+
+    def strings(self, value: Any, key: str, start: int) -> list[tuple[str, int]]:
+        line = self.find(key, start)
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(i, str) and i.strip() for i in items):
+            raise self.error(line, f'{key!r} must be a list of names, such as ["a", "b"].')
+        found = []
+        for item in items:
+            line = self.find(item, line)
+            found.append((item.strip(), line))
+        return found
+
+    def members(self, table: Any) -> Iterable[Member]:
+        start = self.start("compartments")
+        if not isinstance(table, dict):
+            raise self.error(start, "write [compartments], with single brackets.")
+        for name, patterns in table.items():
+            if name == "protect":
+                self.known_keys([name], (), start)
+            if not name.strip() or patterns == []:
+                raise self.error(self.find(name, start), "a compartment needs a name and members.")
+            for pattern, line in self.strings(patterns, name, start):
+                rule = Member(names.module_name(name), pattern, line=line)
+                spelt = pattern.removeprefix("./") if rule.is_path else names.module_name(pattern)
+                yield msgspec.structs.replace(rule, pattern=spelt)
+
+    def entries(self, value: Any, table: str, kind: type[_R]) -> Iterable[_R]:
+        if not isinstance(value, list) or not all(isinstance(entry, dict) for entry in value):
+            raise self.error(self.start(table), f"write [[{table}]], with double brackets.")
+        for index, entry in enumerate(value):
+            line = self.start(table, index)
+            self.known_keys(entry, [key for key in kind.__struct_fields__ if key != "line"], line)
+            trimmed = {k: v.strip() if isinstance(v, str) else v for k, v in entry.items()}
+            try:
+                yield msgspec.convert(trimmed | {"line": line}, kind)
+            except msgspec.ValidationError as error:
+                key = re.search(r"`\$\.(\w+)", str(error))
+                where = self.find(key[1], line) if key else line
+                raise self.error(where, f"in [[{table}]]: {error}.") from error
+
+    def access(self, value: Any, table: str) -> Iterable[Access]:
+        for rule in self.entries(value, table, Access):
+            calls, writes = rule.target or rule.function, rule.object or rule.field
+            if bool(calls) == bool(writes) or (rule.field and not rule.object):
+                raise self.error(
+                    rule.line,
+                    f"[[{table}]] takes `target` or `function` for calls, "
+                    "or else `object` and perhaps `field` for writes.",
+                )
+            yield msgspec.structs.replace(
+                rule,
+                source=names.module_name(rule.source),
+                target=rule.target and names.module_name(rule.target),
+            )
+
+    def checks(self, value: Any) -> Iterable[ValueCheck]:
+        for rule in self.entries(value, "check", ValueCheck):
+            if not rule.ranges or any(low > high for low, high in rule.ranges):
+                raise self.error(
+                    self.find("ranges", rule.line), "`ranges` needs [low, high] pairs, low first."
+                )
+            error = rule.error and rule.error.removeprefix("-").upper()
+            if error and error not in errno_names.NUMBERS:
+                hint = closest(error, errno_names.NUMBERS) or ' Use a name such as "EINVAL".'
+                raise self.error(self.find("error", rule.line), f"unknown error {error!r}.{hint}")
+            yield msgspec.structs.replace(
+                rule,
+                value="".join(rule.value.split()),
+                ranges=ranges.union(rule.ranges),
+                error=error,
+                source=rule.source and names.module_name(rule.source),
+            )
+
+
+def load(path: files.StrPath) -> Rules:
+    """Read a rules file."""
+    text = files.read_text(path, "a rules file", MAX_BYTES)
+    try:
+        document = tomllib.loads(text)
+    except RecursionError as error:
+        raise BulkheadError(f"{path}: nested too deeply. Rules need two levels.") from error
+    except ValueError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = place[1] if place else text.rstrip().count("\n") + 1
+        raise BulkheadError(f"{path}:{line}: not valid TOML: {error}.") from error
+    reader = _Reader(str(path), text)
+    reader.known_keys(document, _TABLES, 1)
+    protected = reader.strings(document.get("protect", []), "protect", 1)
+    return Rules(
+        path=str(path),
+        protect=tuple(Protect(" ".join(name.split()), line=line) for name, line in protected),
+        members=tuple(reader.members(document.get("compartments", {}))),
+        deny=tuple(reader.access(document.get("deny", []), "deny")),
+        allow=tuple(reader.access(document.get("allow", []), "allow")),
+        checks=tuple(reader.checks(document.get("check", []))),
+    )

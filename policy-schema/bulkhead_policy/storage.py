@@ -1,0 +1,75 @@
+"""The policy file: JSON with one row to a line, so that it also reads well in `git diff`."""
+
+from typing import Any
+
+import msgspec
+
+from . import files, validate
+from .errors import BulkheadError
+from .model import FORMAT, VERSION, Policy
+
+MAX_BYTES = 1024 * files.MIB
+
+
+class InvalidPolicyError(BulkheadError):
+    """The file is a policy of a version that we read, but breaks the format's rules."""
+
+    def __init__(self, path: files.StrPath, problems: list[str]) -> None:
+        more = f" ({len(problems) - 1} more; `bulkhead check` lists them)" if problems[1:] else ""
+        super().__init__(
+            f"{path}: invalid policy: {problems[0]}{more}. Make it again with `bulkhead analyze`."
+        )
+        self.problems = problems
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+def dumps(policy: Policy) -> bytes:
+    """Return the file's bytes."""
+    encode = msgspec.json.Encoder().encode
+    parts = []
+    for name, value in msgspec.structs.asdict(policy).items():
+        if isinstance(value, tuple) and value:
+            text = b"[\n  " + b",\n  ".join(map(encode, value)) + b"\n ]"
+        else:
+            text = encode(value)
+        parts.append(b' "%s": %s' % (name.encode(), text))
+    return b"{\n" + b",\n".join(parts) + b"\n}\n"
+
+
+def save(policy: Policy, path: files.StrPath) -> None:
+    """Write the policy, whole or not at all."""
+    files.write_bytes(path, dumps(policy))
+
+
+def load(path: files.StrPath) -> Policy:
+    """Read and validate a policy."""
+    text = files.read_text(path, "a policy", MAX_BYTES)
+    remedy = "Give a file that `bulkhead analyze` wrote."
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+    except (msgspec.DecodeError, RecursionError) as error:
+        cause = error if text.strip() else "the file is empty"
+        raise BulkheadError(f"{path}: not a policy, or a damaged one: {cause}. {remedy}") from error
+    if header.format != FORMAT:
+        raise BulkheadError(f"{path}: not a policy: its format is {header.format!r}. {remedy}")
+    if header.version > VERSION:
+        raise BulkheadError(
+            f"{path}: policy format version {header.version} is newer than this Bulkhead reads "
+            f"({VERSION}). Upgrade Bulkhead."
+        )
+    try:
+        policy = msgspec.json.decode(text, type=Policy)
+    except msgspec.ValidationError as error:
+        raise InvalidPolicyError(path, [str(error)]) from error
+    if problems := validate.problems(policy):
+        raise InvalidPolicyError(path, problems)
+    return policy
+
+
+def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of the file. `validate` holds the rules that a schema cannot."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(Policy)
