@@ -1,0 +1,1 @@
+"""Builds Linux for Bulkhead and runs it in a virtual machine."""
