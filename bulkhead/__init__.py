@@ -1,0 +1,11 @@
+"""Least-privilege compartment policies for Linux kernel modules.
+
+The names here are the public API, and stay compatible. The `bulkhead_*` packages are not.
+"""
+
+from bulkhead_policy.errors import BulkheadError
+
+from .analysis import analyze
+from .policy import Policy, load
+
+__all__ = ["BulkheadError", "Policy", "analyze", "load"]

@@ -1,0 +1,5 @@
+"""`python -m bulkhead`."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""From kernel inputs to a policy."""
+
+import os
+from collections.abc import Iterable
+
+from bulkhead_policy.files import StrPath
+
+from .policy import Policy
+
+
+def analyze(
+    inputs: StrPath | Iterable[StrPath],
+    *,
+    rules: StrPath | None = None,
+    jobs: int | None = None,
+    svf: bool = True,
+    cache: bool = True,
+) -> Policy:
+    """Derive a policy, as `bulkhead analyze` does. Raises `BulkheadError` on bad input.
+
+    Each input is a Kbuild output folder, a capture folder, or a `.bc`, `.ll` or `.ko` file.
+    A string of the form `NAME=PATH` puts it into the compartment `NAME`.
+    Set the `bulkhead` logger to INFO to see progress.
+    """
+    # Imported late, since reading a policy should not wait for z3 and networkx to load.
+    from bulkhead_analyzer import pipeline
+
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    return Policy(pipeline.analyze(given, rules, jobs=jobs, use_svf=svf, use_cache=cache))

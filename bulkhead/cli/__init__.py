@@ -1,0 +1,77 @@
+"""The command line. Exit 0: done. Exit 1: the answer is "no". Exit 2: could not run.
+
+Commands import what they need when they run, so that each starts quickly.
+"""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from bulkhead_policy.errors import BulkheadError
+
+from . import analyzing, kernel, reading
+from .output import printable
+
+
+def _group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+app = _group("Derive and review least-privilege policies for Linux kernel modules.")
+for _command in (
+    analyzing.capture,
+    analyzing.analyze,
+    reading.check,
+    reading.query,
+    reading.summary,
+    reading.schema,
+):
+    app.command()(_command)
+
+_kernel = _group("Build Linux for Bulkhead.")
+_kernel.command()(kernel.build)
+app.add_typer(_kernel, name="kernel")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"bulkhead {version('bulkhead-pks')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    """Run the command line."""
+    log = logging.getLogger("bulkhead")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    # Unwind as Ctrl-C does, so that drafts are removed and children end.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="bulkhead")
+    except BulkheadError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename or 'standard output'}: {error.strerror or error}."
+    print(f"bulkhead: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

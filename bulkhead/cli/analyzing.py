@@ -1,0 +1,59 @@
+"""Commands that read a kernel."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bulkhead_policy import files, storage
+
+from . import output
+from .reading import print_summary
+
+Jobs = Annotated[
+    int | None,
+    typer.Option("-j", "--jobs", min=1, max=1024, metavar="N", help="Default: one for each CPU."),
+]
+
+
+def capture(
+    build_dir: Annotated[Path, typer.Argument(help="A Kbuild output folder, built with clang.")],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="DIR")],
+    jobs: Jobs = None,
+) -> None:
+    """Save a built kernel's unoptimised IR into a folder that needs no kernel tree."""
+    from bulkhead_analyzer.inputs import capture_folder
+
+    count = capture_folder.capture(build_dir, destination, jobs)
+    output.print_lines([f"{destination}: captured {count:,} files"])
+
+
+def analyze(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[NAME=]INPUT...",
+            help="Kbuild output folders, capture folders, or .bc, .ll and .ko files. "
+            "NAME= puts an input into that compartment.",
+        ),
+    ],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="POLICY")],
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A rules file.")] = None,
+    jobs: Jobs = None,
+    no_svf: Annotated[
+        bool, typer.Option("--no-svf", help="Skip points-to analysis: quicker, less precise.")
+    ] = False,
+    no_cache: Annotated[
+        bool, typer.Option("--no-cache", help="Neither use nor keep cached results.")
+    ] = False,
+) -> None:
+    """Derive a policy from a kernel's IR."""
+    from bulkhead_analyzer import pipeline
+
+    files.check_writable(destination)
+    files.check_distinct(
+        destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules]
+    )
+    policy = pipeline.analyze(inputs, rules, jobs=jobs, use_svf=not no_svf, use_cache=not no_cache)
+    storage.save(policy, destination)
+    print_summary(policy, destination)

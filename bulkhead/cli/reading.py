@@ -1,0 +1,113 @@
+"""Commands that answer questions about a policy."""
+
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bulkhead_policy import model, ranges, storage
+from bulkhead_policy import query as queries
+
+from . import output
+
+PolicyPath = Annotated[Path, typer.Argument(metavar="POLICY", help="A policy file.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON array of objects.")]
+
+
+def check(policy: PolicyPath) -> None:
+    """Say whether a policy is valid. Exits 1, listing the problems, if it is not."""
+    try:
+        storage.load(policy)
+    except storage.InvalidPolicyError as error:
+        output.print_lines(f"{policy}: {problem}" for problem in error.problems)
+        raise typer.Exit(1) from error
+    output.print_lines([f"{policy}: valid"])
+
+
+def _cell(column: str, value: Any) -> str:
+    if value is None or value == []:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if column == "ranges":
+        return ranges.describe(value)
+    if column == "evidence":
+        return str(model.Evidence(**value))
+    if column == "targets":
+        return ",".join(target["function"] for target in value)
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def query(
+    policy: PolicyPath,
+    kind: Annotated[str, typer.Argument(help=f"One of {', '.join(queries.TABLES)}.")],
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The compartment that calls or writes.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The compartment that is called or owns.")
+    ] = None,
+    subject: Annotated[
+        str | None,
+        typer.Option(
+            "--object", metavar="NAME", help="An object; for gates and checks, a function."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the rows of one of a policy's tables."""
+    columns = queries.find_table(kind).columns.split()
+    records = queries.select(storage.load(policy), kind, source, target, subject)
+    rows = [queries.as_row(record) for record in records]
+    if as_json:
+        output.print_json(rows)
+    else:
+        cells = [[_cell(column, row[column]) for column in columns] for row in rows]
+        output.print_lines(output.table(columns, cells))
+
+
+def _tally(counts: Counter[str]) -> str:
+    parts = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
+    return f"{counts.total():>7,}" + (f"  ({parts})" if parts else "")
+
+
+def print_summary(content: model.Policy, path: Path) -> None:
+    """Print a policy's size, and commands that show more of it."""
+    kernel = f" for Linux {content.made_by.kernel}" if content.made_by.kernel else ""
+    tallies: dict[str, Counter[str]] = {
+        "compartments": Counter(f"from {row.origin}" for row in content.compartments),
+        "gates": Counter(row.kind if row.switch else "without a switch" for row in content.gates),
+        "writes": Counter(row.mode for row in content.writes if row.via is None),
+        "checks": Counter(row.origin for row in content.checks),
+        "findings": Counter(row.kind for row in content.findings),
+        "blind spots": Counter(row.kind for row in content.blind_spots),
+    }
+    lines = [f"{path}: a policy{kernel}"]
+    lines += [f"  {name:<14}{_tally(counts)}" for name, counts in tallies.items()]
+    lines.append(f"  {'address spaces':<14}{len({row.space for row in content.spaces}):>7,}")
+    busiest = Counter(gate.source for gate in content.gates if gate.source != model.CORE)
+    example = shlex.quote(
+        max(busiest, key=busiest.__getitem__, default=content.compartments[0].name)
+    )
+    file = shlex.quote(str(path))
+    lines += [
+        "Try next:",
+        f"  bulkhead query {file} gates --source {example}",
+        f"  bulkhead query {file} writes --source {example}",
+        f"  bulkhead query {file} checks --target {example}",
+        f"  bulkhead report {file} -o report.html",
+    ]
+    output.print_lines(lines)
+
+
+def summary(policy: PolicyPath) -> None:
+    """Print a policy's size, and what to try next."""
+    print_summary(storage.load(policy), policy)
+
+
+def schema() -> None:
+    """Print the JSON Schema of policy files."""
+    output.print_lines(json.dumps(storage.json_schema(), indent=1).split("\n"))
