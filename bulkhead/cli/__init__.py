@@ -12,7 +12,7 @@ import typer
 
 from bulkhead_policy.errors import BulkheadError
 
-from . import analyzing, kernel, reading
+from . import analyzing, generating, kernel, reading
 from .output import printable
 
 
@@ -35,6 +35,7 @@ for _command in (
     reading.query,
     reading.summary,
     reading.schema,
+    generating.generate,
 ):
     app.command()(_command)
 

@@ -1,0 +1,1 @@
+"""Turns a policy into the files that other programs and people read."""

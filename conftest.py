@@ -1,0 +1,81 @@
+"""Fixtures that the tests of every package share."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).resolve().parent
+LINUX = Path("/usr/src/linux-source-6.1.tar.xz")
+
+# A test's outcome may depend neither on luck nor on how busy the machine is.
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+
+class CommandLine:
+    """Runs the real `bulkhead` command. Keyword arguments go to `subprocess.run`."""
+
+    def __call__(self, *arguments, **options):
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-m", "bulkhead", *map(str, arguments)]
+        return subprocess.run(command, check=False, **defaults | options)
+
+    def ok(self, *arguments, **options):
+        """Require exit 0, and return the standard output."""
+        result = self(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def refuses(self, *arguments, **options):
+        """Require exit 2 with one message, which only progress may precede, and return it."""
+        result = self(*arguments, **options)
+        assert result.returncode == 2, result.stderr
+        assert "Traceback" not in result.stderr
+        assert not result.stdout
+        lines = result.stderr.splitlines()
+        assert [line for line in lines if line.startswith("bulkhead: ")] == lines[-1:] != []
+        return lines[-1]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    # A forgotten mark would make the quick subset build a kernel.
+    for item in items:
+        if "demo_build_arguments" in item.fixturenames:
+            item.add_marker(pytest.mark.kernel)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return CommandLine()
+
+
+@pytest.fixture(scope="session")
+def demo_build_arguments():
+    """The command that builds the demo kernel, without its `-o`."""
+    return ("kernel", "build", "--source", LINUX, "--config", ROOT / "configs/demo.config")
+
+
+@pytest.fixture(scope="session")
+def demo_kernel(cli, demo_build_arguments):
+    """The demo kernel's Kbuild folder, where `make demo` puts it. Tests must not change it."""
+    folder = ROOT / "build/demo"
+    cli.ok(*demo_build_arguments, "-o", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def demo_policy(cli, demo_kernel, tmp_path_factory):
+    """The path of the demo kernel's policy."""
+    path = tmp_path_factory.mktemp("demo") / "policy.json"
+    cli.ok("analyze", demo_kernel, "-o", path)
+    return path
