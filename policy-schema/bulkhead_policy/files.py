@@ -5,7 +5,7 @@ import shutil
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .errors import BulkheadError
@@ -45,11 +45,16 @@ def _cannot_write(path: StrPath, error: OSError) -> BulkheadError:
 
 
 def _sibling(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:12]}.tmp")
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}.tmp")
 
 
 def check_writable(path: StrPath) -> None:
     """Refuse an output path that cannot work, before any long work is spent on it."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(path)
+    except OSError as error:
+        raise BulkheadError(f"{path}: {error.strerror}. Choose another path.") from error
     target = Path(path).resolve()
     if target.is_dir():
         raise BulkheadError(f"{path}: is a folder. Give the name of a file to write.")

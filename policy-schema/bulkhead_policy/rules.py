@@ -186,7 +186,7 @@ class _Reader:
                     self.find("ranges", rule.line), "`ranges` needs [low, high] pairs, low first."
                 )
             error = rule.error and rule.error.removeprefix("-").upper()
-            if error and error not in errno_names.NUMBERS:
+            if error is not None and error not in errno_names.NUMBERS:
                 hint = closest(error, errno_names.NUMBERS) or ' Use a name such as "EINVAL".'
                 raise self.error(self.find("error", rule.line), f"unknown error {error!r}.{hint}")
             yield msgspec.structs.replace(

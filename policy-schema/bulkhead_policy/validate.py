@@ -47,7 +47,9 @@ def _compartments(policy: Policy) -> Iterator[str]:
             for row in policy.pointers
             for name in (*row.writers, *row.callers, *(t.compartment for t in row.targets))
         },
-        "checks": {name for row in policy.checks for name in (row.source, row.target) if name},
+        "checks": {
+            name for row in policy.checks for name in (row.source, row.target) if name is not None
+        },
         "findings": {row.compartment for row in policy.findings},
         "blind_spots": {row.compartment for row in policy.blind_spots},
     }
@@ -120,6 +122,8 @@ def _objects(policy: Policy) -> Iterator[str]:
             yield f"{row.object!r} must have pairs exactly if it is transferred"
         if any(not {pair.source, pair.target} <= members for pair in row.pairs):
             yield f"{row.object!r} is transferred from or to a compartment that is no member"
+        if any(not 0 <= low <= high < 2**64 for pair in row.pairs for low, high in pair.checks):
+            yield f"{row.object!r} has a transfer check that is reversed or does not fit 64 bits"
 
 
 def _writes(policy: Policy) -> Iterator[str]:
@@ -134,7 +138,7 @@ def _writes(policy: Policy) -> Iterator[str]:
             fault = "but is not one of its members"
         elif placed.size and write.offset + (write.size or 0) > placed.size:
             fault = "past its end"
-        elif write.bits and not 0 < sum(write.bits) <= 8 * (write.size or 0):
+        elif write.bits and not write.bits[0] < sum(write.bits) <= 8 * (write.size or 0):
             fault = "with bits outside the bytes written"
         else:
             continue
