@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,9 +57,10 @@ def find() -> Llvm:
 
 @functools.cache
 def _describe(config: str) -> Llvm:
-    version, *folders = process.output(
-        [config, "--version", "--bindir", "--includedir", "--libdir"]
-    ).splitlines()
+    answer = process.output([config, "--version", "--bindir", "--includedir", "--libdir"])
+    if not re.fullmatch(r"\d+\..*\n(.+\n){3}", answer):
+        raise BulkheadError(f"{config}: not an llvm-config. Set BULKHEAD_LLVM_CONFIG to one.")
+    version, *folders = answer.splitlines()
     llvm = Llvm(version, *map(Path, folders))
     if llvm.major < DEFAULT_MAJOR:
         raise BulkheadError(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +13,29 @@ from bulkhead_policy.errors import BulkheadError
 
 Command = Sequence[str | Path]
 
-_FAILURE = re.compile(r"error|\*\*\*|not found|No space left|No such file", re.IGNORECASE)
+# "error" counts only as a word of its own: builds also print `-Werror` and `lib/error-inject.o`.
+_FAILURE = re.compile(
+    r"(?<!-W)error(?![\w./-])|\*\*\*|not found|No space left|No such file", re.IGNORECASE
+)
 
 
 def _cannot_start(command: Command, error: OSError) -> BulkheadError:
     return BulkheadError(
         f"{command[0]}: cannot run: {error.strerror}. `bulkhead doctor` lists what to install."
     )
+
+
+def which(name: str) -> Path | None:
+    """Look for a program on the `PATH`, and in the `sbin` folders that Debian leaves off it."""
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
+    return Path(found).absolute() if found else None
+
+
+def find(name: str) -> Path:
+    """Return the path of a program that has to be installed."""
+    if path := which(name):
+        return path
+    raise BulkheadError(f"{name}: not found. Run `bulkhead doctor --fix` to install it.")
 
 
 def cause(text: str) -> str:
