@@ -12,7 +12,7 @@ import typer
 
 from bulkhead_policy.errors import BulkheadError
 
-from . import analyzing, generating, kernel, reading
+from . import analyzing, doctor, generating, kernel, reading
 from .output import printable
 
 
@@ -29,6 +29,7 @@ def _group(description: str) -> typer.Typer:
 
 app = _group("Derive and review least-privilege policies for Linux kernel modules.")
 for _command in (
+    doctor.doctor,
     analyzing.capture,
     analyzing.analyze,
     reading.check,
@@ -36,6 +37,7 @@ for _command in (
     reading.summary,
     reading.schema,
     generating.generate,
+    kernel.vm,
 ):
     app.command()(_command)
 

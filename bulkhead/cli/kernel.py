@@ -1,5 +1,7 @@
-"""Commands that build a kernel."""
+"""Commands that build a kernel and run it."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -23,3 +25,24 @@ def build(
 
     build_kernel(source, destination, config or (), module or ())
     output.print_lines([f"{destination}: built"])
+
+
+def vm(
+    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A built kernel.")],
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    cpus: Annotated[int, typer.Option(min=1, max=255, metavar="N")] = 1,
+    add: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="A file, program or folder to put at the same path."),
+    ] = None,
+    timeout: Annotated[int, typer.Option(min=1, max=10**9, metavar="SECONDS")] = 300,
+    console: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the kernel's log.")
+    ] = None,
+) -> None:
+    """Run a command in a kernel under QEMU, and pass on its output and exit status."""
+    from bulkhead_kernel.vm import Guest, run
+
+    guest = Guest(build_dir, cpus, add or (), timeout, console)
+    out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))
+    raise typer.Exit(run(guest, command, out, err))

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -23,6 +23,12 @@ def _write(text: str) -> None:
         # Python would flush again as it exits, and report the same failure a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise
+
+
+def write_bytes(stream: TextIO, data: bytes) -> None:
+    """Pass on another program's output at once, and as it is."""
+    with open(stream.fileno(), "wb", closefd=False) as raw:
+        raw.write(data)
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -83,6 +83,11 @@ class _Kbuild:
         return cache.folder("modules", cache.digest(kernel, cache.tree_digest(folder)), fill)
 
 
+def capture_pass() -> Path:
+    """Return the clang plugin that saves each file's IR, building it on first use."""
+    return native.build(CAPTURE_PASS, "bulkhead-capture.so")
+
+
 def _check_inputs(origin: Path, output: Path, modules: Sequence[Path]) -> None:
     if origin.is_dir():
         source.check_tree(origin)
@@ -108,7 +113,7 @@ def build_kernel(
     """
     _check_inputs(origin, output, modules)
     options = kconfig.read(fragments)
-    plugin = native.build(CAPTURE_PASS, "bulkhead-capture.so")
+    plugin = capture_pass()
     # A tree may change between runs, so it is known by its place, and make finds what changed.
     identity = str(origin.resolve()) if origin.is_dir() else cache.file_digest(origin)
     entry = cache.root() / "kernels" / cache.digest(identity, kconfig.render(options), str(plugin))
@@ -122,7 +127,7 @@ def build_kernel(
         kbuild = _Kbuild(tree, objects, plugin)
         kbuild.configure(options)
         if origin.is_dir() or not finished.exists():
-            progress.log.info("Building Linux; a first build takes ten minutes on two cores")
+            progress.log.info("Building Linux; a first build takes 20 minutes on two cores")
             kbuild.make("Compiling Linux", "all")
             finished.write_text(cache.digest(str(entry), cache.tree_digest(objects, "*.o")))
         extras = [kbuild.module(folder) for folder in modules]

@@ -18,7 +18,7 @@ def read(fragments: Iterable[Path]) -> dict[str, str]:
         text = files.read_text(path, "a kernel configuration", 16 * files.MIB)
         for number, line in enumerate(map(str.strip, text.split("\n")), 1):
             if match := _SET.fullmatch(line):
-                options[match[1]] = match[2].lower() if match[2] in "YMN" else match[2]
+                options[match[1]] = match[2].lower() if match[2] in ("Y", "M", "N") else match[2]
             elif match := _UNSET.fullmatch(line):
                 options[match[1]] = "n"
             elif line and not line.startswith("#"):

@@ -1,0 +1,102 @@
+"""The command that says what this machine lacks, and installs it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
+
+import typer
+
+from bulkhead_policy.errors import BulkheadError
+
+from . import output
+
+_PURPOSES = {
+    "analyze": "Tools for analyze",
+    "kernel": "Tools for kernel build",
+    "vm": "Tools for vm",
+}
+_FIX = "`bulkhead doctor --fix`"
+
+
+@dataclass(frozen=True)
+class _Need:
+    name: str
+    #: What is `pending` gets made on first use, so it stops nothing.
+    state: Literal["ok", "pending", "missing"]
+    detail: str = ""
+    fix: Callable[[], object] | None = None
+
+
+def _llvm() -> _Need:
+    from bulkhead_toolchain import debian, llvm
+
+    try:
+        found = llvm.find()
+        for tool in ("clang", "clang++", "ld.lld", "llvm-ar", "llvm-nm"):
+            found.tool(tool)
+    except BulkheadError as error:
+        return _Need("LLVM", "missing", str(error), partial(debian.install, ["llvm"]))
+    return _Need("LLVM", "ok", f"{found.version} in {found.bindir}")
+
+
+def _tools(purpose: str) -> _Need:
+    from bulkhead_toolchain import debian
+
+    if not (missing := debian.missing(purpose)):
+        return _Need(_PURPOSES[purpose], "ok")
+    signs, names = ", ".join(p.sign or p.name for p in missing), " ".join(p.name for p in missing)
+    detail = f"No {signs}. Run {_FIX}, or `apt-get install {names}`."
+    return _Need(_PURPOSES[purpose], "missing", detail, partial(debian.install, [purpose]))
+
+
+def _cache() -> _Need:
+    from bulkhead_policy import files
+    from bulkhead_toolchain import cache
+
+    try:
+        files.check_writable(cache.root() / "entry")
+    except BulkheadError:
+        detail = f"Cannot write in {cache.root()}. Set BULKHEAD_CACHE to another folder."
+        return _Need("Cache", "missing", detail)
+    return _Need("Cache", "ok", str(cache.root()))
+
+
+def _on_first_use(name: str, ready: bool, make: Callable[[], object]) -> _Need:
+    if ready:
+        return _Need(name, "ok")
+    return _Need(name, "pending", f"Set up on first use, or now by {_FIX}.", make)
+
+
+def _needs() -> Iterator[_Need]:
+    """Look at each need only after the one before is dealt with, as later ones rest on it."""
+    from bulkhead_analyzer.points_to import runtime
+
+    from bulkhead_analyzer import extractor
+    from bulkhead_kernel import build
+    from bulkhead_toolchain import native
+
+    yield _cache()
+    yield _llvm()
+    yield from map(_tools, _PURPOSES)
+    if _llvm().state == "ok":
+        yield _on_first_use("Fact extractor", native.is_built(extractor.SOURCE), extractor.build)
+        yield _on_first_use("Capture pass", native.is_built(build.CAPTURE_PASS), build.capture_pass)
+    yield _on_first_use("SVF's runtime", runtime.is_installed(), runtime.install)
+
+
+def doctor(
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Install Debian packages, and set up the rest.")
+    ] = False,
+) -> None:
+    """Say what this machine lacks. Exits 1 if something needed is missing."""
+    if fix:
+        for need in _needs():
+            if need.fix:
+                need.fix()
+    needs = list(_needs())
+    rows = [(need.name, need.state, need.detail) for need in needs]
+    output.print_lines(output.table(("need", "state", "detail"), rows))
+    if any(need.state == "missing" for need in needs):
+        raise typer.Exit(1)

@@ -1,0 +1,92 @@
+"""Packs a guest's root file system: busybox, the built modules, added files and one command."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_toolchain import process
+
+_INIT = Path(__file__).with_name("guest_init.sh")
+#: The guest mounts over these, or keeps its own start-up files there.
+_RESERVED = ("/dev", "/proc", "/sys", "/init", "/.bulkhead")
+
+
+def _libraries(path: Path) -> list[Path]:
+    with path.open("rb") as stream:
+        if stream.read(4) != b"\x7fELF":
+            return []
+    listing = process.run(["ldd", path]).stdout
+    if missing := re.search(r"(\S+) => not found", listing):
+        raise BulkheadError(f"{path}: needs {missing[1]}, which is not installed. Install it.")
+    return [Path(name) for name in re.findall(r"(?:=> |^\s+)(/.*) \(0x", listing, re.MULTILINE)]
+
+
+def _copy(path: Path, root: Path, guest_path: Path | None = None) -> None:
+    """Copy a file with its libraries. Links are followed, so the guest holds none that dangle."""
+    for origin, place in [(path, guest_path or path), *((lib, lib) for lib in _libraries(path))]:
+        copy = root / os.path.abspath(place).lstrip("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # An earlier copy may be read-only.
+        copy.unlink(missing_ok=True)
+        shutil.copy(origin, copy)
+
+
+def _add(given: Path, root: Path) -> None:
+    path = Path(os.path.abspath(given))
+    if any(path.is_relative_to(name) or Path(name).is_relative_to(path) for name in _RESERVED):
+        raise BulkheadError(
+            f"{given}: the guest needs that path itself. Add a copy from elsewhere."
+        )
+    if root.is_relative_to(path):
+        raise BulkheadError(f"{given}: holds the guest's own files. Add a folder below it.")
+    if path.is_dir():
+        (root / path.relative_to("/")).mkdir(parents=True, exist_ok=True)
+        for entry in sorted(path.rglob("*")):
+            if entry.is_dir():
+                (root / entry.relative_to("/")).mkdir(exist_ok=True)
+            elif entry.is_file():
+                _copy(entry, root)
+    elif path.is_file():
+        _copy(path, root)
+    else:
+        raise BulkheadError(f"{given}: no such file or folder. Give --add the path of one.")
+
+
+def _install_modules(build: Path, root: Path) -> None:
+    release = (build / "include/config/kernel.release").read_text().strip()
+    folder = root / "lib/modules" / release
+    folder.mkdir(parents=True, exist_ok=True)
+    for module in [*build.rglob("*.ko"), *build.glob("modules.builtin*")]:
+        copy = folder / module.relative_to(build)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(module, copy)
+    process.output([process.find("depmod"), "--basedir", root, release])
+
+
+def _command_script(command: Sequence[str], added: Iterable[Path]) -> str:
+    # Busybox's shell prefers its own applets, so an added program is called by its path.
+    programs = {p.name: os.path.abspath(p) for p in added if p.is_file() and os.access(p, os.X_OK)}
+    words = shlex.join([programs.get(command[0], command[0]), *command[1:]])
+    # In the host's folder, a relative path means to the guest what it means to the user.
+    folder = shlex.quote(os.getcwd())
+    return f"cd {folder} 2>/dev/null\nexec {words}\n"
+
+
+def pack(build: Path, added: Sequence[Path], command: Sequence[str], work: Path) -> Path:
+    """Return an initramfs, made in the empty folder `work`, that runs `command` and reboots."""
+    root, archive = work / "root", work / "initramfs"
+    for path in added:
+        _add(path, root)
+    _copy(process.find("busybox"), root, Path("/.bulkhead/busybox"))
+    _install_modules(build, root)
+    (root / ".bulkhead/command").write_bytes(os.fsencode(_command_script(command, added)))
+    shutil.copyfile(_INIT, root / "init")
+    (root / "init").chmod(0o755)
+    script = "find . -print0 | cpio --null --create --format=newc --owner=0:0 --quiet -O ../$1"
+    process.output(["sh", "-c", script, "sh", archive.name], cwd=root)
+    shutil.rmtree(root)
+    return archive
