@@ -1,0 +1,1 @@
+"""Watches, from outside the guest, which calls really cross between the core and modules."""
