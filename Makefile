@@ -1,0 +1,70 @@
+# Each target installs what it lacks. Paths stay relative, so the checkout's may hold spaces.
+
+PYTHON ?= python3
+PYTEST_FLAGS ?=
+
+INSTALL := sh toolchain/bulkhead_toolchain/install_packages.sh
+RUN := .venv/bin/python -m
+BULKHEAD := $(RUN) bulkhead
+PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
+LINUX := /usr/src/linux-source-6.1.tar.xz
+
+.PHONY: help demo test quick lint benchmark test-kernels tools test-tools kernel
+# apt takes one caller at a time, and the long steps use every CPU themselves.
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo          build Linux 6.1, derive its policy, and print a summary'
+	@echo 'make test          run the linters and the tests'
+	@echo 'make quick         run the tests that take under a minute together'
+	@echo 'make lint          run the linters and the type checker'
+	@echo 'make benchmark     measure the analysis on the demo kernel'
+	@echo 'make test-kernels  run the optional tests, on Linux 6.12'
+
+demo: kernel
+	$(BULKHEAD) analyze build/demo -o build/policy.json >/dev/null
+	$(BULKHEAD) generate build/policy.json --format blob -o build/policy.blob
+	$(BULKHEAD) generate build/policy.json --format c -o build/tables.c
+	$(CC) -Wall -Wextra -Werror -c build/tables.c -o build/tables.o
+	@echo
+	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'
+	@$(BULKHEAD) summary build/policy.json
+
+test: lint test-tools kernel
+	$(PYTEST)
+
+quick: test-tools
+	$(PYTEST) -q -m 'not kernel and not slow and not optional'
+
+lint: .venv/.installed
+	@$(INSTALL) lint
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	find . \( -path './.*' -o -path ./build -o -path ./dist \) -prune -o \
+		\( -name '*.[ch]' -o -name '*.cpp' \) -exec clang-format-19 --dry-run --Werror {} +
+	$(RUN) mypy --strict
+
+benchmark: kernel
+	.venv/bin/python benchmarks/run.py build/demo
+
+test-kernels: test-tools
+	@$(INSTALL) demo kernels
+	$(PYTEST) -m optional
+
+tools: .venv/.installed
+	@$(INSTALL) llvm analyze kernel vm
+	@$(BULKHEAD) doctor --fix
+
+test-tools: tools
+	@$(INSTALL) test
+
+# Bulkhead's cache knows when the kernel is up to date, so make does not have to.
+kernel: tools
+	@$(INSTALL) demo
+	$(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config -o build/demo
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(INSTALL) python
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	$(RUN) pip install --disable-pip-version-check -q -c constraints.txt -e '.[dev]'
+	@touch $@
