@@ -212,6 +212,8 @@ class Pointer(Record, frozen=True):
     targets: tuple[Target, ...]
     #: A place that calls it.
     evidence: Evidence
+    #: The writers only fill it in constant tables, so it cannot be changed at run time.
+    constant: bool = False
 
 
 class Operand(Record, frozen=True):
