@@ -72,8 +72,10 @@ void onBlock(unsigned Cpu, void *Address) {
   uint64_t From = std::exchange(Pending[Cpu], 0), To = reinterpret_cast<uint64_t>(Address);
   Loads += To == LoadMarker;
   // Modules never share a page.
-  if (From && (From >= ModulesStart || To >= ModulesStart) && From >> 12 != To >> 12)
-    Seen.insert({Loads, From, To});
+  bool MayCross = From && (From >= ModulesStart || To >= ModulesStart) && From >> 12 != To >> 12;
+  // Written at once, so that the record does not rest on QEMU's heap staying intact until exit.
+  if (MayCross && Seen.insert({Loads, From, To}).second)
+    std::fprintf(Out, "%" PRIx64 " %" PRIx64 " %" PRIx64 "\n", Loads, From, To);
 }
 
 void onTranslate(uint64_t, Block *B) {
@@ -88,11 +90,7 @@ void onTranslate(uint64_t, Block *B) {
                                            reinterpret_cast<void *>(qemu_plugin_insn_vaddr(Last)));
 }
 
-void onExit(uint64_t, void *) {
-  for (auto [Count, From, To] : Seen)
-    std::fprintf(Out, "%" PRIx64 " %" PRIx64 " %" PRIx64 "\n", Count, From, To);
-  std::fclose(Out);
-}
+void onExit(uint64_t, void *) { std::fflush(Out); }
 
 } // namespace
 
