@@ -1,0 +1,237 @@
+"""The gates: every call that may cross from one compartment into another."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bulkhead_policy.model import CORE, BlindSpot, Evidence, Gate, GateKind
+
+from . import knowledge
+from .callgraph import CallGraph
+from .facts import NONE, Root
+from .layouts import Layout
+from .program import Program, Symbol, Unit
+from .summaries import Summaries, passes
+
+
+@dataclass
+class Crossing:
+    """The calls from one compartment to one function."""
+
+    source: str
+    callee: Symbol
+    #: The name that the source uses, which may be an alias.
+    name: str
+    kind: GateKind
+    #: Each place that makes the call: whether it was widened, and the pointer that it goes through.
+    sites: dict[Evidence, tuple[bool, str | None]] = field(default_factory=dict)
+
+
+class Boundary:
+    """All crossings. Rules may add and remove some before they become gates."""
+
+    def __init__(self, program: Program, graph: CallGraph, summaries: Summaries) -> None:
+        self._program, self._graph, self._summaries = program, graph, summaries
+        self._handlers = graph.interrupt_handlers()
+        self.crossings: dict[tuple[str, Symbol, str, GateKind], Crossing] = {}
+        imports = {
+            binary.module: {row.name for row in binary.facts.symbols if row.linkage == "undefined"}
+            for binary in program.binaries
+            if binary.extracted.source.is_module
+        }
+        for unit in program.units:
+            self._add_calls(unit, imports.get(unit.module))
+        self._add_imports()
+        for entry in program.module_entries():
+            if not self._is_called(CORE, entry, entry.name, "callback"):
+                self.add_callback(CORE, entry, entry.definition, "the module loader", exact=True)
+        for unit in program.units:
+            if unit.compartment != CORE:
+                self._add_unseen_callers(unit)
+        self._add_unseen_callbacks()
+
+    def _is_called(self, *key: object) -> bool:
+        return key in self.crossings
+
+    def add(
+        self,
+        source: str,
+        callee: Symbol,
+        name: str,
+        kind: GateKind,
+        at: Evidence,
+        through: str | None = None,
+        exact: bool = True,
+    ) -> None:
+        """Note a call, if it leaves its compartment."""
+        if callee.compartment != source:
+            key = (source, callee, name, kind)
+            if key not in self.crossings:
+                self.crossings[key] = Crossing(*key)
+            sites = self.crossings[key].sites
+            if at not in sites or (exact and sites[at][0]):
+                sites[at] = (not exact, through)
+
+    def add_callback(
+        self, source: str, callee: Symbol, at: Evidence | None, through: str, exact: bool
+    ) -> None:
+        """Note a call through a pointer."""
+        kind: GateKind = "interrupt" if source == CORE and callee in self._handlers else "callback"
+        self.add(source, callee, callee.name, kind, at or Evidence("", 0), through, exact)
+
+    def _add_calls(self, unit: Unit, imports: set[str] | None) -> None:
+        source = unit.compartment
+        for _, function in unit.functions:
+            for call in function.calls:
+                if call.callee == NONE or unit.symbols[call.callee].compartment == source:
+                    continue
+                callee, name = unit.symbols[call.callee], unit.facts.symbols[call.callee].name
+                same_module = callee.unit is not None and callee.unit.module == unit.module
+                # What the linked module does not import was optimised away.
+                dead = imports is not None and name not in imports and not same_module
+                if not dead and (callee.definition or name not in knowledge.LINK_ERRORS):
+                    self.add(source, callee, name, "call", unit.evidence(call.line))
+        for site in self._graph.sites[unit]:
+            for callee, exact in site.targets.items():
+                if callee.compartment != source:
+                    self.add_callback(source, callee, site.evidence, site.through, exact)
+
+    def _add_imports(self) -> None:
+        """Add the calls that only an object shows: made by the back end, or in assembly files."""
+        compartments: dict[str, set[str]] = {}
+        for unit in self._program.units:
+            compartments.setdefault(unit.module, set()).add(unit.compartment)
+        for binary in self._program.binaries:
+            is_module = binary.extracted.source.is_module
+            sources = sorted((is_module and compartments.get(binary.module)) or [binary.compartment])
+            for row, callee in zip(binary.facts.symbols, binary.symbols, strict=True):
+                if not row.called or row.linkage != "undefined":
+                    continue
+                if not any(self._is_called(s, callee, row.name, "call") for s in sources):
+                    for source in sources:
+                        self.add(source, callee, row.name, "call", binary.evidence)
+
+    def _add_unseen_callers(self, unit: Unit) -> None:
+        """Code that was not seen may call any function that it can reach from its arguments."""
+        for _, function in unit.functions:
+            for call in function.calls:
+                callee = unit.symbols[call.callee] if call.site == NONE else None
+                if not callee or not _is_unseen(callee):
+                    continue
+                layouts = [
+                    unit.layouts[p.layout]
+                    for _, p in passes(unit, call)
+                    if p.layout != NONE and p.root != Root.GLOBAL
+                ]
+                handed = [
+                    unit.symbols[p.reference]
+                    for _, p in passes(unit, call)
+                    if p.root == Root.GLOBAL
+                ]
+                handed += [
+                    s for n in range(_MOST_ARGUMENTS) for s in self._graph.passed_to(callee, n)
+                ]
+                for target in self._reachable(handed, layouts):
+                    at, through = unit.evidence(call.line), f"an argument of {callee.name}"
+                    self.add_callback(callee.compartment, target, at, through, exact=False)
+
+    def _reachable(self, symbols: list[Symbol], layouts: list[Layout]) -> set[Symbol]:
+        seen = set(symbols)
+        for symbol in symbols:
+            if symbol.unit and symbol.data:
+                new = {symbol.unit.symbols[index] for index in symbol.data.mentions} - seen
+                seen |= new
+                symbols += new
+                seen |= self._graph.stored_in_variable(symbol)
+        if layouts:
+            seen |= self._graph.stored_in(self._program.layouts.reachable(layouts))
+        return {symbol for symbol in seen if symbol.is_function}
+
+    def _add_unseen_callbacks(self) -> None:
+        """Without IR for one side, any function whose address leaves its code may be called."""
+        candidates = [] if self._program.has_core else list(self._graph.stored_in(None))
+        if not any(
+            c.callee.compartment == CORE or c.source == CORE for c in self.crossings.values()
+        ):
+            candidates = [f for f in candidates if not self._is_resolved(f)]
+        for binary in self._program.binaries:
+            rows = zip(binary.facts.symbols, binary.symbols, strict=True)
+            candidates += [symbol for row, symbol in rows if binary.is_opaque and row.taken]
+        for function in candidates:
+            if not any(self._is_called(CORE, function, function.name, k) for k in _INDIRECT):
+                at = function.taken or function.definition
+                self.add_callback(CORE, function, at, "code whose IR was not seen", exact=False)
+
+    def _is_resolved(self, function: Symbol) -> bool:
+        return any(
+            function in site.targets for sites in self._graph.sites.values() for site in sites
+        )
+
+    def entries(self) -> set[Symbol]:
+        """Return the functions that another compartment calls."""
+        return {crossing.callee for crossing in self.crossings.values()}
+
+    def gates(self) -> list[Gate]:
+        """Return the gates in order, numbering those that switch rights."""
+        merged: dict[tuple[str, str, str, str, str], Crossing] = {}
+        for found in self.crossings.values():
+            # Each file that includes a header has its own copy of the header's static functions.
+            callee = found.callee
+            key = (found.source, callee.compartment, found.name, callee.file or "", found.kind)
+            first = merged.setdefault(key, Crossing(found.source, callee, found.name, found.kind))
+            first.sites = found.sites | first.sites
+            if callee.taken and first.callee.taken and callee.taken < first.callee.taken:
+                first.callee = callee
+        gates, next_id = [], 0
+        for _, crossing in sorted(merged.items()):
+            callee, is_direct = crossing.callee, crossing.kind == "call"
+            reason = (
+                self._summaries.why_switch(crossing.source, callee) if is_direct else _BY_POINTER
+            )
+            at, (widened, through) = min(crossing.sites.items(), key=lambda s: (s[1][0], s[0]))
+            gates.append(
+                Gate(
+                    id=next_id if reason else None,
+                    source=crossing.source,
+                    target=callee.compartment,
+                    function=crossing.name,
+                    file=callee.file,
+                    kind=crossing.kind,
+                    switch=reason is not None,
+                    exact=not widened,
+                    evidence=at,
+                    sites=len(crossing.sites),
+                    through=through,
+                    registered=None if is_direct else callee.taken,
+                    reason=reason or "it writes only what its caller hands it",
+                    aliases=tuple(sorted({callee.name, *callee.aliases} - {crossing.name})),
+                )
+            )
+            next_id += 2 * bool(reason)
+        return gates
+
+    def blind_spots(self) -> Iterable[BlindSpot]:
+        """Yield the called functions that no input defines."""
+        for crossing in self.crossings.values():
+            if crossing.callee.definition is None:
+                yield BlindSpot(
+                    "undefined",
+                    crossing.source,
+                    crossing.name,
+                    "no input defines it; it is taken to be the core's",
+                    min(crossing.sites),
+                    len(crossing.sites),
+                )
+
+
+_MOST_ARGUMENTS = 16
+_INDIRECT = ("callback", "interrupt")
+_BY_POINTER = "it is called through a pointer"
+
+
+def _is_unseen(function: Symbol) -> bool:
+    """Say whether nothing is known of what a function does. The core's assembly calls no module."""
+    name = function.name
+    missing = function.is_binary or function.definition is None
+    return (
+        missing and not knowledge.is_modelled(name) and knowledge.borrowed_arguments(name) is None
+    )

@@ -1,0 +1,164 @@
+"""Runs the C++ fact extractor on each file, side by side, and caches its results by content."""
+
+import os
+import queue
+import resource
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+from blake3 import blake3
+
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_toolchain import cache, llvm, native, process
+
+from . import knowledge
+from .inputs.source import Source
+from .workers import Workers
+
+SOURCE = Path(__file__).with_name("native")
+
+# Damaged bitcode can make LLVM ask for any amount of memory. A linked vmlinux needs a quarter.
+_MAX_MEMORY = 32 << 30
+
+_T = TypeVar("_T")
+_Section = Literal["facts", "problems", "slice"]
+_SECTIONS = {"facts": 0, "problems": 1, "slice": 2}
+
+
+def build() -> Path:
+    """Return the extractor, building it first if this LLVM has none yet."""
+    return native.build(SOURCE, "bulkhead-extract")
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """The extractor's output for one file."""
+
+    source: Source
+    path: Path
+
+    @property
+    def key(self) -> str:
+        """Stands for the content, in the keys of results that are derived from it."""
+        return self.path.name
+
+    def raw(self, section: _Section) -> bytes:
+        with self.path.open("rb", buffering=1 << 18) as stream:
+            for _ in range(_SECTIONS[section]):
+                stream.readline()
+            return stream.readline()
+
+    def read(self, section: _Section, kind: type[_T]) -> _T:
+        return self._decode(self.raw(section), kind)
+
+    def facts(self, kind: type[_T]) -> tuple[_T, str]:
+        """Return the facts and their digest."""
+        raw = self.raw("facts")
+        return self._decode(raw, kind), blake3(raw).hexdigest(16)
+
+    def _decode(self, raw: bytes, kind: type[_T]) -> _T:
+        try:
+            return msgspec.json.decode(raw, type=kind)
+        except msgspec.DecodeError as error:
+            raise BulkheadError(
+                f"{self.path}: damaged cache entry ({error}). Delete it, or use --no-cache."
+            ) from error
+
+
+class _Refusal(msgspec.Struct):
+    reason: str
+    detail: str
+
+
+def _explain(source: Source, refusal: _Refusal) -> BulkheadError:
+    major = llvm.find().major
+    compile_ = f"`clang-{major} -g -emit-llvm -c FILE.c`"
+    messages = {
+        "unreadable": f"cannot read it: {refusal.detail}.",
+        "not-ir": f"not LLVM IR, or cut short{refusal.detail and f' ({refusal.detail})'}. "
+        f"Make it with {compile_}.",
+        "not-object": f"not a kernel module, or cut short ({refusal.detail}). "
+        "Give a built .ko file.",
+        "no-debug-info": "has no debug info for its types, so fields cannot be named. Compile it "
+        f"again with -g, as in {compile_}, or run `bulkhead capture BUILD_DIR -o DIR`.",
+        "newer": f"written by LLVM {refusal.detail}, which is newer than the LLVM {major} that "
+        f"Bulkhead uses. Compile it again with {compile_}, "
+        f"or the kernel with `make LLVM=-{major}`.",
+        "architecture": f"compiled for {refusal.detail or 'no target'}, and Bulkhead reads x86-64 "
+        "only. Compile it with `--target=x86_64-linux-gnu`.",
+        "crash": f"LLVM stopped while reading it ({refusal.detail}), so it is probably damaged. "
+        f"Make it again with {compile_}.",
+    }
+    return BulkheadError(f"{source.shown}: {messages[refusal.reason]}")
+
+
+class _Process:
+    """One running extractor."""
+
+    def __init__(self, program: Path) -> None:
+        self.errors = os.memfd_create("errors")
+        self.child = subprocess.Popen(
+            [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors
+        )
+        with suppress(ValueError):  # The user's own limit may be lower.
+            resource.prlimit(self.child.pid, resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+        self.pending = knowledge.for_extractor() + b"\n"
+
+    def extract(self, source: Source, output: Path) -> None:
+        assert self.child.stdin and self.child.stdout
+        job = {
+            "input": bytes(source.path).hex(),
+            "output": bytes(output).hex(),
+            "roots": [os.fsencode(root).hex() for root in source.roots],
+            "is_object": source.is_object,
+            "detailed": source.detailed,
+        }
+        with suppress(BrokenPipeError):
+            os.write(self.child.stdin.fileno(), self.pending + msgspec.json.encode(job) + b"\n")
+        self.pending = b""
+        if answer := self.child.stdout.readline():
+            refusal = msgspec.json.decode(answer, type=_Refusal | None)
+        else:
+            said = os.pread(self.errors, 4096, 0).decode(errors="replace")
+            refusal = _Refusal("crash", process.cause(said or f"status {self.child.wait()}"))
+        if refusal and refusal.reason == "output":
+            raise OSError(int(refusal.detail), os.strerror(int(refusal.detail)))
+        if refusal:
+            raise _explain(source, refusal)
+
+    def stop(self) -> None:
+        self.child.kill()
+        self.child.wait()
+
+
+def extract(sources: Sequence[Source], workers: Workers) -> list[Extracted]:
+    """Return the facts of each source, in order."""
+    program = build()
+    version = cache.digest(program.parent.name, knowledge.for_extractor())
+    idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+    started: list[_Process] = []
+
+    def run(source: Source, output: Path) -> None:
+        try:
+            worker = idle.get_nowait()
+        except queue.Empty:
+            started.append(worker := _Process(program))
+        worker.extract(source, output)
+        idle.put(worker)
+
+    def one(source: Source) -> Extracted:
+        options = (f"{source.is_object} {source.detailed}", *source.roots)
+        # With SHA-256, hashing the bitcode would be a third of a run that finds all else cached.
+        key = cache.digest(version, blake3().update_mmap(source.path).digest(), *options)
+        return Extracted(source, workers.store.make(key, lambda output: run(source, output)))
+
+    try:
+        return workers.map("Extracting facts", one, sources)
+    finally:
+        for worker in started:
+            worker.stop()

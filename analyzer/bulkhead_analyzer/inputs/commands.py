@@ -1,0 +1,167 @@
+"""Gets a file's unoptimised IR by repeating the command that Kbuild recorded for it."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_toolchain import cache, llvm, process
+
+_COMMAND = re.compile(r"^(?:saved)?cmd_(\S+) := (.*)$", re.MULTILINE)
+_SOURCE = re.compile(r"^source_\S+ := (.*)$", re.MULTILINE)
+_DEPENDENCY = re.compile(r"^  (\S+) \\$", re.MULTILINE)
+_KERNEL_HEADER = re.compile(r"-include (\S*)include/linux/kconfig\.h")
+_CONFIGURATION = "include/generated/autoconf.h"
+# These write files of their own, or optimise.
+_DROPPED = re.compile(
+    r"-Wp,-M|-M|-flto|-f(no-)?split-lto|-gsplit-dwarf|-g0|-gz|-fpass-plugin|-Werror|-save-temps"
+    r"|-fsave-optimization-record|-ftime-trace|-fstack-usage|-ftest-coverage|-fprofile|--coverage"
+)
+_ADDED = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g", "-w")
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What a `.NAME.o.cmd` file records."""
+
+    obj: Path
+    #: The top of the kernel's or the out-of-tree module's output folder.
+    top: Path
+    #: The object's path as the command spells it.
+    target: str
+    command: str
+    source: str
+    text: str
+
+    @staticmethod
+    def read(obj: Path, top: Path) -> "Compilation | None":
+        """Return how `obj` was compiled, or None if it was made in some other way."""
+        record = obj.with_name(f".{obj.name}.cmd")
+        if not record.exists():
+            raise BulkheadError(
+                f"{record}: is missing, so it is not known how {obj.name} was compiled. "
+                "Run `make` there again, and keep the hidden files when copying the folder."
+            )
+        text = os.fsdecode(record.read_bytes())
+        command, source = _COMMAND.search(text), _SOURCE.search(text)
+        if not command or not source:
+            return None
+        return Compilation(obj, top, command[1], command[2], source[1], text)
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """The source folders, as the compiler saw them."""
+        folders = [match[1] for match in [_KERNEL_HEADER.search(self.command)] if match]
+        folders.append(self.target.removesuffix(str(self.obj.relative_to(self.top))))
+        return tuple(folder for folder in folders if os.path.isabs(folder))
+
+    def saved_bitcode(self) -> Path | None:
+        """Return the IR that `bulkhead kernel build` kept, if that is what made the object."""
+        saved = self.obj.with_name(f".{self.obj.name}.bc")
+        captured = "bulkhead-capture.so" in self.command and re.search(
+            r" -g(dwarf)?\b", self.command
+        )
+        return saved if captured and saved.exists() else None
+
+    def words(self) -> list[str]:
+        """Return the compiler and its arguments, without a wrapper such as ccache before them."""
+        text = self.command.replace("$$", "$").replace("$(pound)", "#")
+        lexer = shlex.shlex(text, posix=True, punctuation_chars=";")
+        lexer.whitespace_split, lexer.commenters = True, ""
+        words = list(takewhile(lambda word: word != ";", lexer))
+        first_flag = next((i for i, word in enumerate(words) if word.startswith("-")), 1)
+        return words[first_flag - 1 :]
+
+    def working_folder(self, kernel: Path | None) -> Path:
+        """Return the kernel's output folder, in which Kbuild runs the compiler."""
+        if not os.path.isabs(self.target):
+            return self.top
+        # An `M=` build records no working folder, but its link command names a linker script
+        # there, and its compile commands name the source tree, which may be the same.
+        links = "".join(os.fsdecode(cmd.read_bytes()) for cmd in self.top.glob("**/.*.ko.cmd"))
+        named = re.findall(r"-T (/\S*)/scripts/module\.lds", links)
+        chosen = os.environ.get("KBUILD_OUTPUT")
+        for folder in [
+            *filter(None, [chosen, kernel]),
+            *named,
+            *self.roots,
+            *self.top.resolve().parents,
+        ]:
+            if Path(folder, _CONFIGURATION).exists():
+                return Path(folder)
+        raise BulkheadError(
+            f"{self.top}: an M= build does not record which kernel it was built against. "
+            "Give that kernel's output folder as an input too, or set KBUILD_OUTPUT to it."
+        )
+
+
+@functools.cache
+def _version(compiler: str) -> str:
+    return process.output([compiler, "--version"]).partition("\n")[0]
+
+
+def _usable_compiler(made: Compilation, compiler: str) -> str:
+    major = llvm.find().major
+    rebuild = f"Build it with `make LLVM=-{major}`, or with `bulkhead kernel build`."
+    version = _version(compiler) if shutil.which(compiler) else None
+    clang = re.search(r"clang version (\d+)", version or "")
+    if "clang" not in compiler and not clang:
+        raise BulkheadError(
+            f"{made.top}: was built with GCC ({compiler}), and only clang gives LLVM IR. {rebuild}"
+        )
+    if not version or not clang:
+        raise BulkheadError(
+            f"{made.top}: was built with {compiler}, which is not installed. Install it. {rebuild}"
+        )
+    if int(clang[1]) > major:
+        raise BulkheadError(
+            f"{made.top}: was built with clang {clang[1]}, which is newer than the LLVM {major} "
+            f"that Bulkhead uses. {rebuild}"
+        )
+    return version
+
+
+class Replayer:
+    """Repeats commands, unless the cache has the result for the same sources and headers."""
+
+    def __init__(self, store: cache.Store, kernel: Path | None) -> None:
+        self._store = store
+        self._kernel = kernel
+        self._digests: dict[tuple[Path, str], str] = {}
+
+    def _digest(self, made: Compilation, folder: Path, name: str) -> str:
+        if (folder, name) not in self._digests:
+            path = folder / name
+            if not path.is_file():
+                raise BulkheadError(
+                    f"{path}: is missing, and {made.obj} was compiled from it. "
+                    "Put the source back where it was built, or build again."
+                )
+            self._digests[folder, name] = cache.file_digest(path)
+        return self._digests[folder, name]
+
+    def bitcode(self, made: Compilation) -> Path:
+        """Return the cached IR of one compilation."""
+        compiler, *arguments = made.words()
+        version = _usable_compiler(made, compiler)
+        folder = made.working_folder(self._kernel)
+        used = [made.source, _CONFIGURATION, *_DEPENDENCY.findall(made.text)]
+        digests = [self._digest(made, folder, name) for name in used]
+        output = arguments.index("-o")
+        del arguments[output : output + 2]
+        command = [compiler, *(word for word in arguments if not _DROPPED.match(word)), *_ADDED]
+
+        def produce(draft: Path) -> None:
+            result = process.run([*command, "-o", draft], cwd=folder)
+            if result.returncode:
+                raise BulkheadError(
+                    f"{folder / made.source}: cannot compile it to IR: "
+                    f"{process.cause(result.stderr)}. Check that `make` still works there."
+                )
+
+        return self._store.make(cache.digest(version, *command, *digests), produce)

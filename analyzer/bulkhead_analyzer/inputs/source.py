@@ -1,0 +1,34 @@
+"""One file for the extractor, and where it belongs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    #: An ELF object rather than IR: a `.ko`, or what an assembly file was built into.
+    is_object: bool
+    #: The module that it is linked into, or `core`.
+    module: str
+    compartment: str
+    #: How a policy names an object: by its assembly source, or by the `.ko`. Never a full path.
+    label: str
+    #: How messages name it.
+    shown: str
+    #: Folders that source paths are relative to.
+    roots: tuple[str, ...] = ()
+    #: Also extract what matters only outside the core, which costs time.
+    detailed: bool = True
+
+    @property
+    def is_module(self) -> bool:
+        """Whether it is a whole linked module."""
+        return self.is_object and self.label.endswith(".ko")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: list[Source]
+    #: The kernel release, where it is known.
+    release: str | None = None

@@ -1,0 +1,100 @@
+"""Loads knowledge.toml, the one place for what is known of Linux beyond its IR."""
+
+import fnmatch
+import functools
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+_DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+
+
+class Names:
+    """A set of names and glob patterns."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self.patterns = list(patterns)
+        self._plain = set(self.patterns)
+        globs = [fnmatch.translate(p) for p in self.patterns if "*" in p or "[" in p]
+        self._match = re.compile("|".join(globs) or "(?!)").match
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._plain or self._match(name) is not None
+
+
+class Buffer(msgspec.Struct, frozen=True):
+    """Memory without a C type."""
+
+    name: str
+    mode: Literal["share", "transfer"]
+    pointers: tuple[str, ...]
+    size: int | None = None
+
+
+def _with_profiled_twins(names: list[str]) -> list[str]:
+    return names + [f"{name}_noprof" for name in names]
+
+
+_functions = _DATA["functions"]
+DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
+ALLOCATORS = Names(_with_profiled_twins(_functions["allocators"]) + DUPLICATORS.patterns)
+INERT = Names(_functions["inert"])
+ALWAYS_SWITCH = Names(_functions["always_switch"])
+FORMATTING: dict[str, list[int]] = _functions["formatting"]
+_BORROWING = [(Names([name]), written) for name, written in _functions["borrowing"].items()]
+
+MODULE_ENTRIES: list[str] = _DATA["symbols"]["module_entries"]
+MODULE_DATA: list[str] = _DATA["symbols"]["module_data"]
+LINK_ERRORS = Names(_DATA["symbols"]["link_errors"])
+STATIC_CALL_KEY: str = _DATA["static_calls"]["key"]
+INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
+INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
+
+PROTECTED: list[str] = _DATA["objects"]["protected"]
+COMMON: list[str] = _DATA["objects"]["common"]
+HOT: list[str] = _DATA["objects"]["hot"]
+BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
+_BUFFER_POINTERS = [(Names(buffer.pointers), buffer) for buffer in BUFFERS]
+
+
+@functools.cache
+def is_modelled(function: str) -> bool:
+    """Say whether what a function does with its arguments is taken from here, not from its IR."""
+    return function in INERT or function in FORMATTING or function in ALLOCATORS
+
+
+def borrowed_arguments(function: str) -> list[int] | None:
+    """Return the arguments that a function known to keep the caller's rights writes through."""
+    return next((written for names, written in _BORROWING if function in names), None)
+
+
+@functools.cache
+def buffer_behind(pointer: str) -> Buffer | None:
+    """Return the buffer that a field, a variable or a function's result points into."""
+    return next((buffer for names, buffer in _BUFFER_POINTERS if pointer in names), None)
+
+
+def for_extractor() -> bytes:
+    """Return the part that the C++ extractor reads, as one line of JSON."""
+    return msgspec.json.encode(
+        {
+            "modelled": [
+                *ALLOCATORS.patterns,
+                *INERT.patterns,
+                *ALWAYS_SWITCH.patterns,
+                *_DATA["static_calls"]["updaters"],
+            ],
+            "allocators": ALLOCATORS.patterns,
+            "discarded_sections": _DATA["symbols"]["discarded_sections"],
+            "export_prefixes": _DATA["symbols"]["export_prefixes"],
+            "percpu_offsets": _DATA["percpu"]["offsets"],
+            "static_call_key": STATIC_CALL_KEY,
+            "static_call_trampoline": _DATA["static_calls"]["trampoline"],
+            "static_call_updaters": _DATA["static_calls"]["updaters"],
+        }
+        | _DATA["assembly"]
+    )

@@ -1,0 +1,168 @@
+"""Struct layouts across all files, and the names of the fields that some bytes belong to."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from . import facts
+
+_decode_members = msgspec.json.Decoder(list[facts.Member]).decode
+
+
+class Field(NamedTuple):
+    """Part of an object. A `path` of None is the whole, and a `size` of None has no fixed end."""
+
+    path: str | None
+    offset: int
+    size: int | None
+    #: For a bit field, its first bit counted from `offset`, and its width.
+    bits: tuple[int, int] | None = None
+    kind: facts.TypeKind = "record"
+
+
+class Layout:
+    """One struct or union."""
+
+    def __init__(self, row: facts.Layout, known: dict[str, "Layout"]) -> None:
+        self.identity, self.file, self.size = row.identity, row.file, row.size
+        self.name = row.name or f"anonymous struct {row.identity[:6].lower()}"
+        self._raw = bytes(row.members)
+        self._known = known
+        self._spans: dict[tuple[int, int, int, bool], list[Field]] = {}
+
+    @functools.cached_property
+    def members(self) -> list[facts.Member]:
+        return _decode_members(self._raw)
+
+    def _inner(self, member: facts.Member) -> "Layout | None":
+        return self._known[member.struct] if member.embeds and member.kind == "record" else None
+
+    @functools.cached_property
+    def embedded(self) -> frozenset["Layout"]:
+        """This struct and all that it holds by value, at any depth."""
+        inner = (self._known[member.struct].embedded for member in self.members if member.embeds)
+        return frozenset([self]).union(*inner)
+
+    @functools.cached_property
+    def pointees(self) -> list[str]:
+        """The names of the structs that its own members point to."""
+        return [member.struct for member in self.members if member.struct and not member.embeds]
+
+    @functools.cached_property
+    def leaves(self) -> list[Field]:
+        """Its scalars and arrays, at any depth."""
+        found = []
+        for member in self.members:
+            inner = self._inner(member)
+            found += [_within(member, f) for f in inner.leaves] if inner else [_field(member)]
+        return found
+
+    def find(self, path: str) -> Field | None:
+        """Return the field with a dotted path."""
+        first, _, rest = path.partition(".")
+        member = next((member for member in self.members if member.name == first), None)
+        if member is None or not rest:
+            return member and _field(member)
+        inner = self._inner(member)
+        found = inner.find(rest) if inner else None
+        return found and _within(member, found)
+
+    def fields(self, offset: int, size: int, mask: int = 0, is_block: bool = False) -> list[Field]:
+        """Name the fields in some bytes, or in the bits of `mask` there.
+
+        An array counts as one field. A block operation names a struct that it covers, not the
+        struct's members. Of a union's members, the one that fits best stands for all.
+        """
+        key = (offset, size, mask, is_block)
+        if key not in self._spans:
+            self._spans[key] = list(self._cover(8 * offset, 8 * (offset + size), mask, is_block))
+        return self._spans[key]
+
+    def _cover(self, start: int, end: int, mask: int, is_block: bool) -> Iterator[Field]:
+        choices = []
+        for order, member in enumerate(self.members):
+            first, last = member.first_bit, member.first_bit + member.bits
+            if not member.bits and member.kind == "array" and end > 8 * self.size:
+                last = end
+            if last <= start or first >= end or first == last:
+                continue
+            changed = mask >> max(first - start, 0) & (1 << min(last, end) - max(first, start)) - 1
+            if mask and not changed:
+                continue
+            inner = self._inner(member)
+            if inner and not (is_block and start <= first and last <= end):
+                parts = inner._cover(start - first, end - first, mask, is_block)
+                found = [_within(member, part) for part in parts]
+            else:
+                found = [_field(member)]
+            if found:
+                low = 8 * min(part.offset for part in found)
+                high = 8 * max(part.offset + (part.size or 0) for part in found)
+                misfit = max(start - low, 0) + max(high - end, 0)
+                choices.append((misfit, order, max(first, start), min(last, end), found))
+        taken: list[tuple[int, int]] = []
+        for _, _, first, last, found in sorted(choices):
+            if not any(low <= first and last <= high for low, high in taken):
+                taken = _joined([*taken, (first, last)])
+                yield from found
+
+    def extent(self, offset: int) -> int:
+        """Guess how many bytes a write of unknown length at `offset` stays within."""
+        holders = [f for f in self.leaves if f.offset <= offset < f.offset + (f.size or 0)]
+        arrays = [f.offset + (f.size or 0) - offset for f in holders if f.kind == "array"]
+        return max(arrays) if arrays else self.size - offset
+
+
+def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    joined: list[tuple[int, int]] = []
+    for low, high in sorted(spans):
+        if joined and low <= joined[-1][1]:
+            low, high = joined[-1][0], max(high, joined.pop()[1])
+        joined.append((low, high))
+    return joined
+
+
+def _field(member: facts.Member) -> Field:
+    offset, bit = divmod(member.first_bit, 8)
+    if member.is_bit_field:
+        size = (bit + member.bits + 7) // 8
+        return Field(member.name, offset, size, (bit, member.bits), member.kind)
+    return Field(member.name, offset, member.bits // 8 or None, None, member.kind)
+
+
+def _within(member: facts.Member, part: Field) -> Field:
+    return Field(f"{member.name}.{part.path}", member.first_bit // 8 + part.offset, *part[2:])
+
+
+class Layouts:
+    """All layouts, each once."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, Layout] = {}
+        self.by_name: dict[str, list[Layout]] = {}
+
+    def add(self, row: facts.Layout) -> Layout:
+        """Return the layout that a file's row stands for."""
+        layout = self._known.get(row.identity)
+        if layout is None:
+            layout = self._known[row.identity] = Layout(row, self._known)
+            self.by_name.setdefault(layout.name, []).append(layout)
+        return layout
+
+    def reachable(self, start: list[Layout]) -> set[Layout]:
+        """Return the structs that `start` leads to, by value or through pointers."""
+        seen, work = set(start), list(start)
+        while work:
+            layout = work.pop()
+            pointees = (found for name in layout.pointees for found in self.by_name.get(name, ()))
+            new = {*layout.embedded, *pointees} - seen
+            seen |= new
+            work += new
+        return seen
+
+    def fingerprint(self) -> str:
+        """Hash the names, sizes and offsets of all structs that the code uses."""
+        return hashlib.sha256(" ".join(sorted(self._known)).encode()).hexdigest()

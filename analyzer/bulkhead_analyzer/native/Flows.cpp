@@ -1,0 +1,364 @@
+#include "Flows.h"
+
+#include "llvm/Analysis/VectorUtils.h"
+
+namespace bulkhead {
+
+int64_t Flows::node(const Node &N) {
+  return Nodes.intern(N, [&] {
+    return json::Array{N.Kind, N.Reference, N.Position, json::Array(N.Chain),
+                       json::Array(N.Tables)};
+  });
+}
+
+Flows::Node Flows::cellNode(StringRef Kind, const Place &Where, const Cell &C) {
+  if (C.Chain.empty() && Where.Kind == Root::Local)
+    return {"local", LocalCells.try_emplace(Where.Base, LocalCells.size()).first->second};
+  Node N{Kind, Where.Kind == Root::Global ? U.Names.index(Where.Base) : None, C.Offset};
+  for (View Link : C.Chain)
+    N.Chain.insert(N.Chain.end(), {U.CTypes.index(Link.Type), Link.Offset});
+  return N;
+}
+
+/// The node of a static call, given its key or its trampoline.
+std::optional<int64_t> Flows::staticCall(const Value *Symbol, StringRef Prefix) {
+  StringRef Name = isa<GlobalValue>(Symbol) ? Symbol->getName() : "";
+  if (!Name.consume_front(Prefix))
+    return std::nullopt;
+  return node({"static", U.Names.index(U.Kernel.StaticCallTrampoline + Name.str())});
+}
+
+/// Whether a place is a pointer variable of another file, which has no debug info in this one.
+static bool isForeignPointer(const Place &Where) {
+  auto *Global = dyn_cast<GlobalVariable>(Where.Base);
+  Type *Held = Global && Where.Views.empty() ? Global->getValueType() : nullptr;
+  while (Held && Held->isArrayTy())
+    Held = Held->getArrayElementType();
+  return Held && Held->isPointerTy();
+}
+
+void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
+  if (From.Kind == Root::Constant)
+    return;
+  if (isForeignPointer(From)) {
+    Out.Code.insert(node(cellNode("load", From, {})));
+    Out.Tables.insert(Out.Code.back());
+    return;
+  }
+  SmallVector<Cell, 1> Cells = C.Where.cells(From);
+  if (Cells.empty()) {
+    Out.IfTracked.insert(node({"any"}));
+    return;
+  }
+  bool Tracked = false;
+  for (const Cell &Source : Cells) {
+    Carries Kind = U.CTypes.carries(Source.Type);
+    if (Kind == Carries::Data || (Kind == Carries::Table && From.Kind == Root::Local))
+      continue;
+    Node Load = cellNode("load", From, Source);
+    View Outer = From.outermost();
+    bool ThroughTable = From.Kind != Root::Global && U.CTypes.isTable(Outer.Type) &&
+                        Outer.Offset == From.Offset &&
+                        pointee(C.Where.declaredType(From.Base)) == Outer.Type;
+    if (ThroughTable && Kind == Carries::Code)
+      if (Values Base = values(C, From.Base); !Base.Other && Base.IfTracked.empty())
+        Load.Tables.assign(Base.Tables.begin(), Base.Tables.end());
+    (Kind == Carries::Code ? Out.Code : Out.Tables).insert(node(Load));
+    Out.InUnion |= Source.InUnion;
+    Tracked = true;
+  }
+  Out.Other |= !Tracked;
+}
+
+void Flows::collectGlobal(const Context &C, Value *V, Values &Out) {
+  for (const Place &Where : C.Where.locate(V, None, C.At)) {
+    auto *Global = dyn_cast<GlobalValue>(Where.Base);
+    const DIType *Type = element(Where.outermost().Type);
+    if (Global && isa_and_nonnull<Function>(Global->getAliaseeObject())) {
+      U.Names.markTaken(Global, C.Line);
+      Out.Code.insert(node({"function", U.Names.index(Global)}));
+    } else if (Global && U.CTypes.isTable(Type) && Where.Offset % sizeOf(Type) == 0) {
+      Out.Tables.insert(node({"table", U.Names.index(Global)}));
+    } else {
+      Out.Other |= Where.Kind != Root::Constant;
+    }
+    // Whoever holds a static call's key can point it at any function that was cast.
+    if (std::optional<int64_t> Static = staticCall(Where.Base, U.Kernel.StaticCallKey))
+      Edges.insert({node({"other"}), *Static});
+  }
+}
+
+void Flows::collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Value *> &Seen) {
+  if (!isPointerSized(V) || isa<ConstantData>(V) || !Seen.insert(V).second)
+    return;
+  auto [Base, Offset] = U.Steps.stripConstant(V);
+  std::optional<Step> Indexing = U.Steps.step(Base);
+  if (isa<Constant>(Base) || (Indexing && isa<GlobalVariable>(Indexing->From)))
+    return collectGlobal(C, V, Out);
+  SmallVector<Value *, 4> Choices = alternatives(Base);
+  if (Offset || Indexing) {
+    Out.Other = true;
+    return;
+  }
+  for (Value *Choice : Choices)
+    collect(C, Choice, Out, Seen);
+  if (!Choices.empty())
+    return;
+  const DIType *Declared = C.Where.declaredType(Base);
+  Carries Kind = U.CTypes.carries(Declared);
+  auto &Into = Kind == Carries::Code    ? Out.Code
+               : Kind == Carries::Table ? Out.Tables
+                                        : Out.IfTracked;
+  auto *Site = dyn_cast<CallBase>(Base);
+  if (Declared && Kind == Carries::Data) {
+    Out.Other = true;
+  } else if (Value *Address = U.Code.loadedFrom(Base)) {
+    for (const Place &From : C.Where.locate(Address, PointerSize, cast<Instruction>(Base)))
+      collectLoad(C, From, Out);
+    if (Kind == Carries::Code)
+      Out.Code.set_union(Out.IfTracked);
+  } else if (auto *A = dyn_cast<Argument>(Base); A && Declared) {
+    Into.insert(node({"parameter", U.Names.index(A->getParent()), A->getArgNo()}));
+  } else if (Site && Site->getCalledFunction()) {
+    Into.insert(node({"result", U.Names.index(Site->getCalledFunction())}));
+  } else if (auto Known = SiteOf.find(Base); Known != SiteOf.end()) {
+    Into.insert(node({"site-result", Known->second}));
+  } else {
+    Out.Other = true;
+  }
+}
+
+Flows::Values Flows::values(const Context &C, Value *V) {
+  Values Result;
+  SmallPtrSet<Value *, 8> Seen;
+  collect(C, V, Result, Seen);
+  return Result;
+}
+
+/// Lets values flow into something of a known type.
+void Flows::connect(const Values &From, Carries Kind, int64_t To) {
+  for (int64_t Source : From.Code)
+    Edges.insert({Source, Kind == Carries::Code ? To : node({"cast"})});
+  if (Kind == Carries::Data)
+    return;
+  for (int64_t Source : From.IfTracked)
+    Edges.insert({Source, To});
+  if (Kind == Carries::Table)
+    for (int64_t Source : From.Tables)
+      Edges.insert({Source, To});
+  const auto &Matching = Kind == Carries::Code ? From.Code : From.Tables;
+  auto Converted = [&](int64_t Source) { return !Matching.contains(Source); };
+  if (From.Other || any_of(From.Code, Converted) || any_of(From.Tables, Converted))
+    Edges.insert({node({"other"}), To});
+}
+
+void Flows::store(const Context &C, const Values &What, const Place &Where,
+                  const DIType *ValueType) {
+  if (Where.Kind == Root::Constant)
+    return;
+  if (std::optional<int64_t> Static = staticCall(Where.Base, U.Kernel.StaticCallKey))
+    return connect({What.Code}, Carries::Code, *Static);
+  if (isForeignPointer(Where)) {
+    for (Carries Kind : {Carries::Code, Carries::Table})
+      connect(What, Kind, node(cellNode("store", Where, {})));
+    return;
+  }
+  SmallVector<Cell, 1> Cells = C.Where.cells(Where);
+  for (const Cell &Target : Cells) {
+    Carries Kind = U.CTypes.carries(Target.Type);
+    connect(What, Kind, Kind == Carries::Data ? None : node(cellNode("store", Where, Target)));
+  }
+  if (!Cells.empty())
+    return;
+  for (int64_t Source : What.Code)
+    Edges.insert({Source, node({"scattered"})});
+  for (int64_t Source : What.Tables)
+    Edges.insert({Source, node({"scattered"})});
+  for (const DIType *Type :
+       {pointee(ValueType), pointee(pointee(C.Where.declaredType(Where.Base)))})
+    if (U.CTypes.isTable(Type))
+      Untraceable.insert(U.CTypes.index(Type));
+}
+
+void Flows::addStore(const Context &C, const Access &A) {
+  auto StoreAt = [&](const Values &What, int64_t Offset, const DIType *Type) {
+    if (What.Other || !What.Code.empty() || !What.Tables.empty() || !What.IfTracked.empty())
+      for (const Place &Where : C.Where.locate(A.Pointer, PointerSize, C.At, Offset))
+        store(C, What, Where, Type);
+  };
+  for (Value *Stored : A.Stored) {
+    auto *Vector = dyn_cast<FixedVectorType>(Stored->getType());
+    if (!Vector) {
+      if (isPointerSized(Stored))
+        StoreAt(values(C, Stored), 0, C.Where.declaredType(Stored));
+      continue;
+    }
+    if (auto *Load = dyn_cast<LoadInst>(Stored)) {
+      addCopy(C, {A.Pointer, A.Size, false, true, {}, Load->getPointerOperand()});
+      continue;
+    }
+    for (unsigned Lane = 0; Lane < Vector->getNumElements() && Vector->isPtrOrPtrVectorTy();
+         ++Lane) {
+      Values What;
+      if (Value *Scalar = findScalarElement(Stored, Lane))
+        What = values(C, Scalar);
+      else
+        What.IfTracked.insert(node({"any"}));
+      StoreAt(What, Lane * PointerSize, nullptr);
+    }
+  }
+}
+
+void Flows::addCopy(const Context &C, const Access &A) {
+  for (const Place &To : C.Where.locate(A.Pointer, A.Size, C.At))
+    U.CTypes.forEachTracked(To.outermost(), A.Size, [&](int64_t Offset) {
+      Place Target = To;
+      Target.Offset += Offset;
+      for (View &Outer : Target.Views)
+        Outer.Offset += Offset;
+      Values What;
+      for (const Place &From : C.Where.locate(A.Source, PointerSize, C.At, Offset))
+        collectLoad(C, From, What);
+      // Bytes of no known type that are copied into a struct came from a struct of that type.
+      if (What.Other || !What.IfTracked.empty()) {
+        What.Other = false;
+        What.IfTracked.clear();
+        for (Cell Same : C.Where.cells(Target)) {
+          Same.Chain.erase(Same.Chain.begin(), Same.Chain.end() - !Same.Chain.empty());
+          What.IfTracked.insert(
+              node(Same.Chain.empty() ? Node{"any"} : cellNode("load", {}, Same)));
+        }
+      }
+      store(C, What, Target, nullptr);
+    });
+}
+
+void Flows::addCall(const Context &C, Body::Item &Item, const Call &Made) {
+  auto *Site = cast<CallBase>(Item.I);
+  if (U.Kernel.StaticCallUpdaters.contains(Made.Callee) && !Made.Arguments.empty())
+    if (std::optional<int64_t> Static = staticCall(Made.Arguments[0], U.Kernel.StaticCallKey))
+      return connect(values(C, Made.Arguments.back()), Carries::Code, *Static);
+  bool IsStatic = StringRef(Made.Callee).starts_with(U.Kernel.StaticCallTrampoline);
+  bool Direct = !Made.Callee.empty() && !IsStatic;
+  int64_t Callee = Direct ? U.Names.index(Made.Callee) : SiteOf.lookup(Site);
+  uint64_t Loose = 0;
+  for (auto [Position, Argument] : enumerate(Made.Arguments)) {
+    Values What = Argument ? values(C, Argument) : Values();
+    if ((What.Other || !What.IfTracked.empty()) && Position < 63)
+      Loose |= uint64_t(1) << Position;
+    for (int64_t Source : concat<const int64_t>(What.Code.getArrayRef(), What.Tables.getArrayRef()))
+      Edges.insert(
+          {Source, node({Direct ? "argument" : "site-argument", Callee, int64_t(Position)})});
+  }
+  if (Direct) {
+    LooseArguments[Callee] |= Loose;
+    return;
+  }
+  if (Item.Site != None)
+    return;
+  Values Target;
+  const DISubroutineType *Type = nullptr;
+  if (IsStatic) {
+    Target.Code.insert(node({"static", U.Names.index(Made.Callee)}));
+    if (const Function *Trampoline = Site->getCalledFunction();
+        Trampoline && Trampoline->getSubprogram())
+      Type = Trampoline->getSubprogram()->getType();
+  } else if (Made.Pointer) {
+    Target = values(C, Made.Pointer);
+    Type = C.Where.functionType(Made.Pointer);
+  } else {
+    for (const Place &From : C.Where.locate(Made.Slot, PointerSize, Site)) {
+      collectLoad(C, From, Target);
+      for (const Cell &Slot : C.Where.cells(From))
+        Type = dyn_cast_or_null<DISubroutineType>(pointee(Slot.Type));
+    }
+  }
+  Target.Code.set_union(Target.IfTracked);
+  if (Target.Other)
+    Target.Code.insert(node({"other"}));
+  Item.Site = Callee;
+  Sites[Callee] = json::Array{C.Line,
+                              signature(Type),
+                              Site->isInlineAsm() ? "" : shape(Site->getFunctionType()),
+                              json::Array(Target.Code),
+                              Loose,
+                              Target.InUnion};
+}
+
+void Flows::addFunction(Body &B) {
+  for (Body::Item &Item : B.Items)
+    if (any_of(Item.Does.Calls, [&](const Call &Made) {
+          return Made.Callee.empty() ||
+                 StringRef(Made.Callee).starts_with(U.Kernel.StaticCallTrampoline);
+        })) {
+      SiteOf[Item.I] = Sites.size();
+      Sites.push_back(nullptr);
+    }
+  for (Body::Item &Item : B.Items) {
+    if (isa<LoadInst>(Item.I))
+      continue;
+    Context C{B.Where, Item.I, U.Lines.line(*Item.I)};
+    for (const Access &A : Item.Does.Accesses)
+      A.Source ? addCopy(C, A) : addStore(C, A);
+    for (const Call &Made : Item.Does.Calls)
+      addCall(C, Item, Made);
+  }
+  const DISubprogram *Info = B.F.getSubprogram();
+  Carries Returned = U.CTypes.carries(Info ? returnType(Info->getType()) : nullptr);
+  for (Instruction &I : instructions(B.F)) {
+    // A function that takes part in arithmetic, or in assembly that does not call it, is cast.
+    auto *Site = dyn_cast<CallBase>(&I);
+    bool Hides = isa<PtrToIntInst, BinaryOperator, InsertValueInst>(I) ||
+                 (Site && Site->isInlineAsm() && U.Code.decode(I).Calls.empty());
+    if (!Hides && !isa<ReturnInst>(I))
+      continue;
+    for (Value *Operand : I.operands()) {
+      if (!isPointerSized(Operand) || (isa<BinaryOperator>(I) && !isa<ConstantExpr>(Operand)) ||
+          isa<InlineAsm>(Operand))
+        continue;
+      Values What = values({B.Where, &I, U.Lines.line(I)}, Operand);
+      bool Followed = !Hides && Returned != Carries::Data;
+      connect(What, Followed ? Returned : Carries::Data,
+              Followed ? node({"result", U.Names.index(&B.F)}) : None);
+    }
+  }
+}
+
+void Flows::addGlobal(GlobalVariable &Global) {
+  Places Constants(nullptr, U.CTypes, U.Code, U.Steps);
+  const DIGlobalVariable *Variable = debugInfo(Global);
+  Context C{Constants, nullptr,
+            Variable ? U.Lines.line(Variable->getFile(), Variable->getLine(), "")
+                     : U.Lines.line(nullptr, 0, "")};
+  const DIType *Type = Variable ? Variable->getType() : U.CTypes.fromIR(Global.getValueType());
+  forEachAddress(Global.getInitializer(), U.Layout, [&](Constant *Address, int64_t Offset) {
+    Place Where{Root::Global, &Global, Offset};
+    if (Type)
+      Where.Views.push_back({Type, Global.getValueType()->isArrayTy() && !isArray(Type)
+                                       ? Offset % sizeOf(Type)
+                                       : Offset});
+    store(C, values(C, Address), Where, nullptr);
+  });
+  // Other files cannot see that this one is a `void *`.
+  if (!Global.hasLocalLinkage() && isPointer(element(Type)) &&
+      U.CTypes.carries(element(Type)) == Carries::Data)
+    Edges.insert({node({"other"}), node({"store", U.Names.index(&Global), 0})});
+}
+
+void Flows::finish(json::Object &Facts) {
+  json::Array Flat, Loose;
+  for (auto [From, To] : Edges) {
+    Flat.push_back(From);
+    Flat.push_back(To);
+  }
+  for (auto [Callee, Mask] : LooseArguments)
+    if (Mask)
+      Loose.push_back(json::Array{Callee, Mask});
+  Facts["nodes"] = Nodes.take();
+  Facts["edges"] = std::move(Flat);
+  Facts["sites"] = std::move(Sites);
+  Facts["loose_arguments"] = std::move(Loose);
+  Facts["untraceable"] = json::Array(Untraceable);
+}
+
+} // namespace bulkhead

@@ -1,0 +1,80 @@
+#include "Symbols.h"
+
+#include "Places.h"
+
+namespace bulkhead {
+
+Symbols::Symbols(Module &M, const Knowledge &Kernel, Sources &Lines)
+    : M(M), Kernel(Kernel), Lines(Lines) {
+  readModuleAssembly();
+  for (GlobalValue &Global : M.global_values()) {
+    if (!Global.hasName())
+      Global.setName("anonymous");
+    for (StringRef Prefix : Kernel.ExportPrefixes)
+      if (StringRef Name = Global.getName(); Name.consume_front(Prefix))
+        Exported.insert(Name);
+    if (!Global.isDeclaration() && !Global.hasLocalLinkage() && !Global.hasAppendingLinkage())
+      index(&Global);
+  }
+}
+
+void Symbols::readModuleAssembly() {
+  for (StringRef Line : split(M.getModuleInlineAsm(), '\n'))
+    for (StringRef Text : split(Line, ';')) {
+      Text = Text.trim();
+      if (Text.consume_front(".globl") || Text.consume_front(".global")) {
+        DefinedInAssembly.insert(Text.trim());
+        index(Text.trim());
+      }
+      for (StringRef Prefix : Kernel.ExportPrefixes)
+        if (StringRef Label = Text; Label.contains(':') && Label.consume_front(Prefix))
+          Exported.insert(Label.split(':').first.trim());
+    }
+}
+
+int64_t Symbols::index(StringRef Name) {
+  auto [It, New] = Indices.try_emplace(Name, Order.size());
+  if (New)
+    Order.push_back(It->getKey());
+  return It->second;
+}
+
+bool Symbols::isBookkeeping(const GlobalVariable &Global) const {
+  return Global.getName().starts_with("llvm.") ||
+         Kernel.DiscardedSections.contains(Global.getSection());
+}
+
+json::Array Symbols::describe(StringRef Name, int64_t Index) {
+  const GlobalValue *Global = M.getNamedValue(Name);
+  const GlobalObject *Object = Global ? Global->getAliaseeObject() : nullptr;
+  auto *Variable = dyn_cast_or_null<GlobalVariable>(Object);
+  auto *Code = dyn_cast_or_null<Function>(Object);
+  const char *Linkage = DefinedInAssembly.contains(Name)     ? "global"
+                        : !Global || Global->isDeclaration() ? "undefined"
+                        : Global->hasLocalLinkage()          ? "local"
+                        : Global->isWeakForLinker()          ? "weak"
+                                                             : "global";
+  int64_t Line = None;
+  if (const DISubprogram *Info = Code && !Code->isDeclaration() ? Code->getSubprogram() : nullptr)
+    Line = Lines.line(Info->getFile(), Info->getLine(), Info->getName());
+  else if (const DIGlobalVariable *Info = Variable ? debugInfo(*Variable) : nullptr)
+    Line = Lines.line(Info->getFile(), Info->getLine(), "");
+  auto Use = Taken.find(Index);
+  return json::Array{text(Name),
+                     !Variable,
+                     Linkage,
+                     Exported.contains(Name),
+                     Object && Object != Global ? index(Object) : None,
+                     Line,
+                     Use == Taken.end() ? None : Use->second};
+}
+
+json::Array Symbols::take() {
+  json::Array Rows;
+  // Describing an alias may add its target.
+  for (size_t Index = 0; Index < Order.size(); ++Index)
+    Rows.push_back(describe(Order[Index], Index));
+  return Rows;
+}
+
+} // namespace bulkhead

@@ -1,0 +1,91 @@
+#include "Uses.h"
+
+#include "llvm/ADT/PostOrderIterator.h"
+#include "llvm/Analysis/ValueTracking.h"
+#include "llvm/IR/CFG.h"
+#include "llvm/Support/KnownBits.h"
+
+namespace bulkhead {
+
+ArgumentUse followArgument(Argument &A, Decoder &Code) {
+  ArgumentUse Result;
+  if (!A.getType()->isPointerTy())
+    return {/*Captured=*/A.getType()->isIntegerTy(64)};
+  SmallSetVector<Value *, 16> Derived;
+  Derived.insert(&A);
+  for (size_t Next = 0; Next < Derived.size() && !Result.Captured; ++Next)
+    for (User *U : Derived[Next]->users()) {
+      Value *V = Derived[Next];
+      if (isa<GetElementPtrInst, BitCastInst, PHINode, SelectInst, FreezeInst>(U)) {
+        Derived.insert(U);
+      } else if (isa<LoadInst>(U)) {
+        Result.Opened |= U->getType()->isPtrOrPtrVectorTy() || U->getType()->isIntegerTy(64);
+      } else if (isa<PtrToIntInst>(U)) {
+        Result.Captured |= leaksAsInteger(U);
+      } else if (!isa<ICmpInst>(U)) {
+        Operations Does = Code.decode(*cast<Instruction>(U));
+        bool Understood = isa<IntrinsicInst>(U) && U->getType()->isVoidTy();
+        for (const Access &Touch : Does.Accesses) {
+          Understood |= Touch.Pointer == V && !Touch.Guessed;
+          Result.Opened |= Touch.Pointer == V && Touch.Reads &&
+                           (Touch.Size == None || Touch.Size >= PointerSize);
+          Result.Captured |= is_contained(Touch.Stored, V);
+        }
+        for (const Call &Made : Does.Calls)
+          Understood |= is_contained(Made.Arguments, V);
+        Result.Captured |= !Understood;
+      }
+    }
+  return Result;
+}
+
+/// The bits of `V` that surely equal those that were in memory at `Address`.
+static uint64_t keptBits(Value *V, std::pair<Value *, int64_t> Address, Addresses &Steps,
+                         const DataLayout &Layout, unsigned Depth) {
+  if (auto *Load = dyn_cast<LoadInst>(V))
+    return Steps.stripConstant(Load->getPointerOperand()) == Address ? ~uint64_t(0) : 0;
+  auto *I = dyn_cast<Instruction>(V);
+  if (!I || Depth > 8)
+    return 0;
+  auto Kept = [&](Value *Operand) { return keptBits(Operand, Address, Steps, Layout, Depth + 1); };
+  if (I->isBitwiseLogicOp()) {
+    uint64_t Bits = 0;
+    for (unsigned Side : {0, 1})
+      if (uint64_t FromSide = Kept(I->getOperand(Side))) {
+        KnownBits Other = computeKnownBits(I->getOperand(1 - Side), Layout);
+        Bits |=
+            FromSide & (I->getOpcode() == Instruction::And ? Other.One : Other.Zero).getZExtValue();
+      }
+    return Bits;
+  }
+  SmallVector<Value *, 4> Choices = alternatives(V);
+  uint64_t Bits = Choices.empty() || Choices.size() > 3 ? 0 : ~uint64_t(0);
+  for (Value *Choice : Choices)
+    Bits &= Bits ? Kept(Choice) : 0;
+  return Bits;
+}
+
+uint64_t changedBits(Instruction &I, Addresses &Steps) {
+  auto *Store = dyn_cast<StoreInst>(&I);
+  auto *Type = Store ? dyn_cast<IntegerType>(Store->getValueOperand()->getType()) : nullptr;
+  if (!Type || Type->getBitWidth() > 64)
+    return 0;
+  uint64_t Kept =
+      keptBits(Store->getValueOperand(), Steps.stripConstant(Store->getPointerOperand()), Steps,
+               I.getDataLayout(), 0);
+  return Kept ? Type->getBitMask() & ~Kept : 0;
+}
+
+SmallPtrSet<const BasicBlock *, 8> doomedBlocks(const Function &F) {
+  SmallPtrSet<const BasicBlock *, 8> Doomed;
+  for (const BasicBlock *Block : post_order(&F))
+    if (!isa<ReturnInst>(Block->getTerminator()) &&
+        all_of(successors(Block), [&](const BasicBlock *Next) { return Doomed.contains(Next); }))
+      Doomed.insert(Block);
+  // A function that never returns has no error paths: that is its work.
+  if (Doomed.contains(&F.getEntryBlock()))
+    Doomed.clear();
+  return Doomed;
+}
+
+} // namespace bulkhead

@@ -1,0 +1,25 @@
+// Small questions about how values and blocks are used within one function.
+
+#pragma once
+
+#include "Addresses.h"
+
+namespace bulkhead {
+
+struct ArgumentUse {
+  /// The pointer may outlive the call: it is stored, returned or hidden in an integer.
+  bool Captured = false;
+  /// Pointers are read from what it points to.
+  bool Opened = false;
+};
+
+/// What the function itself does with a pointer. What its callees do is added later.
+ArgumentUse followArgument(Argument &A, Decoder &Code);
+
+/// The bits that a store may change, where it keeps the others as they were; 0 for all bits.
+uint64_t changedBits(Instruction &I, Addresses &Steps);
+
+/// The blocks from which a function cannot return, such as those that end in `BUG()`.
+SmallPtrSet<const BasicBlock *, 8> doomedBlocks(const Function &F);
+
+} // namespace bulkhead

@@ -1,0 +1,225 @@
+"""Links the facts of all files: which definition each name means, and whose it is."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bulkhead_policy.model import CORE, Evidence
+
+from . import facts, knowledge
+from .extractor import Extracted
+from .facts import NONE
+from .layouts import Layout, Layouts
+
+
+@dataclass(eq=False, slots=True)
+class Symbol:
+    """A function or a variable."""
+
+    name: str
+    is_function: bool
+    compartment: str
+    #: Where it is defined; None if no input defines it.
+    definition: Evidence | None = None
+    #: The file that has its IR, if one does.
+    unit: "Unit | None" = None
+    code: facts.Function | None = None
+    data: facts.Global | None = None
+    exported: bool = False
+    #: It is defined in a module that was given without IR.
+    is_binary: bool = False
+    #: The first place that uses a function's address as a value.
+    taken: Evidence | None = None
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def file(self) -> str | None:
+        return self.definition.file if self.definition else None
+
+    @property
+    def layout(self) -> Layout | None:
+        """The struct that a variable is, or is an array of."""
+        return self.unit.layout(self.data.layout) if self.unit and self.data else None
+
+
+@dataclass(eq=False)
+class Unit:
+    """One file's facts, with its indices resolved."""
+
+    extracted: Extracted
+    facts: facts.Facts
+    #: Stands for the facts, and unlike the IR does not depend on paths.
+    digest: str
+    compartment: str
+    symbols: list[Symbol] = field(default_factory=list)
+    layouts: list[Layout] = field(default_factory=list)
+    #: The functions whose bodies are linked in: not weak ones that another file replaces.
+    functions: list[tuple[Symbol, facts.Function]] = field(default_factory=list)
+
+    @property
+    def module(self) -> str:
+        return self.extracted.source.module
+
+    @property
+    def file(self) -> str:
+        return self.facts.source
+
+    def evidence(self, line: int) -> Evidence:
+        return Evidence(self.facts.source, 0) if line == NONE else Evidence(*self.facts.lines[line])
+
+    def layout(self, index: int) -> Layout | None:
+        return None if index == NONE else self.layouts[index]
+
+
+@dataclass(eq=False)
+class Binary:
+    """An ELF object: a linked module, or one assembly file."""
+
+    extracted: Extracted
+    facts: facts.ObjectFacts
+    digest: str
+    module: str
+    compartment: str
+    #: The module's code was seen nowhere else.
+    is_opaque: bool = False
+    symbols: list[Symbol] = field(default_factory=list)
+
+    @property
+    def file(self) -> str:
+        return self.extracted.source.label
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(self.file, 0)
+
+
+_RANK = {"weak": 0, "global": 1}
+
+
+class Program:
+    """All inputs as one kernel."""
+
+    def __init__(self, units: Sequence[Unit], binaries: Sequence[Binary]) -> None:
+        self.units, self.binaries = units, binaries
+        self.layouts = Layouts()
+        self._by_module: dict[tuple[str, str], tuple[int, Symbol]] = {}
+        self._by_name: dict[str, list[tuple[str, Symbol]]] = defaultdict(list)
+        self._undefined: dict[tuple[str, str], Symbol] = {}
+        own = [self._define(unit) for unit in units]
+        with_ir = {unit.module for unit in units}
+        for binary in binaries:
+            binary.is_opaque = binary.extracted.source.is_module and binary.module not in with_ir
+            self._define_binary(binary)
+        for (module, name), (_, symbol) in self._by_module.items():
+            self._by_name[name].append((module, symbol))
+        for unit, defined in zip(units, own, strict=True):
+            self._resolve(unit, defined)
+        for binary in binaries:
+            self._resolve_binary(binary)
+
+    def _offer(self, module: str, name: str, linkage: str, symbol: Symbol) -> None:
+        if _RANK[linkage] > self._by_module.get((module, name), (-1, None))[0]:
+            self._by_module[module, name] = _RANK[linkage], symbol
+
+    def _define(self, unit: Unit) -> dict[int, Symbol]:
+        unit.layouts = [self.layouts.add(row) for row in unit.facts.layouts]
+        rows = unit.facts.symbols
+        defined = {
+            index: Symbol(
+                row.name, row.is_function, unit.compartment, unit.evidence(row.line), unit
+            )
+            for index, row in enumerate(rows)
+            if row.linkage != "undefined" and row.alias_of == NONE
+        }
+        for function in unit.facts.functions:
+            defined[function.symbol].code = function
+        for variable in unit.facts.globals:
+            defined[variable.symbol].data = variable
+        for index, row in enumerate(rows):
+            if row.alias_of in defined:
+                defined[index] = defined[row.alias_of]
+                defined[index].aliases += (row.name,)
+            if row.linkage in _RANK and index in defined:
+                self._offer(unit.module, row.name, row.linkage, defined[index])
+        return defined
+
+    def _define_binary(self, binary: Binary) -> None:
+        # A module with IR still defines what only its assembly or Kbuild's own files do.
+        for row in binary.facts.symbols:
+            if row.linkage in _RANK:
+                symbol = Symbol(row.name, row.is_function, binary.compartment, binary.evidence)
+                symbol.exported, symbol.is_binary = row.exported, binary.is_opaque
+                linkage = "weak" if binary.extracted.source.is_module else row.linkage
+                self._offer(binary.module, row.name, linkage, symbol)
+
+    def _find(self, module: str, compartment: str, name: str, is_function: bool) -> Symbol:
+        if own := self._by_module.get((module, name)):
+            return own[1]
+        per_module = name in knowledge.MODULE_DATA
+        candidates = self._by_name.get(name)
+        if candidates and not per_module:
+            if len(candidates) == 1:
+                return candidates[0][1]
+            # Modules may define the same name as long as they do not export it.
+            return max(
+                candidates,
+                key=lambda c: (c[1].compartment == compartment, c[1].exported, c[0] == CORE),
+            )[1]
+        key = (module if per_module else "", name)
+        if key not in self._undefined:
+            self._undefined[key] = Symbol(name, is_function, compartment if per_module else CORE)
+        return self._undefined[key]
+
+    def _resolve(self, unit: Unit, defined: dict[int, Symbol]) -> None:
+        module, compartment = unit.module, unit.compartment
+        for index, row in enumerate(unit.facts.symbols):
+            if row.linkage == "local" and index in defined:
+                symbol = defined[index]
+            else:
+                symbol = self._find(module, compartment, row.name, row.is_function)
+            symbol.exported |= row.exported
+            if row.taken != NONE and symbol.taken is None:
+                symbol.taken = unit.evidence(row.taken)
+            unit.symbols.append(symbol)
+        live = {id(symbol) for symbol in unit.symbols}
+        unit.functions = [
+            (defined[function.symbol], function)
+            for function in unit.facts.functions
+            if id(defined[function.symbol]) in live
+            or unit.facts.symbols[function.symbol].linkage != "weak"
+        ]
+
+    def _resolve_binary(self, binary: Binary) -> None:
+        for row in binary.facts.symbols:
+            if row.linkage == "local":
+                symbol = Symbol(row.name, True, binary.compartment, binary.evidence, is_binary=True)
+            else:
+                symbol = self._find(binary.module, binary.compartment, row.name, row.is_function)
+            symbol.exported |= row.exported
+            binary.symbols.append(symbol)
+
+    @cached_property
+    def has_core(self) -> bool:
+        """Whether any of the core's code is among the inputs."""
+        return any(unit.compartment == CORE for unit in self.units)
+
+    @cached_property
+    def functions(self) -> list[Symbol]:
+        """All functions with IR."""
+        return [symbol for unit in self.units for symbol, _ in unit.functions]
+
+    def named(self, name: str) -> list[Symbol]:
+        """Return the symbols with a name that is visible outside their file."""
+        undefined = [self._undefined["", name]] if ("", name) in self._undefined else []
+        return [symbol for _, symbol in self._by_name.get(name, ())] + undefined
+
+    def module_entries(self) -> Iterable[Symbol]:
+        """Yield the functions that the module loader calls."""
+        for name in knowledge.MODULE_ENTRIES:
+            yield from (symbol for symbol in self.named(name) if symbol.definition)
+
+    def compartments(self) -> list[str]:
+        """Return the compartments that the inputs were put into."""
+        parts: list[Unit | Binary] = [*self.units, *self.binaries]
+        return sorted({part.compartment for part in parts})

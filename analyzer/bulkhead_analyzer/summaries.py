@@ -1,0 +1,269 @@
+"""What each function does with its pointer arguments, through all that it calls, and which
+functions may keep their caller's rights."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from bulkhead_policy.model import CORE, Evidence
+
+from . import facts, knowledge
+from .callgraph import CallGraph, Site
+from .facts import NONE, Root
+from .layouts import Layout
+from .program import Program, Symbol, Unit
+
+#: The pointer may outlive the call.
+CAPTURED = 1
+WRITTEN = 2
+#: Pointers are read from what it points to.
+OPENED = 4
+#: Another compartment writes it with its own rights, or reads pointers from it.
+LENT = 8
+_EVERYTHING = CAPTURED | WRITTEN | OPENED | LENT
+
+# Recursion could add offsets for ever. Past this many, a write may be anywhere from the pointer on.
+_MOST_WRITES = 64
+
+Callee = Symbol | Site
+
+
+class ArgumentWrite(NamedTuple):
+    """A write at an offset from an argument."""
+
+    offset: int
+    size: int
+    mask: int
+    is_block: bool
+    #: The compartment whose rights it is made with, and the function that borrows them.
+    rights: str
+    via: str | None
+    #: The struct and offset that the writing code took it for. Such a write has a row of its own
+    #: there, and is only passed up to callers whose rights it is made with.
+    typed: tuple[Layout, int] | None
+
+
+class _Pass(NamedTuple):
+    caller: Symbol
+    place: facts.Place
+    line: int
+
+
+def passes(unit: Unit, call: facts.Call) -> Iterator[tuple[int, facts.Place]]:
+    """Yield each argument's index with each place that it may point to."""
+    places = unit.facts.places
+    return zip(call.passes[::2], (places[index] for index in call.passes[1::2]), strict=True)
+
+
+class Summaries:
+    """Summaries of all functions."""
+
+    def __init__(self, program: Program, graph: CallGraph, protected: Collection[str]) -> None:
+        self._graph = graph
+        self._protected = protected
+        self._flags: dict[tuple[Symbol, int], int] = {}
+        self._forwarded: dict[tuple[Callee, int], list[_Pass]] = defaultdict(list)
+        self._callers: dict[Symbol, list[Symbol]] = defaultdict(list)
+        #: For each function that must switch rights, why.
+        self._reasons: dict[Symbol, str] = {}
+        self.writes: dict[Callee, dict[int, dict[ArgumentWrite, Evidence | None]]] = {}
+        for unit in program.units:
+            for symbol, function in unit.functions:
+                self._read(unit, symbol, function)
+        self._spread_flags()
+        self._decide_rights(program)
+        self._spread_flags()
+        self._lift_writes(program)
+
+    def callee(self, unit: Unit, call: facts.Call) -> Callee:
+        """Return what a call calls."""
+        return (
+            unit.symbols[call.callee] if call.site == NONE else self._graph.sites[unit][call.site]
+        )
+
+    def _read(self, unit: Unit, symbol: Symbol, function: facts.Function) -> None:
+        places = unit.facts.places
+        for call in function.calls:
+            callee = self.callee(unit, call)
+            if not call.doomed and isinstance(callee, Symbol):
+                self._callers[callee].append(symbol)
+            flat = call.passes
+            for at in range(0, len(flat), 2):
+                place = places[flat[at + 1]]
+                if place.root == Root.ARGUMENT:
+                    self._forwarded[callee, flat[at]].append(_Pass(symbol, place, call.line))
+
+    def flags(self, callee: Callee, position: int) -> int:
+        """Return what may happen to the object that an argument points to."""
+        if isinstance(callee, Site):
+            return _EVERYTHING
+        key = (callee, position)
+        if key not in self._flags:
+            self._flags[key] = _own_flags(callee, position)
+        return self._flags[key]
+
+    def effect(self, caller: str, callee: Callee, position: int) -> int:
+        """Return `flags` as seen from the compartment `caller`, for which another's are lent."""
+        flags = self.flags(callee, position)
+        if isinstance(callee, Symbol) and callee.compartment != caller:
+            switches = callee in self._reasons or caller == CORE
+            flags |= LENT if flags & OPENED or (flags & WRITTEN and switches) else 0
+        return flags
+
+    def _spread_flags(self) -> None:
+        work = list(self._forwarded)
+        while work:
+            callee, position = key = work.pop()
+            for caller, place, _ in self._forwarded.get(key, ()):
+                old = self.flags(caller, place.reference)
+                new = old | self.effect(caller.compartment, callee, position)
+                if new != old and not knowledge.is_modelled(caller.name):
+                    self._flags[caller, place.reference] = new
+                    work.append((caller, place.reference))
+
+    def _own_reason(self, symbol: Symbol) -> str | None:
+        name, unit = symbol.name, symbol.unit
+        if name in knowledge.ALWAYS_SWITCH:
+            return "it may run the scheduler or softirqs"
+        if not symbol.code or not unit:
+            return "its IR was not seen" if knowledge.borrowed_arguments(name) is None else None
+        for write in symbol.code.writes:
+            if reason := self._why_not_writable(unit, unit.facts.places[write.place]):
+                return f"it writes {reason}"
+        for call in symbol.code.calls:
+            if call.doomed:
+                continue
+            if call.site != NONE:
+                return "it makes an indirect call"
+            for position, place in passes(unit, call):
+                if self.flags(unit.symbols[call.callee], position) & WRITTEN and (
+                    reason := self._why_not_writable(unit, place)
+                ):
+                    return f"it has {unit.symbols[call.callee].name} write {reason}"
+        return (
+            "it manages the heap or the log"
+            if name in knowledge.ALLOCATORS or name in knowledge.INERT
+            else None
+        )
+
+    def _why_not_writable(self, unit: Unit, place: facts.Place) -> str | None:
+        """Name the memory, unless it is the caller's to hand over."""
+        layout = unit.layout(place.layout)
+        if place.root == Root.GLOBAL:
+            name = unit.symbols[place.reference].name
+            return None if name in knowledge.COMMON else name
+        if place.root == Root.LOCAL:
+            return None
+        if place.root == Root.ARGUMENT and not (layout and layout.name in self._protected):
+            return None
+        return layout.name if layout else "memory that it was not given"
+
+    def _decide_rights(self, program: Program) -> None:
+        imports = (s for part in (*program.units, *program.binaries) for s in part.symbols)
+        candidates = dict.fromkeys([*program.functions, *(s for s in imports if s.is_function)])
+        work = []
+        for symbol in candidates:
+            if reason := self._own_reason(symbol):
+                self._reasons[symbol] = reason
+                work.append(symbol)
+        for callee in work:
+            for caller in self._callers.get(callee, ()):
+                if caller not in self._reasons:
+                    self._reasons[caller] = f"it calls {callee.name}, which must switch"
+                    work.append(caller)
+
+    def why_switch(self, source: str, callee: Symbol) -> str | None:
+        """Say why a direct call from `source` must change rights; None if it need not."""
+        if source == CORE:
+            return "the core's rights are never lent"
+        return self._reasons.get(callee)
+
+    def seen_from(self, source: str, callee: Callee, write: ArgumentWrite) -> ArgumentWrite | None:
+        """Return a callee's write as its caller accounts for it; None if the callee does."""
+        if (
+            isinstance(callee, Site)
+            or callee.compartment == source
+            or self.why_switch(source, callee)
+        ):
+            is_own = isinstance(callee, Symbol) and callee.compartment == source
+            return write if write.typed is None or is_own else None
+        return write._replace(rights=source, via=callee.name)
+
+    def _lift_writes(self, program: Program) -> None:
+        work: list[tuple[Callee, int, ArgumentWrite, Evidence | None]] = []
+
+        def add(callee: Callee, position: int, write: ArgumentWrite, at: Evidence | None) -> None:
+            if write.typed and callee in self._reasons:
+                return
+            known = self.writes.setdefault(callee, {}).setdefault(position, {})
+            if len(known) >= _MOST_WRITES:
+                write = write._replace(offset=0, size=NONE, mask=0, is_block=True, typed=None)
+            if write not in known:
+                known[write] = at
+                work.append((callee, position, write, at))
+
+        for seed in _own_writes(program):
+            add(*seed)
+        sites: dict[Callee, list[Site]] = defaultdict(list)
+        for unit_sites in self._graph.sites.values():
+            for site in unit_sites:
+                for target in site.targets:
+                    sites[target].append(site)
+        for callee, position, write, at in work:
+            for site in sites.get(callee, ()) if write.typed is None else ():
+                add(site, position, write, at)
+            for caller, place, line in self._forwarded.get((callee, position), ()):
+                seen = self.seen_from(caller.compartment, callee, write)
+                # Where the caller knows the struct, the write ends there, as a row.
+                if seen and caller.unit and not knowledge.is_modelled(caller.name):
+                    layout = caller.unit.layout(place.layout)
+                    typed = (layout, place.layout_offset + seen.offset) if layout else seen.typed
+                    size = NONE if place.flags & facts.INDEXED and not layout else seen.size
+                    lifted = seen._replace(
+                        offset=seen.offset + place.offset, size=size, typed=typed
+                    )
+                    add(caller, place.reference, lifted, at or caller.unit.evidence(line))
+
+
+def _written_by_name(symbol: Symbol) -> list[int] | None:
+    """Return the arguments that a function writes, if that is taken from knowledge and not IR."""
+    if knowledge.is_modelled(symbol.name):
+        return knowledge.FORMATTING.get(symbol.name, [])
+    return None if symbol.code else knowledge.borrowed_arguments(symbol.name)
+
+
+def _own_flags(symbol: Symbol, position: int) -> int:
+    if (written := _written_by_name(symbol)) is not None:
+        copies = symbol.name in knowledge.DUPLICATORS or (written and not symbol.code and position)
+        return WRITTEN if position in written else OPENED if copies and position < 2 else 0
+    if not symbol.code or not symbol.unit or position >= len(symbol.code.parameters):
+        return _EVERYTHING
+    parameter, places = symbol.code.parameters[position], symbol.unit.facts.places
+    targets = (places[write.place] for write in symbol.code.writes)
+    writes = any(p.root == Root.ARGUMENT and p.reference == position for p in targets)
+    return CAPTURED * parameter.captured | OPENED * parameter.opened | WRITTEN * writes
+
+
+def _own_writes(program: Program) -> Iterator[tuple[Symbol, int, ArgumentWrite, Evidence | None]]:
+    symbols = dict.fromkeys(s for unit in program.units for s in unit.symbols if s.is_function)
+    for symbol in symbols:
+        unit, written = symbol.unit, _written_by_name(symbol)
+        for position in written or ():
+            yield (
+                symbol,
+                position,
+                ArgumentWrite(0, NONE, 0, True, symbol.compartment, None, None),
+                None,
+            )
+        if written is not None or not unit or not symbol.code:
+            continue
+        for write in symbol.code.writes:
+            place = unit.facts.places[write.place]
+            if place.root == Root.ARGUMENT:
+                layout = unit.layout(place.layout)
+                size = NONE if place.flags & facts.INDEXED and not layout else write.size
+                typed = (layout, place.layout_offset) if layout else None
+                own = ArgumentWrite(
+                    place.offset, size, write.mask, write.is_block, symbol.compartment, None, typed
+                )
+                yield symbol, place.reference, own, unit.evidence(write.line)
