@@ -102,7 +102,9 @@ class Boundary:
             compartments.setdefault(unit.module, set()).add(unit.compartment)
         for binary in self._program.binaries:
             is_module = binary.extracted.source.is_module
-            sources = sorted((is_module and compartments.get(binary.module)) or [binary.compartment])
+            sources = sorted(
+                (is_module and compartments.get(binary.module)) or [binary.compartment]
+            )
             for row, callee in zip(binary.facts.symbols, binary.symbols, strict=True):
                 if not row.called or row.linkage != "undefined":
                     continue
@@ -165,6 +167,15 @@ class Boundary:
         return any(
             function in site.targets for sites in self._graph.sites.values() for site in sites
         )
+
+    def compartments(self) -> set[str]:
+        """Return the inputs' compartments, and the core if they use something that none defines."""
+        parts = self._program.parts
+        variables = (s for part in parts for s in part.symbols if not s.is_function)
+        found = {part.compartment for part in parts}
+        if CORE not in found:
+            found.update(symbol.compartment for symbol in variables)
+        return found.union(*((c.source, c.callee.compartment) for c in self.crossings.values()))
 
     def entries(self) -> set[Symbol]:
         """Return the functions that another compartment calls."""

@@ -2,10 +2,12 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
+import networkx as nx
 
 from . import facts
 
@@ -60,12 +62,17 @@ class Layout:
             found += [_within(member, f) for f in inner.leaves] if inner else [_field(member)]
         return found
 
+    def is_flexible_at(self, offset: int) -> bool:
+        """Say whether an offset is in an array that runs on past the struct's end."""
+        last = self.leaves[-1:]
+        return any(f.kind == "array" and f.size is None and f.offset <= offset for f in last)
+
     def find(self, path: str) -> Field | None:
         """Return the field with a dotted path."""
         first, _, rest = path.partition(".")
         member = next((member for member in self.members if member.name == first), None)
         if member is None or not rest:
-            return member and _field(member)
+            return _field(member) if member else None
         inner = self._inner(member)
         found = inner.find(rest) if inner else None
         return found and _within(member, found)
@@ -162,6 +169,28 @@ class Layouts:
             seen |= new
             work += new
         return seen
+
+    @functools.cached_property
+    def _closures(self) -> dict[Layout, int]:
+        """For each struct, a bit for every field that it leads to."""
+        graph: nx.DiGraph[Layout] = nx.DiGraph()
+        for layout in self._known.values():
+            pointees = (found for name in layout.pointees for found in self.by_name.get(name, ()))
+            graph.add_edges_from((layout, other) for other in (*layout.embedded, *pointees))
+        parts, used = nx.condensation(graph), 0
+        masks: dict[int, int] = {}
+        for part in reversed(list(nx.topological_sort(parts))):
+            structs = parts.nodes[part]["members"]
+            count = sum(m.kind != "record" for layout in structs for m in layout.members)
+            masks[part] = functools.reduce(
+                operator.or_, (masks[after] for after in parts[part]), (1 << count) - 1 << used
+            )
+            used += count
+        return {layout: masks[part] for layout, part in parts.graph["mapping"].items()}
+
+    def count_reachable_fields(self, start: Iterable[Layout]) -> int:
+        """Count the scalars and arrays that are declared in the structs of `reachable`."""
+        return functools.reduce(operator.or_, map(self._closures.__getitem__, start), 0).bit_count()
 
     def fingerprint(self) -> str:
         """Hash the names, sizes and offsets of all structs that the code uses."""

@@ -9,7 +9,7 @@ from bulkhead_policy.model import CORE, Evidence
 
 from . import facts, knowledge
 from .extractor import Extracted
-from .facts import NONE
+from .facts import NONE, Function
 from .layouts import Layout, Layouts
 
 
@@ -55,7 +55,7 @@ class Unit:
     symbols: list[Symbol] = field(default_factory=list)
     layouts: list[Layout] = field(default_factory=list)
     #: The functions whose bodies are linked in: not weak ones that another file replaces.
-    functions: list[tuple[Symbol, facts.Function]] = field(default_factory=list)
+    functions: list[tuple[Symbol, Function]] = field(default_factory=list)
 
     @property
     def module(self) -> str:
@@ -102,6 +102,7 @@ class Program:
 
     def __init__(self, units: Sequence[Unit], binaries: Sequence[Binary]) -> None:
         self.units, self.binaries = units, binaries
+        self.parts: list[Unit | Binary] = [*units, *binaries]
         self.layouts = Layouts()
         self._by_module: dict[tuple[str, str], tuple[int, Symbol]] = {}
         self._by_name: dict[str, list[tuple[str, Symbol]]] = defaultdict(list)
@@ -218,8 +219,3 @@ class Program:
         """Yield the functions that the module loader calls."""
         for name in knowledge.MODULE_ENTRIES:
             yield from (symbol for symbol in self.named(name) if symbol.definition)
-
-    def compartments(self) -> list[str]:
-        """Return the compartments that the inputs were put into."""
-        parts: list[Unit | Binary] = [*self.units, *self.binaries]
-        return sorted({part.compartment for part in parts})

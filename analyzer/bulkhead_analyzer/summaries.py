@@ -18,7 +18,7 @@ CAPTURED = 1
 WRITTEN = 2
 #: Pointers are read from what it points to.
 OPENED = 4
-#: Another compartment writes it with its own rights, or reads pointers from it.
+#: Another compartment writes it with its own rights.
 LENT = 8
 _EVERYTHING = CAPTURED | WRITTEN | OPENED | LENT
 
@@ -107,8 +107,12 @@ class Summaries:
         flags = self.flags(callee, position)
         if isinstance(callee, Symbol) and callee.compartment != caller:
             switches = callee in self._reasons or caller == CORE
-            flags |= LENT if flags & OPENED or (flags & WRITTEN and switches) else 0
+            flags |= LENT if flags & WRITTEN and switches else 0
         return flags
+
+    def escapes(self, caller: str, callee: Callee, position: int) -> bool:
+        """Say whether a call may keep an argument, or write it with another's rights."""
+        return bool(self.effect(caller, callee, position) & (CAPTURED | LENT))
 
     def _spread_flags(self) -> None:
         work = list(self._forwarded)
@@ -159,7 +163,7 @@ class Summaries:
         return layout.name if layout else "memory that it was not given"
 
     def _decide_rights(self, program: Program) -> None:
-        imports = (s for part in (*program.units, *program.binaries) for s in part.symbols)
+        imports = (s for part in program.parts for s in part.symbols)
         candidates = dict.fromkeys([*program.functions, *(s for s in imports if s.is_function)])
         work = []
         for symbol in candidates:

@@ -1,0 +1,114 @@
+"""Describes each compartment: what it was made from, how tight its policy is, what was not seen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from bulkhead_policy.model import CORE, BlindSpot, Compartment, Confinement, Measures
+from bulkhead_toolchain import cache
+
+from .boundary import Boundary
+from .callgraph import CallGraph, Site
+from .layouts import Layout
+from .program import Binary, Program, Unit
+from .sharing.stage import Sharing
+
+_EVERYTHING: tuple[Confinement, ...] = ("calls", "writes", "values")
+
+
+def _interface_structs(boundary: Boundary) -> dict[str, set[Layout]]:
+    """Return the structs that the gates into and out of each compartment take or return."""
+    found: dict[str, set[Layout]] = defaultdict(set)
+    for crossing in boundary.crossings.values():
+        callee = crossing.callee
+        if callee.unit and callee.code:
+            rows = (callee.code.result, *callee.code.parameters)
+            layouts = list(filter(None, (callee.unit.layout(row.pointee) for row in rows)))
+            found[crossing.source].update(layouts)
+            found[callee.compartment].update(layouts)
+    return found
+
+
+def _measures(
+    program: Program, graph: CallGraph, boundary: Boundary, sharing: Sharing
+) -> dict[str, Measures]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for unit, sites in graph.sites.items():
+        counts[unit.compartment].update(
+            indirect_calls=len(sites),
+            resolved_calls=sum(bool(site.targets) for site in sites),
+            call_targets=sum(len(site.targets) for site in sites),
+        )
+    for name, structs in _interface_structs(boundary).items():
+        counts[name]["reachable_fields"] = program.layouts.count_reachable_fields(structs)
+    for name, *_ in {(w.compartment, w.object, w.file, w.field) for w in sharing.writes}:
+        counts[name]["written_fields"] += 1
+    for placed in sharing.objects:
+        for site in placed.sites:
+            counts[site.compartment].update(
+                allocation_sites=1, private_sites=site.mode == "private"
+            )
+    return {
+        name: Measures(**{k: int(n) for k, n in found.items()}) for name, found in counts.items()
+    }
+
+
+def describe(
+    program: Program, graph: CallGraph, boundary: Boundary, sharing: Sharing, names: Iterable[str]
+) -> list[Compartment]:
+    """Return the compartments' rows, the core's first."""
+    measures = _measures(program, graph, boundary, sharing)
+    parts: dict[str, list[Unit | Binary]] = defaultdict(list)
+    for part in program.parts:
+        parts[part.compartment].append(part)
+    rows = []
+    for name in sorted(names, key=lambda name: (name != CORE, name)):
+        own = parts[name]
+        is_opaque = any(isinstance(part, Binary) and part.is_opaque for part in own)
+        has_ir = any(isinstance(part, Unit) for part in own) and not is_opaque
+        rows.append(
+            Compartment(
+                name=name,
+                origin="ir" if has_ir else "binary",
+                confined=_EVERYTHING if has_ir else ("calls",) if own else (),
+                modules=tuple(sorted({part.module for part in own} - {CORE})),
+                files=tuple(sorted({part.file for part in own})),
+                digest=cache.digest(*(part.digest for part in own)),
+                measures=measures.get(name, Measures()),
+            )
+        )
+    return rows
+
+
+def _why_no_target(site: Site, graph: CallGraph) -> str:
+    stores = [store for cell in site.cells for store in graph.stores.get(cell, ())]
+    if stores:
+        return "only null, or another pointer that has no target, is stored in it"
+    if site.cells:
+        return "no code among the inputs stores a function in it"
+    if site.through.startswith("arg"):
+        return "no code among the inputs passes a function for it"
+    return "no function of its type reaches it"
+
+
+def blind_spots(program: Program, graph: CallGraph, rows: list[Compartment]) -> Iterator[BlindSpot]:
+    """Yield the code that has no IR, and the indirect calls that have no target."""
+    for row in rows:
+        if not row.files:
+            detail = "none of its code is among the inputs, so its calls and writes are unknown"
+            yield BlindSpot("binary-only", row.name, row.name, detail)
+    for binary in program.binaries:
+        if binary.is_opaque:
+            detail = "it has no IR, so its writes and its indirect calls are unknown"
+            yield BlindSpot(
+                "binary-only", binary.compartment, binary.module, detail, binary.evidence
+            )
+        elif not binary.extracted.source.is_module:
+            detail = "it is assembly, so its writes and its indirect calls are unknown"
+            yield BlindSpot("assembly", binary.compartment, binary.file, detail, binary.evidence)
+    empty: dict[tuple[str, str, str], list[Site]] = defaultdict(list)
+    for unit, sites in graph.sites.items():
+        for site in (site for site in sites if not site.targets):
+            empty[unit.compartment, site.through, _why_no_target(site, graph)].append(site)
+    for (compartment, through, why), sites in empty.items():
+        at = min(site.evidence for site in sites)
+        yield BlindSpot("no-target", compartment, through, why, at, len(sites))

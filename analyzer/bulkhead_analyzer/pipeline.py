@@ -1,0 +1,107 @@
+"""Runs the stages in order: facts, boundary, shared data, constraints, grouping."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+
+from bulkhead_policy import names, validate
+from bulkhead_policy import rules as rules_file
+from bulkhead_policy.files import StrPath
+from bulkhead_policy.model import CORE, BlindSpot, Policy, Provenance
+from bulkhead_policy.rules import Rules
+from bulkhead_toolchain import progress
+
+from . import call_rules, compartments, grouping, inputs, knowledge, linking, workers
+from .boundary import Boundary
+from .callgraph import CallGraph
+from .inputs.source import Inputs
+from .interface import Interface
+from .points_to import stage as points_to_stage
+from .program import Program
+from .sharing import stage as sharing_stage
+from .summaries import Summaries
+from .workers import Workers
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Millions of objects are made and few are dropped, so collecting would only cost time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _protected_structs(program: Program, rules: Rules) -> set[str]:
+    chosen = (names.find_object(rule.object, program.layouts.by_name) for rule in rules.protect)
+    return {*knowledge.PROTECTED, *filter(None, chosen)}
+
+
+def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
+    return spot.kind, spot.compartment, spot.subject, spot.detail, str(spot.evidence)
+
+
+def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy:
+    program = linking.link(found.sources, rules, pool)
+    with progress.step("Finding gates"):
+        graph = CallGraph(program)
+        summaries = Summaries(program, graph, _protected_structs(program, rules))
+        boundary = Boundary(program, graph, summaries)
+        interface = Interface(program, graph, boundary)
+    points_to = points_to_stage.PointsTo()
+    if use_svf:
+        points_to = points_to_stage.analyze(graph, summaries, interface, pool)
+    if points_to.narrowed_gates:
+        boundary = Boundary(program, graph, summaries)
+    known = boundary.compartments()
+    denials = call_rules.apply(program, boundary, rules)
+    with progress.step("Placing shared data"):
+        sharing = sharing_stage.analyze(
+            program, graph, summaries, interface, points_to, rules, known
+        )
+    gates = boundary.gates()
+    rows = compartments.describe(program, graph, boundary, sharing, known)
+    blind_spots = [
+        *boundary.blind_spots(),
+        *compartments.blind_spots(program, graph, rows),
+        *points_to.blind_spots,
+        *sharing.blind_spots,
+    ]
+    tool = f"bulkhead {version('bulkhead-pks')}"
+    return Policy(
+        made_by=Provenance(tool, found.release, use_svf, rules.digest()),
+        fingerprint=program.layouts.fingerprint(),
+        compartments=tuple(rows),
+        spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes))),
+        classes=tuple(sharing.classes),
+        gates=tuple(gates),
+        objects=tuple(sharing.objects),
+        writes=tuple(sharing.writes),
+        reads=tuple(sharing.reads),
+        pointers=tuple(sharing.pointers),
+        checks=(),
+        findings=(),
+        denials=tuple(sorted([*denials, *sharing.denials], key=lambda row: row.evidence)),
+        blind_spots=tuple(sorted(set(blind_spots), key=_spot_order)),
+    )
+
+
+def analyze(
+    given: Sequence[StrPath],
+    rules_path: StrPath | None = None,
+    *,
+    jobs: int | None = None,
+    use_svf: bool = True,
+    use_cache: bool = True,
+) -> Policy:
+    """Derive the policy of some `[NAME=]INPUT`s."""
+    rules = Rules() if rules_path is None else rules_file.load(rules_path)
+    with workers.start(jobs, use_cache) as pool, _without_collection():
+        policy = _derive(inputs.resolve(given, pool), rules, pool, use_svf)
+        problems = validate.problems(policy)
+    assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
+    return policy

@@ -1,0 +1,175 @@
+"""Runs the points-to worker on each compartment but the core, and caches its answers."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import BlindSpot
+from bulkhead_toolchain import cache, process, progress
+
+from .. import knowledge
+from ..callgraph import CallGraph
+from ..interface import Interface
+from ..program import Symbol, Unit
+from ..summaries import OPENED, WRITTEN, Summaries
+from ..workers import Workers
+from . import job, runtime
+
+_LIMITS = {"BULKHEAD_SVF_SECONDS": 600, "BULKHEAD_SVF_MEGABYTES": 2048}
+
+
+@dataclass
+class PointsTo:
+    """What stays within its compartment. Whatever is not listed may leave."""
+
+    files: dict[Unit, job.FileAnswer] = field(default_factory=dict)
+    variables: set[Symbol] = field(default_factory=set)
+    blind_spots: list[BlindSpot] = field(default_factory=list)
+    #: Some indirect call lost a target in another compartment.
+    narrowed_gates: bool = False
+
+
+class _Failure(Exception):
+    """The worker gave no answer."""
+
+
+def _limits() -> tuple[int, int]:
+    found = []
+    for name, default in _LIMITS.items():
+        text = os.environ.get(name, "").strip() or str(default)
+        if not text.isdecimal() or len(text) > 9 or not int(text):
+            raise BulkheadError(f"{name} is {text!r}. Set it to a whole number from 1 to 10^9 - 1.")
+        found.append(int(text))
+    return found[0], found[1] << 20
+
+
+class _Runner:
+    def __init__(self, store: cache.Store) -> None:
+        self._store = store
+        self._limits = _limits()
+        self._version = cache.tree_digest(Path(__file__).parent, "*.py")
+
+    @cached_property
+    def python(self) -> list[str] | str:
+        """The words that start the worker's Python, or why there are none."""
+        try:
+            return runtime.command()
+        except BulkheadError as error:
+            progress.log.warning("Going on without points-to analysis: %s", error)
+            return "SVF's runtime could not be installed"
+
+    def _run(self, request: bytes, output: Path) -> None:
+        if isinstance(self.python, str):
+            raise _Failure(self.python)
+        with tempfile.TemporaryDirectory(prefix="bulkhead-") as scratch:
+            arguments = [scratch, str(output), *map(str, self._limits)]
+            result = subprocess.run(
+                [*self.python, "-P", "-m", f"{__package__}.worker", *arguments],
+                input=request,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                check=False,
+            )
+        said = result.stderr.decode(errors="replace")
+        if result.returncode == -signal.SIGXCPU:
+            raise _Failure("SVF ran out of time (BULKHEAD_SVF_SECONDS)")
+        if result.returncode:
+            progress.log.warning("SVF's worker failed: %s", process.cause(said[-400:]))
+            raise _Failure("SVF crashed, or ran out of memory (BULKHEAD_SVF_MEGABYTES)")
+
+    def answer(self, work: job.Job) -> job.Answer | str:
+        """Return the answer, or why there is none. A failure is not cached."""
+        request = msgspec.json.encode(work)
+        key = cache.digest(self._version, request)
+        try:
+            path = self._store.make(key, lambda output: self._run(request, output))
+            return msgspec.json.decode(path.read_bytes(), type=job.Answer)
+        except _Failure as failure:
+            return str(failure)
+        except msgspec.DecodeError as error:
+            raise BulkheadError(
+                f"{path}: damaged cache entry ({error}). Delete it, or use --no-cache."
+            ) from error
+
+
+def _describe(
+    compartment: str, symbol: Symbol, summaries: Summaries, interface: Interface
+) -> job.Function | job.Import | job.Variable:
+    is_own = symbol.compartment == compartment
+    if not symbol.is_function:
+        if not is_own or not symbol.data:
+            return job.Variable("foreign", 0)
+        effect = job.ESCAPES * (symbol in interface.handed) | job.SHOWN * (
+            symbol in interface.shown
+        )
+        return job.Variable("constant" if symbol.data.constant else "own", effect)
+    if is_own and symbol.code and not knowledge.is_modelled(symbol.name):
+        return job.Function(len(symbol.code.parameters), symbol in interface.entries)
+    effects = []
+    for position in range(len(symbol.code.parameters) + 1 if symbol.code else 3):
+        flags = summaries.flags(symbol, position)
+        effects.append(
+            job.ESCAPES * summaries.escapes(compartment, symbol, position)
+            | job.SHOWN * bool(flags & OPENED)
+            | job.FILLED * bool(flags & WRITTEN)
+        )
+    return job.Import(effects, symbol.name in knowledge.DUPLICATORS)
+
+
+def _job(
+    compartment: str, graph: CallGraph, summaries: Summaries, interface: Interface
+) -> tuple[job.Job, list[Symbol]]:
+    numbers: dict[Symbol, int] = {}
+
+    def number(symbol: Symbol) -> int:
+        return numbers.setdefault(symbol, len(numbers))
+
+    def order(symbol: Symbol) -> tuple[str, str, str]:
+        return symbol.name, symbol.compartment, symbol.unit.digest if symbol.unit else ""
+
+    files = [
+        job.File(
+            msgspec.Raw(unit.extracted.raw("slice")),
+            [number(symbol) for symbol in unit.symbols],
+            [[number(t) for t in sorted(site.targets, key=order)] for site in graph.sites[unit]],
+        )
+        for unit in interface.units[compartment]
+    ]
+    symbols = [_describe(compartment, symbol, summaries, interface) for symbol in numbers]
+    return job.Job(files, symbols), list(numbers)
+
+
+def analyze(
+    graph: CallGraph, summaries: Summaries, interface: Interface, workers: Workers
+) -> PointsTo:
+    """Find what stays private, and take from indirect calls the targets that cannot reach them."""
+    runner, result = _Runner(workers.store), PointsTo()
+    # The largest go first, so that no core is left idle at the end.
+    names = sorted(interface.units, key=lambda name: -len(interface.units[name]))
+    jobs = [_job(name, graph, summaries, interface) for name in names]
+    if jobs and not runtime.is_installed():
+        _ = runner.python
+    answers = workers.map("Analysing pointers", runner.answer, [work for work, _ in jobs])
+    for name, (_, symbols), answer in zip(names, jobs, answers, strict=True):
+        if isinstance(answer, str):
+            detail = f"{answer}, so only types tell what is private"
+            result.blind_spots.append(BlindSpot("points-to", name, name, detail))
+            continue
+        result.variables.update(symbols[index] for index in answer.variables)
+        for unit, found in zip(interface.units[name], answer.files, strict=True):
+            result.files[unit] = found
+            for index, held in found.sites.items():
+                site, possible = graph.sites[unit][index], {symbols[n] for n in held}
+                dropped = site.targets.keys() - possible
+                result.narrowed_gates |= any(target.compartment != name for target in dropped)
+                site.targets = dict.fromkeys(site.targets.keys() - dropped, True)
+    return result

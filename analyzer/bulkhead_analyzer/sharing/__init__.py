@@ -1,0 +1,1 @@
+"""Shared data: who writes what, and where each object has to live for that."""

@@ -1,0 +1,178 @@
+"""Names the object that a pointer leads to: a variable, any instance of a struct, or a buffer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bulkhead_policy.model import UNKNOWN, ObjectKind
+
+from .. import facts, knowledge
+from ..callgraph import cell_name
+from ..facts import NONE, Root
+from ..layouts import Field, Layout
+from ..program import Symbol, Unit
+
+
+@dataclass(eq=False, slots=True)
+class Object:
+    """Memory that is placed as one."""
+
+    name: str
+    file: str | None
+    kind: ObjectKind
+    size: int | None = None
+    #: The struct that it is, or is an array of.
+    layout: Layout | None = None
+    #: The compartment that declares it, where one does.
+    owner: str | None = None
+    buffer: knowledge.Buffer | None = None
+
+    @property
+    def order(self) -> tuple[str, str]:
+        return self.name, self.file or ""
+
+    @property
+    def hot_part(self) -> Layout | None:
+        """The struct in a type that is known to be written for each packet or block."""
+        parts = self.layout.embedded if self.layout and self.kind == "type" else ()
+        ranked = [
+            (knowledge.HOT.index(p.name), p.identity, p) for p in parts if p.name in knowledge.HOT
+        ]
+        return min(ranked)[2] if ranked else None
+
+
+class Target(NamedTuple):
+    """A position in an object."""
+
+    object: Object
+    #: Names the fields there. Without it, a write counts for the whole object.
+    layout: Layout | None = None
+    offset: int = 0
+    #: The object in whose memory this one lies.
+    host: Object | None = None
+    percpu: bool = False
+    #: False if the position is not known, and so was widened to the whole object.
+    exact: bool = True
+
+    def fields(self, offset: int, size: int, mask: int, is_block: bool) -> list[Field]:
+        """Name what a write covers, `offset` bytes on. A size of `NONE` is not known."""
+        whole, layout, start = Field(None, 0, self.object.size), self.layout, self.offset + offset
+        if layout is None or start < 0:
+            return [whole]
+        if start >= layout.size or (size == NONE and layout.is_flexible_at(start)):
+            return layout.fields(start, layout.size + 1)[-1:] or [whole]
+        size = layout.extent(start) if size == NONE else size
+        found = layout.fields(start, size, mask, is_block)
+        covers_all = is_block and start == 0 and size >= layout.size and len(layout.members) > 1
+        return (
+            [whole] if covers_all else found or [Field(None, start, min(size, layout.size - start))]
+        )
+
+
+class Objects:
+    """All objects, each once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str | None], Object] = {}
+        self._of: dict[Layout | Symbol, Object] = {}
+        self.unknown = self._intern(Object(UNKNOWN, None, "unknown"))
+
+    def _intern(self, new: Object) -> Object:
+        known = self._known.setdefault((new.name, new.file), new)
+        # One name can have several sizes, as when a header is compiled with different macros.
+        if known.size and new.size:
+            known.size = max(known.size, new.size)
+        return known
+
+    def of_type(self, layout: Layout) -> Object:
+        if layout not in self._of:
+            new = Object(layout.name, layout.file, "type", layout.size or None, layout)
+            self._of[layout] = self._intern(new)
+        return self._of[layout]
+
+    def of_variable(self, symbol: Symbol) -> Object:
+        if symbol not in self._of:
+            file, size = symbol.file, symbol.data.size if symbol.data else None
+            # Each file that includes a header has its own copy of the header's variables.
+            if symbol.unit and file and file.endswith(".h"):
+                file = symbol.unit.file
+            new = Object(
+                symbol.name, file, "global", size or None, symbol.layout, symbol.compartment
+            )
+            self._of[symbol] = self._intern(new)
+        return self._of[symbol]
+
+    def of_local(self, unit: Unit, index: int) -> Object:
+        row = unit.facts.locals[index]
+        name = f"local {row.name or 'temporary'} in {unit.evidence(row.line).function}"
+        layout = unit.layout(row.layout)
+        return self._intern(
+            Object(name, unit.file, "local", row.size or None, layout, unit.compartment)
+        )
+
+    def of_allocation(self, unit: Unit, index: int) -> Object:
+        row = unit.facts.allocations[index]
+        if layout := unit.layout(row.layout):
+            return self.of_type(layout)
+        name = f"allocation in {unit.evidence(row.line).function}"
+        return self._intern(Object(name, unit.file, "allocation", owner=unit.compartment))
+
+    def _buffer(self, unit: Unit, place: facts.Place, only_known: bool) -> Object | None:
+        """Name untyped memory after the field, variable or function that points to it."""
+        file: str | None
+        if place.root == Root.FIELD:
+            holder = unit.layouts[place.reference]
+            pointer = ".".join(filter(None, cell_name((holder, place.detail))))
+            name, file = f"*{pointer}", holder.file
+        elif place.root in (Root.GLOBAL_POINTER, Root.RESULT) and place.reference != NONE:
+            symbol = unit.symbols[place.reference]
+            pointer, file = symbol.name, symbol.file
+            name = f"*{pointer}()" if symbol.is_function else f"*{pointer}"
+        else:
+            return None
+        if known := knowledge.buffer_behind(pointer):
+            return self._intern(Object(known.name, None, "buffer", known.size, buffer=known))
+        return None if only_known else self._intern(Object(name, file, "buffer"))
+
+    def _in_variable(self, unit: Unit, place: facts.Place) -> Target:
+        if place.root == Root.LOCAL:
+            found, percpu = self.of_local(unit, place.reference), False
+        else:
+            symbol = unit.symbols[place.reference]
+            found = self.of_variable(symbol)
+            percpu = bool(place.flags & facts.PERCPU or (symbol.data and symbol.data.percpu))
+            # Without its definition, a variable is of the struct that the code takes it for.
+            if (
+                not symbol.data
+                and not place.flags & facts.INDEXED
+                and place.layout_offset == place.offset
+            ):
+                found.layout = found.layout or unit.layout(place.layout)
+            elif symbol.data and symbol.data.is_array:
+                return Target(found, percpu=percpu)
+        if place.flags & facts.SPREAD and found.layout:
+            return Target(found, percpu=percpu, exact=False)
+        return Target(found, found.layout, place.offset, percpu=percpu)
+
+    def locate(self, unit: Unit, place: facts.Place) -> Target:
+        """Return what a place is part of."""
+        if place.root in (Root.LOCAL, Root.GLOBAL):
+            return self._in_variable(unit, place)
+        percpu, offset = bool(place.flags & facts.PERCPU), place.layout_offset
+        layout, behind = unit.layout(place.layout), unit.layout(place.host)
+        if layout:
+            host = self.of_type(behind) if behind else self._buffer(unit, place, only_known=True)
+            exact = not place.flags & facts.SPREAD
+            return Target(
+                self.of_type(layout), layout if exact else None, offset, host, percpu, exact
+            )
+        if behind and behind.is_flexible_at(offset):
+            return Target(self.of_type(behind), behind, offset, percpu=percpu)
+        if behind:
+            tail = self._intern(Object(f"tail of {behind.name}", behind.file, "buffer"))
+            return Target(tail, host=self.of_type(behind), percpu=percpu, exact=False)
+        if place.root == Root.RESULT and place.detail != NONE:
+            made = self.of_allocation(unit, place.detail)
+            exact = not (made.layout and place.flags & facts.INDEXED)
+            return Target(made, made.layout if exact else None, place.offset, None, percpu, exact)
+        buffer = self._buffer(unit, place, only_known=False)
+        return Target(buffer or self.unknown, percpu=percpu, exact=False)

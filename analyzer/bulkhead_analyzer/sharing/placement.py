@@ -1,0 +1,166 @@
+"""Chooses each object's mode. docs/analysis.md gives the order of the choices."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from bulkhead_policy import ranges
+from bulkhead_policy.model import CORE, Mode, Pair, Placement, SharingClass, Site
+
+from .. import knowledge
+from ..layouts import Layout
+from . import classes
+from .objects import Object, Objects
+from .usage import Usage, Usages
+
+#: With this many places in other compartments that write it, an object is taken to be hot.
+_MANY_SITES = 16
+_LAST_BYTE = 2**64 - 1
+
+
+@dataclass
+class _Choice:
+    mode: Mode
+    reason: str
+    #: The object that stands for all that share one class.
+    family: Object | None = None
+
+
+class Placer:
+    """Places all objects."""
+
+    def __init__(
+        self,
+        usages: Usages,
+        objects: Objects,
+        users: Mapping[Layout, set[str]],
+        compartments: Collection[str],
+    ) -> None:
+        self._usages, self._objects, self._users = usages, objects, users
+        self._compartments = compartments
+        self._embedded = {
+            inner for outer in users for inner in outer.embedded if inner is not outer
+        }
+        self._owners = {found: self._owner(found, usage) for found, usage in usages.items()}
+
+    def _owner(self, found: Object, usage: Usage) -> str:
+        if declared := found.owner or usage.maker():
+            return declared
+        users = self._users.get(found.layout, set()) if found.layout else set()
+        if len(users) == 1 and any(p.hosts for p in usage.permissions):
+            return min(users)
+        if CORE in self._compartments:
+            return CORE
+        return min(users - usage.writers or usage.writers or users or self._compartments)
+
+    def _host(self, found: Object, usage: Usage) -> Object | None:
+        """Return the object in whose memory all, or most, of this one's instances lie."""
+        seen = Counter(host for p in usage.permissions for host in p.hosts if host in self._usages)
+        if not seen or usage.allocations:
+            return None
+        host = min(seen, key=lambda host: (-seen[host], host.order))
+        writes = sum(len(permission.sites) for permission in usage.permissions)
+        return host if found.layout not in self._embedded or 2 * seen[host] >= writes else None
+
+    def _choose(self, found: Object, inside: tuple[Object, ...] = ()) -> _Choice:
+        usage, owner = self._usages[found], self._owners[found]
+        others = usage.writers - {owner}
+        hot = found.hot_part
+        # Each of a module's writes to private memory has been left out already.
+        is_alone = not others and (owner == CORE or not usage.permissions)
+        if is_alone and not usage.escapes and (usage.protected or not (hot or found.buffer)):
+            return _Choice("private", "no other compartment can get to write it")
+        if usage.protected:
+            return _Choice("mediate", "it is protected, so each store by another is checked")
+        if found.name in knowledge.COMMON:
+            return _Choice("mediate", "it lies under the key that every compartment can write")
+        if hot:
+            reason = "it is" if hot is found.layout else f"it holds a {hot.name}, which is"
+            family = self._objects.of_type(hot)
+            return _Choice("share", f"{reason} written for each packet or block", family)
+        if found.buffer and found.buffer.mode == "share":
+            return _Choice("share", "it is written for each packet or block", found)
+        if found.buffer:
+            return _Choice("transfer", "it has one owner at a time", found)
+        if (host := self._host(found, usage)) and host not in inside:
+            followed = self._choose(host, (*inside, found))
+            if followed.family:
+                return _Choice(followed.mode, f"it lies in {host.name}", followed.family)
+        sites = sum(len(p.sites) for p in usage.permissions if p.compartment != owner)
+        if sites >= _MANY_SITES and found.kind == "type" and usage.allocations:
+            return _Choice("share", "other compartments write it in many places", found)
+        if others:
+            return _Choice("mediate", "other compartments write it")
+        if usage.escapes:
+            return _Choice("mediate", "its address leaves its compartment")
+        return _Choice("mediate", "it may lie in another compartment's memory")
+
+    def _own_members(self, found: Object) -> set[str]:
+        usage = self._usages[found]
+        members = {self._owners[found], *usage.writers}
+        if usage.escapes and found.layout and found.kind != "type":
+            same = self._usages.get(self._objects.of_type(found.layout))
+            members |= same.writers if same else set()
+        return members
+
+    def _pairs(self, found: Object, members: set[str]) -> Iterator[Pair]:
+        """The owner hands the memory to each writer, and takes it back."""
+        owner, everything = self._owners[found], (0, (found.size or _LAST_BYTE + 1) - 1)
+        for member in sorted(members - {owner}):
+            parts = [p.field for p in self._usages[found].permissions if p.compartment == member]
+            written = ((f.offset, f.offset + f.size - 1 if f.size else _LAST_BYTE) for f in parts)
+            yield Pair(owner, member, ranges.union(written) or (everything,))
+            yield Pair(member, owner, (everything,))
+
+    def place(self) -> tuple[dict[Object, Placement], list[SharingClass]]:
+        """Return each object's row, and the classes."""
+        choices = {found: self._choose(found) for found in self._usages}
+        families: dict[Object, set[str]] = defaultdict(set)
+        for found, choice in choices.items():
+            if choice.family:
+                families[choice.family] |= self._own_members(found)
+        # A protected object gives no one a key, wherever it was seen.
+        for usage in (usage for usage in self._usages.values() if not usage.protected):
+            for permission in usage.permissions:
+                for host in permission.hosts:
+                    if host in choices and (family := choices[host].family):
+                        families[family].add(permission.compartment)
+        members = {}
+        for found, choice in choices.items():
+            own = self._own_members(found)
+            is_shared = choice.mode == "share" or found is choice.family
+            members[found] = families[choice.family] if choice.family and is_shared else own
+            if choice.family and len(members[found]) == 1:
+                choices[found] = _Choice("mediate", "only one compartment is seen to write it")
+        shared = Counter(frozenset(members[o]) for o, c in choices.items() if c.mode == "share")
+        merged = classes.merge(shared, classes.budget(len(set(self._compartments) - {CORE})))
+        rows = {
+            found: self._row(found, choice, members[found], merged.get(frozenset(members[found])))
+            for found, choice in choices.items()
+        }
+        return rows, sorted(set(merged.values()), key=lambda row: row.name)
+
+    def _row(
+        self, found: Object, choice: _Choice, members: set[str], sharing: SharingClass | None
+    ) -> Placement:
+        usage, mode = self._usages[found], choice.mode
+        sharing = sharing if mode == "share" else None
+        return Placement(
+            object=found.name,
+            file=found.file,
+            kind=found.kind,
+            size=found.size,
+            mode=mode,
+            owner=self._owners[found],
+            members=tuple(sorted(members)),
+            reason=choice.reason,
+            protected=usage.protected,
+            sharing_class=sharing.name if sharing else None,
+            over_shared=tuple(sorted(set(sharing.members) - members)) if sharing else (),
+            pairs=tuple(self._pairs(found, members)) if mode == "transfer" else (),
+            hosts=tuple(sorted({host.name for p in usage.permissions for host in p.hosts})),
+            sites=tuple(
+                Site(a.compartment, a.allocator, "private" if a.is_private else mode, a.evidence)
+                for a in usage.allocations
+            ),
+        )

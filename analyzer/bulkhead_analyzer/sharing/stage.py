@@ -1,0 +1,116 @@
+"""Runs the shared-data analysis, and turns its results into rows."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from bulkhead_policy.model import (
+    BlindSpot,
+    BlindSpotKind,
+    Denial,
+    Evidence,
+    Placement,
+    Pointer,
+    Read,
+    SharingClass,
+    Write,
+)
+from bulkhead_policy.rules import Rules
+
+from ..callgraph import CallGraph
+from ..interface import Interface
+from ..points_to.stage import PointsTo
+from ..program import Program
+from ..summaries import Summaries
+from . import pointers, reads
+from .exposure import Exposure
+from .object_rules import ObjectRules
+from .objects import Objects
+from .placement import Placer
+from .privacy import Privacy
+from .usage import Usage, Usages
+from .writes import Writes
+
+
+@dataclass
+class Sharing:
+    """Each list is in order."""
+
+    objects: list[Placement]
+    classes: list[SharingClass]
+    writes: list[Write]
+    reads: list[Read]
+    pointers: list[Pointer]
+    denials: list[Denial]
+    blind_spots: list[BlindSpot]
+
+
+def _write_rows(placed: Placement, usage: Usage) -> Iterator[Write]:
+    for permission in usage.permissions if placed.mode != "private" else ():
+        widened, at = min((widened, at) for at, widened in permission.sites.items())
+        part = permission.field
+        yield Write(
+            compartment=permission.compartment,
+            object=placed.object,
+            file=placed.file,
+            field=part.path,
+            offset=part.offset,
+            size=part.size,
+            bits=part.bits,
+            mode=placed.mode,
+            exact=not widened,
+            evidence=at,
+            sites=len(permission.sites),
+            via=permission.via,
+            percpu=permission.percpu,
+        )
+
+
+def _write_order(row: Write) -> tuple[object, ...]:
+    place = (row.offset, row.bits or (), row.field or "", row.size or 0)
+    return row.compartment, row.object, row.file or "", *place, row.via or ""
+
+
+def _by_function(
+    kind: BlindSpotKind, detail: str, places: list[tuple[str, Evidence]]
+) -> Iterator[BlindSpot]:
+    grouped: dict[tuple[str, str, str], set[Evidence]] = defaultdict(set)
+    for compartment, at in places:
+        grouped[compartment, at.function, at.file].add(at)
+    for (compartment, function, _), sites in grouped.items():
+        yield BlindSpot(kind, compartment, function, detail, min(sites), len(sites))
+
+
+def analyze(
+    program: Program,
+    graph: CallGraph,
+    summaries: Summaries,
+    interface: Interface,
+    points_to: PointsTo,
+    rules: Rules,
+    compartments: Collection[str],
+) -> Sharing:
+    """Find the shared data, and place it."""
+    objects, exposure = Objects(), Exposure(program, summaries, interface)
+    privacy = Privacy(exposure, points_to)
+    writes = Writes(program, objects, summaries, interface, privacy)
+    usages = Usages(program, objects, writes, interface, privacy)
+    object_rules = ObjectRules(program, objects, usages, rules, compartments)
+    denials = object_rules.apply_access()
+    object_rules.protect()
+    placed, classes = Placer(usages, objects, exposure.users, compartments).place()
+    rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]
+    unknown = usages.get(objects.unknown, Usage()).permissions
+    untyped = [(permission.compartment, at) for permission in unknown for at in permission.sites]
+    return Sharing(
+        objects=[placed[found] for found in sorted(placed, key=lambda found: found.order)],
+        classes=classes,
+        writes=sorted(rows, key=_write_order),
+        reads=reads.find(program, objects, writes),
+        pointers=pointers.find(graph, objects, usages),
+        denials=denials,
+        blind_spots=[
+            *_by_function("untyped-write", "no type or origin names what it writes", untyped),
+            *_by_function("assembly", "assembly may write what it is handed", writes.guessed),
+        ],
+    )

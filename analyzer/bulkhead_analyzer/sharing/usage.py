@@ -1,0 +1,98 @@
+"""For each object that a module has a part in: who writes it, and who makes it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bulkhead_policy.model import CORE, Evidence
+
+from ..interface import Interface
+from ..program import Program, Unit
+from .objects import Object, Objects
+from .privacy import Privacy
+from .writes import Permission, Writes
+
+
+class Allocation(NamedTuple):
+    compartment: str
+    evidence: Evidence
+    allocator: str
+    is_private: bool
+
+
+@dataclass
+class Usage:
+    permissions: list[Permission] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+    #: Some instance of it belongs to a module, and its address leaves that module.
+    escapes: bool = False
+    protected: bool = False
+
+    @property
+    def writers(self) -> set[str]:
+        return {permission.compartment for permission in self.permissions}
+
+    def maker(self) -> str | None:
+        """Return the compartment that allocates it: the core if it does, or else the busiest."""
+        counts = Counter(sorted(allocation.compartment for allocation in self.allocations))
+        return CORE if CORE in counts else max(counts, key=counts.__getitem__, default=None)
+
+
+class Usages(dict[Object, Usage]):
+    """Objects that the core alone uses are left out, unless something else is placed with them."""
+
+    def __init__(
+        self,
+        program: Program,
+        objects: Objects,
+        writes: Writes,
+        interface: Interface,
+        privacy: Privacy,
+    ) -> None:
+        self._writes, self._objects = writes, objects
+        self.allocations: dict[Object, list[Allocation]] = {}
+        for unit in program.units:
+            for index, row in enumerate(unit.facts.allocations):
+                site = (unit.compartment, unit.evidence(row.line), unit.symbols[row.allocator].name)
+                sites = self.allocations.setdefault(objects.of_allocation(unit, index), [])
+                sites.append(Allocation(*site, privacy.allocation(unit, index)))
+        for written, writers in writes.writers.items():
+            if writers != {CORE} or written.owner not in (None, CORE):
+                self.include(written)
+        for made, sites in self.allocations.items():
+            if own := [site for site in sites if site.compartment != CORE]:
+                self._add_instance(made, not all(site.is_private for site in own))
+        for units in interface.units.values():
+            for unit in units:
+                self._add_variables(unit, privacy)
+        hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
+        for host in hosts:
+            self.include(host)
+        # A module that is handed the hot part of a struct writes that struct's memory.
+        hot = {found.hot_part for found in self} - {None}
+        for found in {*writes.writers, *self.allocations}:
+            if found.hot_part in hot:
+                self.include(found)
+
+    def include(self, found: Object) -> Usage:
+        """Return an object's usage, adding it if need be."""
+        if found not in self:
+            permissions = list(self._writes.permissions(found))
+            self[found] = Usage(permissions, sorted(set(self.allocations.get(found, ()))))
+        return self[found]
+
+    def _add_instance(self, instance: Object, escapes: bool) -> None:
+        self.include(instance).escapes |= escapes
+        # Whoever writes a struct of the types in it may be writing this one.
+        for layout in instance.layout.embedded if instance.layout and escapes else ():
+            if (inner := self._objects.of_type(layout)) in self._writes.writers:
+                self.include(inner).escapes = True
+
+    def _add_variables(self, unit: Unit, privacy: Privacy) -> None:
+        for variable in unit.facts.globals:
+            symbol = unit.symbols[variable.symbol]
+            if not variable.constant and symbol.unit is unit:
+                self._add_instance(self._objects.of_variable(symbol), not privacy.variable(symbol))
+        for index in range(len(unit.facts.locals)):
+            if not privacy.local(unit, index):
+                self._add_instance(self._objects.of_local(unit, index), escapes=True)

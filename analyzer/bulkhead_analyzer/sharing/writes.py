@@ -1,0 +1,172 @@
+"""Collects every write to memory that may not be the writer's alone, by object."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bulkhead_policy.model import CORE, Evidence
+
+from .. import facts
+from ..facts import NONE, Root
+from ..interface import Interface
+from ..layouts import Field
+from ..program import Program, Symbol, Unit
+from ..summaries import ArgumentWrite, Callee, Summaries
+from .objects import Object, Objects, Target
+from .privacy import Privacy
+
+
+class _Store(NamedTuple):
+    """One write, before its fields are named. Most of the core's never need to be."""
+
+    rights: str
+    via: str | None
+    target: Target
+    offset: int
+    size: int
+    mask: int
+    is_block: bool
+    exact: bool
+    unit: Unit
+    at: Evidence | int
+
+
+@dataclasses.dataclass
+class Permission:
+    """All of one compartment's writes to one field."""
+
+    compartment: str
+    field: Field
+    via: str | None
+    #: Each place that makes one, and whether it was widened.
+    sites: dict[Evidence, bool] = dataclasses.field(default_factory=dict)
+    percpu: bool = False
+    #: The objects in whose memory the writes were seen to land.
+    hosts: list[Object] = dataclasses.field(default_factory=list)
+
+
+class Writes:
+    """The writes of all compartments."""
+
+    def __init__(
+        self,
+        program: Program,
+        objects: Objects,
+        summaries: Summaries,
+        interface: Interface,
+        privacy: Privacy,
+    ) -> None:
+        self._objects, self._summaries, self._privacy = objects, summaries, privacy
+        self._stores: dict[Object, list[_Store]] = defaultdict(list)
+        #: Writes by assembly that was not understood: the compartment and the place.
+        self.guessed: list[tuple[str, Evidence]] = []
+        for unit in program.units:
+            self._add_unit(unit)
+        for symbol in interface.called_unseen:
+            self._add_unseen_callers(symbol)
+        self.writers = {o: {s.rights for s in stores} for o, stores in self._stores.items()}
+
+    def _add_unit(self, unit: Unit) -> None:
+        places, rights, is_module = unit.facts.places, unit.compartment, unit.compartment != CORE
+        targets: dict[int, Target] = {}
+
+        def target(index: int) -> Target:
+            if index not in targets:
+                targets[index] = self._objects.locate(unit, places[index])
+            return targets[index]
+
+        for _, function in unit.functions:
+            for write in function.writes:
+                if write.guessed:
+                    self.guessed.append((rights, unit.evidence(write.line)))
+                if _is_bare_argument(places[write.place]):
+                    continue
+                if not (is_module and self._privacy.write(unit, write)):
+                    to, exact = target(write.place), not write.guessed
+                    shape = (0, write.size, write.mask, write.is_block)
+                    self._add(_Store(rights, None, to, *shape, exact, unit, write.line))
+            for call in function.calls:
+                if not call.passes:
+                    continue
+                callee = self._summaries.callee(unit, call)
+                if written := self._summaries.writes.get(callee):
+                    for position, index in zip(call.passes[::2], call.passes[1::2], strict=True):
+                        if position in written:
+                            self._add_call(
+                                unit, call, callee, position, places[index], target(index)
+                            )
+
+    def _add(self, store: _Store) -> None:
+        self._stores[store.target.object].append(store)
+
+    def _add_call(
+        self,
+        unit: Unit,
+        call: facts.Call,
+        callee: Callee,
+        position: int,
+        place: facts.Place,
+        to: Target,
+    ) -> None:
+        """Add what a callee writes through an argument, where the caller knows the object."""
+        source = unit.compartment
+        is_own = isinstance(callee, Symbol) and callee.compartment == source
+        is_private = place.root == Root.LOCAL or (
+            source != CORE and self._privacy.argument(unit, call, position, place)
+        )
+        for write, at in self._summaries.writes[callee][position].items():
+            # A write whose struct is known has its row where that became known.
+            seen = (
+                None if write.typed and is_own else self._summaries.seen_from(source, callee, write)
+            )
+            if seen is None or (seen.rights == source and is_private):
+                continue
+            where, offset = to, seen.offset
+            if seen.typed and to.layout is None and to.object.kind in ("buffer", "unknown"):
+                layout, start = seen.typed
+                host = to.object if to.object.buffer else to.host
+                where, offset = Target(self._objects.of_type(layout), layout, start, host), 0
+            elif _is_bare_argument(place):
+                continue
+            shape = (offset, seen.size, seen.mask, seen.is_block)
+            evidence = (
+                at if at and not (seen.via and seen.rights == source and not is_own) else call.line
+            )
+            self._add(_Store(seen.rights, seen.via, where, *shape, True, unit, evidence))
+
+    def _add_unseen_callers(self, symbol: Symbol) -> None:
+        """What a function writes through a plain pointer is unknown if its callers are."""
+        assert symbol.unit
+        written: dict[ArgumentWrite, Evidence | None]
+        for written in self._summaries.writes.get(symbol, {}).values():
+            for write, at in written.items():
+                if write.typed is None and at:
+                    to = Target(self._objects.unknown, exact=False)
+                    shape = (0, write.size, 0, True)
+                    self._add(_Store(write.rights, write.via, to, *shape, False, symbol.unit, at))
+
+    def permissions(self, written: Object) -> Iterator[Permission]:
+        """Name the fields of an object that each compartment writes."""
+        found: dict[tuple[str, Field, str | None], Permission] = {}
+        for store in self._stores.get(written, ()):
+            to = store.target
+            at = store.at if isinstance(store.at, Evidence) else store.unit.evidence(store.at)
+            for part in to.fields(store.offset, store.size, store.mask, store.is_block):
+                key = (store.rights, part, store.via)
+                if key not in found:
+                    found[key] = Permission(*key)
+                # With no length, only an array's end says where the write stops.
+                bounded = store.size != NONE or part.kind == "array"
+                widened = not (store.exact and to.exact and bounded)
+                permission = found[key]
+                permission.sites[at] = widened and permission.sites.get(at, True)
+                permission.percpu |= to.percpu
+                if to.host and to.host is not written:
+                    permission.hosts.append(to.host)
+        return iter(found.values())
+
+
+def _is_bare_argument(place: facts.Place) -> bool:
+    """Say whether only the callers can know the object."""
+    return place.root == Root.ARGUMENT and place.layout == NONE and place.host == NONE
