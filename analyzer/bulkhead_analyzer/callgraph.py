@@ -77,13 +77,29 @@ def _may_alias(first: tuple[Link, ...], second: tuple[Link, ...]) -> bool:
     return first[-shared:] == second[-shared:]
 
 
+def _cell(unit: Unit, row: facts.Node) -> tuple[tuple[Link, ...], int, bool]:
+    """Return a load's or store's chain and position, and whether the pointer's type is in doubt."""
+    layouts = (unit.layouts[index] for index in row.chain[::2])
+    chain = tuple(zip(layouts, row.chain[1::2], strict=True))
+    if not chain or not unit.facts.layouts[row.chain[-2]].is_opaque:
+        return chain, row.position, False
+    layout, offset = chain[-1]
+    links, within, kind = layout.chain_at(offset)
+    return (*chain[:-1], *links), row.position - offset + within, kind != "code"
+
+
+def _is_typed(member: facts.Member) -> tuple[bool, bool]:
+    """Rank a union's members. A pointer that needs a name for what it points to has no struct."""
+    return member.kind != "code", bool(member.struct)
+
+
 def cell_name(cell: Link | Symbol) -> tuple[str, str | None]:
     """Return the object and the field of a cell."""
     if isinstance(cell, Symbol):
         return cell.name, None
     layout, offset = cell
     here = [m for m in layout.members if m.first_bit == 8 * offset and not m.embeds]
-    return layout.name, min(here, key=lambda m: m.kind != "code").name if here else None
+    return layout.name, min(here, key=_is_typed).name if here else None
 
 
 class CallGraph:
@@ -153,23 +169,18 @@ class CallGraph:
             if function.taken or function.exported:
                 self._loosen(function, -1)
 
-    @staticmethod
-    def _chain(unit: Unit, row: facts.Node) -> tuple[Link, ...]:
-        layouts = (unit.layouts[index] for index in row.chain[::2])
-        return tuple(zip(layouts, row.chain[1::2], strict=True))
-
     def _add_stores(self, unit: Unit) -> dict[int, _Node]:
         nodes = {}
         for index, row in enumerate(unit.facts.nodes):
             if row.kind == "store":
                 variable = None if row.reference == NONE else unit.symbols[row.reference]
-                chain = self._chain(unit, row)
-                store = Store(_Node(), variable, row.position, chain, unit.compartment)
+                chain, position, _ = _cell(unit, row)
+                store = Store(_Node(), variable, position, chain, unit.compartment)
                 nodes[index] = store.node
                 if cell := chain[-1] if chain else variable:
                     self.stores[cell].append(store)
                 if variable:
-                    self._stores_in[variable, row.position].append(store)
+                    self._stores_in[variable, position].append(store)
         self._untraceable.update(unit.layouts[index] for index in unit.facts.untraceable)
         return nodes
 
@@ -212,14 +223,18 @@ class CallGraph:
             node = self._node(kind)
         elif row.tables:
             tables = [self._translate(unit, table, known) for table in row.tables]
-            load = _TableLoad(node := _Node(), row.position, self._chain(unit, row), tables)
+            load = _TableLoad(node := _Node(), row.position, _cell(unit, row)[0], tables)
             self._table_loads.append(load)
             for table in tables:
                 table.refines.append(load)
                 self._read_tables(load, table.holds)
         else:
             variable = None if reference == NONE else unit.symbols[reference]
-            node = self._load(variable, row.position, self._chain(unit, row))
+            chain, position, in_doubt = _cell(unit, row)
+            node = self._load(variable, position, chain)
+            if in_doubt:
+                self._connect(node, node := _Node())
+                self._give(node, {_OTHER})
         known[index] = node
         return node
 
@@ -242,7 +257,7 @@ class CallGraph:
         unit, names = site.unit, []
         for row in (unit.facts.nodes[index] for index in site.row.nodes):
             if row.kind == "load":
-                cell = self._chain(unit, row)[-1] if row.chain else unit.symbols[row.reference]
+                cell = _cell(unit, row)[0][-1] if row.chain else unit.symbols[row.reference]
                 site.cells.append(cell)
                 names.append(".".join(filter(None, cell_name(cell))))
             elif row.kind == "parameter":

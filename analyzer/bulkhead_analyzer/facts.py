@@ -54,6 +54,11 @@ class Layout(Row):
     #: A list of `Member`, decoded on demand.
     members: Raw
 
+    @property
+    def is_opaque(self) -> bool:
+        """The file has no debug info for it, and gives only its name and size."""
+        return not self.file and len(self.members) == len("[]")
+
 
 class Result(Row):
     kind: TypeKind

@@ -21,6 +21,8 @@ class Interface:
                 self.units[unit.compartment].append(unit)
         #: Functions that may have a caller whose IR was not seen.
         self.called_unseen: set[Symbol] = set()
+        #: Functions whose arguments may come from another compartment.
+        self.entries = boundary.entries()
         #: Variables that others may read, and those that they may write or pass on.
         self.shown: set[Symbol] = set()
         self.handed: set[Symbol] = set()
@@ -28,10 +30,9 @@ class Interface:
         self._add_foreign(program)
         seen = {unit.compartment for unit in program.units}
         self.called_unseen.update(
-            c.callee for c in boundary.crossings.values() if c.source not in seen
+            c.callee for c in boundary.crossings.values() if c.source not in seen and c.callee.code
         )
-        #: Functions whose arguments may come from another compartment.
-        self.entries = boundary.entries() | self.called_unseen
+        self.entries |= self.called_unseen
 
     def _add_own(self, program: Program, graph: CallGraph) -> None:
         units = [unit for found in self.units.values() for unit in found]
@@ -51,7 +52,8 @@ class Interface:
                 # Until a file is linked into a module, any other file can name its symbols.
                 visible = symbol.exported or (row.linkage != "local" and unit.module not in linked)
                 if symbol.code and (visible or symbol not in called):
-                    self.called_unseen.add(symbol)
+                    is_all_seen = program.has_core and unit.module in linked
+                    (self.entries if is_all_seen else self.called_unseen).add(symbol)
                 elif symbol.data and (symbol.data.collected or row.name in knowledge.MODULE_DATA):
                     self.handed.add(symbol)
                 elif symbol.data and visible:

@@ -90,6 +90,7 @@ def for_extractor() -> bytes:
             ],
             "allocators": ALLOCATORS.patterns,
             "discarded_sections": _DATA["symbols"]["discarded_sections"],
+            "discarded_variables": _DATA["symbols"]["discarded_variables"],
             "export_prefixes": _DATA["symbols"]["export_prefixes"],
             "percpu_offsets": _DATA["percpu"]["offsets"],
             "static_call_key": STATIC_CALL_KEY,

@@ -67,6 +67,22 @@ class Layout:
         last = self.leaves[-1:]
         return any(f.kind == "array" and f.size is None and f.offset <= offset for f in last)
 
+    def chain_at(self, offset: int) -> tuple[list[tuple["Layout", int]], int, facts.TypeKind]:
+        """Return the members that lead to an offset, as the extractor does for a struct it knows.
+
+        With them come the offset if every array index is 0, and the kind of the last member.
+        """
+        here = [m for m in self.members if m.first_bit <= 8 * offset < m.first_bit + m.bits]
+        if not here:
+            return [(self, offset)], offset, "other"
+        member = min(here, key=lambda m: (m.kind != "code", m.kind != "pointer"))
+        start = member.first_bit // 8
+        if not member.embeds:
+            return [(self, start)], start, member.kind
+        inner = self._known[member.struct]
+        links, within, kind = inner.chain_at((offset - start) % inner.size)
+        return [(self, start), *links] if len(here) == 1 else links, start + within, kind
+
     def find(self, path: str) -> Field | None:
         """Return the field with a dotted path."""
         first, _, rest = path.partition(".")
@@ -152,8 +168,13 @@ class Layouts:
         self.by_name: dict[str, list[Layout]] = {}
 
     def add(self, row: facts.Layout) -> Layout:
-        """Return the layout that a file's row stands for."""
+        """Return the layout that a file's row stands for. Add the opaque rows last."""
         layout = self._known.get(row.identity)
+        if layout is None and row.is_opaque:
+            # IR spells the name of a typedef as it does a struct's.
+            names = (row.name, row.name.partition(" ")[2])
+            found = [x for name in names for x in self.by_name.get(name, ()) if x.size == row.size]
+            layout = found[0] if len(found) == 1 else None
         if layout is None:
             layout = self._known[row.identity] = Layout(row, self._known)
             self.by_name.setdefault(layout.name, []).append(layout)

@@ -107,6 +107,10 @@ class Program:
         self._by_module: dict[tuple[str, str], tuple[int, Symbol]] = {}
         self._by_name: dict[str, list[tuple[str, Symbol]]] = defaultdict(list)
         self._undefined: dict[tuple[str, str], Symbol] = {}
+        for row in (row for unit in units for row in unit.facts.layouts if row.file):
+            self.layouts.add(row)
+        for unit in units:
+            unit.layouts = [self.layouts.add(row) for row in unit.facts.layouts]
         own = [self._define(unit) for unit in units]
         with_ir = {unit.module for unit in units}
         for binary in binaries:
@@ -124,7 +128,6 @@ class Program:
             self._by_module[module, name] = _RANK[linkage], symbol
 
     def _define(self, unit: Unit) -> dict[int, Symbol]:
-        unit.layouts = [self.layouts.add(row) for row in unit.facts.layouts]
         rows = unit.facts.symbols
         defined = {
             index: Symbol(

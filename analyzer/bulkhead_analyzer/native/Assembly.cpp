@@ -106,7 +106,8 @@ public:
     for (Access &A : Result.Accesses)
       for (const Operand &O : Operands)
         if (A.Writes && A.Size == PointerSize && O.Input && O.Input != A.Pointer &&
-            !O.Constraint.isIndirect && isPointerSized(O.Input))
+            !O.Constraint.isIndirect && isPointerSized(O.Input) &&
+            (Result.Calls.empty() || !isa<Function>(O.Input)))
           A.Stored.push_back(O.Input);
     return std::move(Result);
   }

@@ -32,7 +32,9 @@ int64_t Effects::localIndex(Body &B, Value *Local) {
 
 int64_t Effects::allocationIndex(Body &B, CallBase &Call) {
   const Function *Callee = Call.getCalledFunction();
-  if (!Callee || !U.Kernel.Allocators.contains(Callee->getName()))
+  // One allocator may be a wrapper of another, and then its callers are the sites.
+  if (!Callee || !U.Kernel.Allocators.contains(Callee->getName()) ||
+      U.Kernel.Allocators.contains(B.F.getName()))
     return None;
   // The arms of `kmalloc` call different allocators for the same line.
   const DILocation *Frame = U.Lines.frame(Call);

@@ -37,14 +37,18 @@ static bool isForeignPointer(const Place &Where) {
   return Held && Held->isPointerTy();
 }
 
+/// Adds a pointer whose type only another file knows.
+void Flows::collectEither(const Place &From, const Cell &Source, Values &Out) {
+  int64_t Load = node(cellNode("load", From, Source));
+  Out.Code.insert(Load);
+  Out.Tables.insert(Load);
+}
+
 void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
   if (From.Kind == Root::Constant)
     return;
-  if (isForeignPointer(From)) {
-    Out.Code.insert(node(cellNode("load", From, {})));
-    Out.Tables.insert(Out.Code.back());
-    return;
-  }
+  if (isForeignPointer(From))
+    return collectEither(From, {}, Out);
   SmallVector<Cell, 1> Cells = C.Where.cells(From);
   if (Cells.empty()) {
     Out.IfTracked.insert(node({"any"}));
@@ -52,6 +56,8 @@ void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
   }
   bool Tracked = false;
   for (const Cell &Source : Cells) {
+    if (Source.Opaque)
+      return collectEither(From, Source, Out);
     Carries Kind = U.CTypes.carries(Source.Type);
     if (Kind == Carries::Data || (Kind == Carries::Table && From.Kind == Root::Local))
       continue;
@@ -158,12 +164,14 @@ void Flows::store(const Context &C, const Values &What, const Place &Where,
     return;
   if (std::optional<int64_t> Static = staticCall(Where.Base, U.Kernel.StaticCallKey))
     return connect({What.Code}, Carries::Code, *Static);
-  if (isForeignPointer(Where)) {
-    for (Carries Kind : {Carries::Code, Carries::Table})
-      connect(What, Kind, node(cellNode("store", Where, {})));
-    return;
-  }
   SmallVector<Cell, 1> Cells = C.Where.cells(Where);
+  if (isForeignPointer(Where) || (!Cells.empty() && Cells[0].Opaque)) {
+    int64_t To = node(cellNode("store", Where, Cells.empty() ? Cell() : Cells[0]));
+    // Its type is not known here, so it may also be a `void *`.
+    connect({{}, What.Tables, What.Other}, Carries::Table, To);
+    connect({What.Code, {}, false, What.IfTracked}, Carries::Code, To);
+    return connect(What, Carries::Data, None);
+  }
   for (const Cell &Target : Cells) {
     Carries Kind = U.CTypes.carries(Target.Type);
     connect(What, Kind, Kind == Carries::Data ? None : node(cellNode("store", Where, Target)));
@@ -330,7 +338,7 @@ void Flows::addGlobal(GlobalVariable &Global) {
   Context C{Constants, nullptr,
             Variable ? U.Lines.line(Variable->getFile(), Variable->getLine(), "")
                      : U.Lines.line(nullptr, 0, "")};
-  const DIType *Type = Variable ? Variable->getType() : U.CTypes.fromIR(Global.getValueType());
+  const DIType *Type = U.CTypes.ofVariable(Global);
   forEachAddress(Global.getInitializer(), U.Layout, [&](Constant *Address, int64_t Offset) {
     Place Where{Root::Global, &Global, Offset};
     if (Type)

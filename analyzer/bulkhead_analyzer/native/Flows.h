@@ -51,6 +51,7 @@ private:
   Values values(const Context &C, Value *V);
   void collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Value *> &Seen);
   void collectGlobal(const Context &C, Value *V, Values &Out);
+  void collectEither(const Place &From, const Cell &Source, Values &Out);
   void collectLoad(const Context &C, const Place &From, Values &Out);
   void connect(const Values &From, Carries Kind, int64_t To);
   void store(const Context &C, const Values &What, const Place &Where, const DIType *ValueType);

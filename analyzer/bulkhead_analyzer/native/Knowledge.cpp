@@ -28,6 +28,7 @@ bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
   json::ObjectMapper O(Value, Path);
   return O && O.map("modelled", Out.Modelled) && O.map("allocators", Out.Allocators) &&
          O.map("discarded_sections", Out.DiscardedSections) &&
+         O.map("discarded_variables", Out.DiscardedVariables) &&
          O.map("percpu_offsets", Out.PerCpuOffsets) &&
          O.map("static_call_updaters", Out.StaticCallUpdaters) &&
          O.map("reading_instructions", Out.ReadingInstructions) &&

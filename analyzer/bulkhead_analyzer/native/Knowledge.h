@@ -22,8 +22,8 @@ struct Knowledge {
   /// Functions that are modelled by name, and so must stay calls.
   Names Modelled;
   Names Allocators;
-  /// Sections whose contents only keep symbols alive.
-  Names DiscardedSections;
+  /// Sections and variables whose contents only keep symbols alive.
+  Names DiscardedSections, DiscardedVariables;
   Names PerCpuOffsets;
   Names StaticCallUpdaters;
   /// Mnemonics that only read their last operand.

@@ -19,13 +19,6 @@ struct Places::Search {
   int64_t LoopStride = 0;
 };
 
-const DIGlobalVariable *debugInfo(const GlobalVariable &Global) {
-  SmallVector<DIGlobalVariableExpression *, 1> All;
-  Global.getDebugInfo(All);
-  bool Whole = !All.empty() && !All[0]->getExpression()->isFragment();
-  return Whole ? All[0]->getVariable() : nullptr;
-}
-
 Places::Places(Function *F, Types &CTypes, Decoder &Code, Addresses &Steps)
     : F(F), CTypes(CTypes), Code(Code), Steps(Steps) {
   if (!F)
@@ -241,11 +234,8 @@ PlaceList Places::locate(Value *Pointer, int64_t Size, const Instruction *At, in
 }
 
 const DIType *Places::objectType(Value *V) {
-  if (auto *Global = dyn_cast<GlobalVariable>(V)) {
-    if (const DIGlobalVariable *Variable = debugInfo(*Global))
-      return Variable->getType();
-    return CTypes.fromIR(Global->getValueType());
-  }
+  if (auto *Global = dyn_cast<GlobalVariable>(V))
+    return CTypes.ofVariable(*Global);
   if (const DILocalVariable *Variable = variable(V))
     return Variable->getType();
   if (auto *Local = dyn_cast<AllocaInst>(V))

@@ -78,6 +78,4 @@ private:
   unsigned Nesting = 0;
 };
 
-const DIGlobalVariable *debugInfo(const GlobalVariable &Global);
-
 } // namespace bulkhead

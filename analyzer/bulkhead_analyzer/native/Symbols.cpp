@@ -1,6 +1,6 @@
 #include "Symbols.h"
 
-#include "Places.h"
+#include "Types.h"
 
 namespace bulkhead {
 
@@ -40,7 +40,7 @@ int64_t Symbols::index(StringRef Name) {
 }
 
 bool Symbols::isBookkeeping(const GlobalVariable &Global) const {
-  return Global.getName().starts_with("llvm.") ||
+  return Kernel.DiscardedVariables.contains(Global.getName()) ||
          Kernel.DiscardedSections.contains(Global.getSection());
 }
 

@@ -70,6 +70,13 @@ int64_t sizeOf(const DIType *Type) {
   return Type ? Type->getSizeInBits() / 8 : 0;
 }
 
+const DIGlobalVariable *debugInfo(const GlobalVariable &Global) {
+  SmallVector<DIGlobalVariableExpression *, 1> All;
+  Global.getDebugInfo(All);
+  bool Whole = !All.empty() && !All[0]->getExpression()->isFragment();
+  return Whole ? All[0]->getVariable() : nullptr;
+}
+
 static void spell(const DIType *Type, std::string &Out) {
   Type = bare(Type);
   if (!Type) {
@@ -136,8 +143,29 @@ const DICompositeType *Types::fromIR(Type *IR) {
     for (const DICompositeType *Record : ByName.lookup(Name))
       if (!It->second && sizeOf(Record) == int64_t(Layout.getTypeAllocSize(Struct)))
         It->second = Record;
+    if (!ByName.contains(Name) && !Name.empty() && Name != "anon") {
+      Tag Kind = Struct->getName().starts_with("union") ? DW_TAG_union_type : DW_TAG_structure_type;
+      It->second = DICompositeType::get(IR->getContext(), Kind, Name, nullptr, 0, nullptr, nullptr,
+                                        Layout.getTypeAllocSizeInBits(Struct), 0, 0,
+                                        DINode::FlagArtificial, nullptr, 0, nullptr);
+    }
   }
   return It->second;
+}
+
+const DIType *Types::ofVariable(const GlobalVariable &Global) {
+  if (const DIGlobalVariable *Variable = debugInfo(Global))
+    return Variable->getType();
+  // The constant that a local is initialised from has no name for its type, but the local has.
+  if (Global.hasPrivateLinkage() && !Global.use_empty())
+    if (auto *Copy = dyn_cast<MemCpyInst>(Global.user_back()))
+      if (auto *Local = dyn_cast<AllocaInst>(Copy->getDest()))
+        return fromIR(Local->getAllocatedType());
+  return fromIR(Global.getValueType());
+}
+
+static bool isOpaque(const DICompositeType *Record) {
+  return !Record->getFile() && Record->isArtificial();
 }
 
 static void flatten(const DICompositeType *Record, int64_t Base, bool InUnion,
@@ -201,6 +229,12 @@ void Types::collectCells(const DIType *Type, int64_t Offset, Cell Path,
     if (Type && Offset == 0)
       Out.push_back(std::move(Path));
     return;
+  }
+  if (isOpaque(Record) && Offset < sizeOf(Record)) {
+    Path.Chain.push_back({Record, Offset});
+    Path.Offset += Offset;
+    Path.Opaque = true;
+    return Out.push_back(std::move(Path));
   }
   for (const Member &M : members(Record)) {
     bool Flexible = !M.Bits && isArray(M.Type) && Offset + PointerSize > sizeOf(Record);

@@ -20,6 +20,7 @@ bool isSigned(const DIType *Type);
 const DIType *pointee(const DIType *Type);
 const DIType *returnType(const DISubroutineType *Type);
 int64_t sizeOf(const DIType *Type);
+const DIGlobalVariable *debugInfo(const GlobalVariable &Global);
 /// Equal for function types that C lets one call through the other.
 std::string signature(const DISubroutineType *Type);
 /// Like `signature`, but from IR, where all pointers look alike.
@@ -54,6 +55,8 @@ struct Cell {
   /// Its offset in the object if every array index is taken as 0.
   int64_t Offset = 0;
   bool InUnion = false;
+  /// The chain ends at some offset in an opaque struct, and the type is not known.
+  bool Opaque = false;
 };
 
 /// The bytes of an array member, relative to a position inside it.
@@ -65,7 +68,10 @@ class Types {
 public:
   Types(const DebugInfoFinder &Debug, const DataLayout &Layout, Sources &Paths);
 
+  /// Clang writes no debug info for a struct that a file only reaches through other files'
+  /// symbols. Such a struct is "opaque": its members are filled in from another file later.
   const DICompositeType *fromIR(Type *IR);
+  const DIType *ofVariable(const GlobalVariable &Global);
   ArrayRef<Member> members(const DICompositeType *Record);
   Carries carries(const DIType *Type);
   /// Whether a struct is mostly function pointers, as `file_operations` is.

@@ -85,7 +85,7 @@ class Objects:
 
     def of_type(self, layout: Layout) -> Object:
         if layout not in self._of:
-            new = Object(layout.name, layout.file, "type", layout.size or None, layout)
+            new = Object(layout.name, layout.file or None, "type", layout.size or None, layout)
             self._of[layout] = self._intern(new)
         return self._of[layout]
 
@@ -121,8 +121,9 @@ class Objects:
         file: str | None
         if place.root == Root.FIELD:
             holder = unit.layouts[place.reference]
-            pointer = ".".join(filter(None, cell_name((holder, place.detail))))
-            name, file = f"*{pointer}", holder.file
+            link = holder.chain_at(place.detail)[0][-1]
+            pointer = ".".join(filter(None, cell_name(link)))
+            name, file = f"*{pointer}", link[0].file or None
         elif place.root in (Root.GLOBAL_POINTER, Root.RESULT) and place.reference != NONE:
             symbol = unit.symbols[place.reference]
             pointer, file = symbol.name, symbol.file

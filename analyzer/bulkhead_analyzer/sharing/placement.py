@@ -13,8 +13,6 @@ from . import classes
 from .objects import Object, Objects
 from .usage import Usage, Usages
 
-#: With this many places in other compartments that write it, an object is taken to be hot.
-_MANY_SITES = 16
 _LAST_BYTE = 2**64 - 1
 
 
@@ -56,11 +54,12 @@ class Placer:
     def _host(self, found: Object, usage: Usage) -> Object | None:
         """Return the object in whose memory all, or most, of this one's instances lie."""
         seen = Counter(host for p in usage.permissions for host in p.hosts if host in self._usages)
-        if not seen or usage.allocations:
+        if not seen:
             return None
         host = min(seen, key=lambda host: (-seen[host], host.order))
         writes = sum(len(permission.sites) for permission in usage.permissions)
-        return host if found.layout not in self._embedded or 2 * seen[host] >= writes else None
+        has_other_home = usage.allocations or found.layout in self._embedded
+        return host if not has_other_home or 2 * seen[host] >= writes else None
 
     def _choose(self, found: Object, inside: tuple[Object, ...] = ()) -> _Choice:
         usage, owner = self._usages[found], self._owners[found]
@@ -86,9 +85,9 @@ class Placer:
             followed = self._choose(host, (*inside, found))
             if followed.family:
                 return _Choice(followed.mode, f"it lies in {host.name}", followed.family)
-        sites = sum(len(p.sites) for p in usage.permissions if p.compartment != owner)
-        if sites >= _MANY_SITES and found.kind == "type" and usage.allocations:
-            return _Choice("share", "other compartments write it in many places", found)
+        is_whole = found.kind == "type" and found.layout not in self._embedded
+        if is_whole and any(p.percpu for p in usage.permissions if p.compartment != owner):
+            return _Choice("share", "it is per-CPU data, which is kept so for being hot", found)
         if others:
             return _Choice("mediate", "other compartments write it")
         if usage.escapes:

@@ -43,7 +43,9 @@ def _rows(graph: CallGraph, objects: Objects, usages: Usages) -> Iterator[Pointe
         tables = (store.variable.data if store.variable else None for store in stores)
         yield Pointer(
             object=name,
-            file=objects.of_variable(cell).file if isinstance(cell, Symbol) else cell[0].file,
+            file=objects.of_variable(cell).file
+            if isinstance(cell, Symbol)
+            else cell[0].file or None,
             field=field,
             offset=0 if isinstance(cell, Symbol) else cell[1],
             writers=tuple(sorted(writers)),
