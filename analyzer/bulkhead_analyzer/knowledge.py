@@ -44,6 +44,7 @@ DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
 ALLOCATORS = Names(_with_profiled_twins(_functions["allocators"]) + DUPLICATORS.patterns)
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
+COMPILER_CALLS = Names(_functions["compiler_calls"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
 _BORROWING = [(Names([name]), written) for name, written in _functions["borrowing"].items()]
 

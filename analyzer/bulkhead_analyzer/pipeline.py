@@ -12,7 +12,7 @@ from bulkhead_policy.model import CORE, BlindSpot, Policy, Provenance
 from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
-from . import call_rules, compartments, grouping, inputs, knowledge, linking, workers
+from . import call_rules, compartments, constraints, grouping, inputs, knowledge, linking, workers
 from .boundary import Boundary
 from .callgraph import CallGraph
 from .inputs.source import Inputs
@@ -63,6 +63,7 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
         sharing = sharing_stage.analyze(
             program, graph, summaries, interface, points_to, rules, known
         )
+    values = constraints.derive(program, boundary, rules, pool)
     gates = boundary.gates()
     rows = compartments.describe(program, graph, boundary, sharing, known)
     blind_spots = [
@@ -70,6 +71,7 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
         *compartments.blind_spots(program, graph, rows),
         *points_to.blind_spots,
         *sharing.blind_spots,
+        *values.blind_spots,
     ]
     tool = f"bulkhead {version('bulkhead-pks')}"
     return Policy(
@@ -83,8 +85,8 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
         writes=tuple(sharing.writes),
         reads=tuple(sharing.reads),
         pointers=tuple(sharing.pointers),
-        checks=(),
-        findings=(),
+        checks=tuple(values.checks),
+        findings=tuple(values.findings),
         denials=tuple(sorted([*denials, *sharing.denials], key=lambda row: row.evidence)),
         blind_spots=tuple(sorted(set(blind_spots), key=_spot_order)),
     )

@@ -14,43 +14,48 @@ namespace bulkhead {
 struct Input {
   Term Variable;
   /// An argument's index, or `None` for the result of the function `Callee`.
-  int64_t Argument, Callee;
+  int64_t Argument;
+  const Function *Callee;
   /// From where the argument points, or `None` for the argument itself.
   int64_t Offset;
-  bool Swapped = false;
-  /// It was handed to a function that may have validated it.
-  bool Delegated = false;
 };
 
 /// An access to an array of known size.
 struct Obligation {
-  Term Reached, Violated, Index;
-  int64_t Capacity, Line;
+  Term Violated, Index;
+  int64_t Capacity;
+  const Instruction *At;
   bool IsLength;
 };
 
 /// An integer that a call hands over, by value or in a local that an argument points to.
 struct Sent {
-  const Function *Callee;
+  const CallBase *Site;
   int64_t Argument, Offset;
   Term Value, Reached;
-  int64_t Line;
 };
 
 struct Execution {
   Terms T;
   std::vector<Input> Inputs;
+  /// The inputs whose bytes are swapped, and those handed to code that may have validated them.
+  InputSet Swapped = 0, Delegated = 0;
+  /// The variables that count a loop's turns.
+  DenseSet<Term> Counters;
   std::vector<Obligation> Obligations;
   std::vector<Sent> Sends;
-  /// Each comparison, with its line.
-  MapVector<Term, int64_t> Comparisons;
+  /// Each comparison, and where it is first made.
+  MapVector<Term, const Instruction *> Comparisons;
   Term Returns = Terms::False, Traps = Terms::False;
   /// Something has happened that the caller could observe.
   Term HasEffect = Terms::False;
   std::optional<Term> Result;
 };
 
-/// Returns nothing for a function that is too large.
+/// Returns nothing for a function that is too large, or that jumps into the middle of a loop.
 std::optional<Execution> execute(Unit &U, Body &B);
+
+/// Whether a type is an integer that a check can be about.
+bool isWord(const Type *Ty);
 
 } // namespace bulkhead

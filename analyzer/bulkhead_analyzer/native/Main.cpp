@@ -80,12 +80,13 @@ json::Value extract(Module &M, const Job &J, const Knowledge &Kernel) {
     return refuse(Defines || !M.getTargetTriple().empty() ? "no-debug-info" : "not-ir");
   if (Triple(M.getTargetTriple()).getArch() != Triple::x86_64)
     return refuse("architecture", Triple(M.getTargetTriple()).str());
+  StringSet<> Unsettled = J.Detailed ? calledAtCompilersChoice(M) : StringSet<>();
   prepare(M, Kernel);
 
   Unit U(M, Debug, Kernel, J.Roots, J.Detailed);
   Flows Pointers(U);
   Effects Accesses(U);
-  Problems Questions(U);
+  Problems Questions(U, std::move(Unsettled));
   Slice PointsTo(U);
   for (GlobalVariable &Global : M.globals()) {
     if (Global.isDeclaration() || U.Names.isBookkeeping(Global))

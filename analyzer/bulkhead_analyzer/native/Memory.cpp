@@ -66,24 +66,36 @@ SmallVector<std::pair<int64_t, Term>, 4> Memory::contents(const Heap &Objects, T
   return Found;
 }
 
-void Memory::clobber(const Heap &Objects, function_ref<View()> Member) {
-  erase_if(Slots, [&](const Slot &S) { return Objects.Exposed.contains(S.Object); });
-  View Written = AllChanged ? View() : Member();
+void Memory::clobber(const Heap &Objects, std::optional<Location> Where) {
+  erase_if(Slots, [&](const Slot &S) {
+    return S.Object < Objects.ExposedBelow || Objects.Exposed.contains(S.Object);
+  });
+  View Written = AllChanged || !Where ? View() : Where->Member();
   AllChanged = !Written.Type || Changed.size() >= MostEntries;
-  if (!AllChanged && !is_contained(Changed, Written))
-    Changed.push_back(Written);
+  if (AllChanged)
+    Changed.clear();
+  else
+    Changed.push_back({Written, Where->Pointer, Where->Size});
 }
 
 void Memory::forgetAll() {
   Slots.clear();
+  Changed.clear();
   AllChanged = true;
 }
 
-bool Memory::isAsOnEntry(function_ref<View()> Member) const {
+bool Memory::isAsOnEntry(const Heap &Objects, Location Where) const {
   if (AllChanged || Changed.empty())
     return !AllChanged;
-  View Read = Member();
-  return Read.Type && !is_contained(Changed, Read);
+  View Read = Where.Member();
+  auto [Argument, Offset] = Objects.asArgument(Where.Pointer);
+  // Different members do not overlap, unless one object is cast to several structs.
+  auto Overlaps = [&, Argument = Argument, Offset = Offset](const Change &C) {
+    auto [Other, Start] = Objects.asArgument(C.Pointer);
+    return Other == Argument ? Start < Offset + Where.Size && Offset < Start + C.Size
+                             : !Read.Type || C.Member == Read;
+  };
+  return none_of(Changed, Overlaps);
 }
 
 void Memory::merge(Terms &T, Term If, const Memory &Other) {
@@ -104,7 +116,7 @@ void Memory::merge(Terms &T, Term If, const Memory &Other) {
       Slots.push_back(
           {S.Object, S.Offset, S.Size, T.choose(If, S.Value, T.variable(T[S.Value].Width))});
   AllChanged |= Other.AllChanged;
-  for (View Written : Other.Changed)
+  for (const Change &Written : Other.Changed)
     if (!AllChanged && !is_contained(Changed, Written))
       Changed.push_back(Written);
 }

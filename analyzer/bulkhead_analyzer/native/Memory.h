@@ -17,6 +17,8 @@ public:
   Term offset(Term Pointer, int64_t Offset);
   /// Notes that unknown code or unknown pointers may reach the target from now on.
   void expose(Term Pointer);
+  /// The same for all locals so far. A loop's earlier turns may have exposed any of them.
+  void exposeAll() { ExposedBelow = T.size(); }
 
   bool isLocal(Term Pointer) const;
   /// The argument and the offset from it; `None` if the pointer is not from one.
@@ -34,6 +36,15 @@ private:
   Terms &T;
   DenseMap<Term, Target> Targets;
   DenseSet<Term> Exposed;
+  Term ExposedBelow = 0;
+};
+
+/// Some bytes that are not in a local.
+struct Location {
+  Term Pointer;
+  int64_t Size;
+  /// Finds the struct member that they are, if that is known. This takes time.
+  function_ref<View()> Member;
 };
 
 class Memory {
@@ -44,10 +55,10 @@ public:
   /// The known integers of a local, with their offsets from `Pointer`.
   SmallVector<std::pair<int64_t, Term>, 4> contents(const Heap &Objects, Term Pointer) const;
 
-  /// Stores through some other pointer: to one struct member, or to anything if it is unknown.
-  void clobber(const Heap &Objects, function_ref<View()> Member);
+  /// Stores through some other pointer, or without one anywhere that unknown code can reach.
+  void clobber(const Heap &Objects, std::optional<Location> Where);
   void forgetAll();
-  bool isAsOnEntry(function_ref<View()> Member) const;
+  bool isAsOnEntry(const Heap &Objects, Location Where) const;
   bool isPartlyAsOnEntry() const { return !AllChanged; }
 
   /// Becomes `Other` where `If` holds.
@@ -59,9 +70,16 @@ private:
     int64_t Offset, Size;
     Term Value;
   };
+  struct Change {
+    View Member;
+    Term Pointer;
+    int64_t Size;
+
+    bool operator==(const Change &O) const { return Member == O.Member && Pointer == O.Pointer; }
+  };
 
   SmallVector<Slot, 0> Slots;
-  SmallVector<View, 0> Changed;
+  SmallVector<Change, 0> Changed;
   bool AllChanged = false;
 };
 

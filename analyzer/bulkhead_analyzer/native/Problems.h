@@ -1,26 +1,24 @@
 // Turns symbolic executions into small problems for z3, leaving out those with an obvious answer.
+// `constraints/problems.py` says what each row means.
 
 #pragma once
 
-#include "Executor.h"
+#include "Sends.h"
 
 namespace bulkhead {
 
 class Problems {
 public:
-  explicit Problems(Unit &U) : U(U) {}
+  /// `Unsettled` is from `calledAtCompilersChoice`.
+  Problems(Unit &U, StringSet<> Unsettled) : U(U), Outgoing(U, std::move(Unsettled)) {}
 
   void addFunction(Body &B);
   json::Object take();
 
 private:
-  void addSend(Execution &Run, const Sent &What);
-  void addInputs(Execution &Run, Body &B, bool IsEntry);
-
   Unit &U;
-  json::Array Functions, Sends, TooLarge;
-  /// How often each function of another file is called, which tells if all calls are bounded.
-  std::map<int64_t, int64_t> CallCounts;
+  Sends Outgoing;
+  json::Array Functions, Skipped;
 };
 
 } // namespace bulkhead

@@ -1,22 +1,26 @@
 #include "Terms.h"
 
+#include "llvm/ADT/BitVector.h"
+
 namespace bulkhead {
+
+constexpr size_t MostAlternatives = 256;
 
 unsigned Terms::Node::arity() const {
   return Kind <= Variable ? 0 : Kind == Not || Kind >= ZExt ? 1 : Kind == Ite ? 3 : 2;
 }
 
 Terms::Terms() {
-  make({Constant, 0, 0, 0, 0, 0});
-  make({Constant, 0, 0, 0, 0, 1});
+  constant(0, 0);
+  constant(1, 0);
 }
 
-// Operands always come before their users, so one pass in order visits a formula bottom-up.
 Term Terms::make(Node N) {
-  auto [It, New] = Known.try_emplace({N.Kind, N.Width, N.A, N.B, N.C, N.Number}, Nodes.size());
+  auto [It, New] = Known.try_emplace(
+      {uint64_t(N.A) << 32 | N.Width << 8 | N.Kind, N.Number | uint64_t(N.B) << 32 | N.C}, size());
   if (New) {
     for (unsigned I = 0; I < N.arity(); ++I)
-      N.FromInput |= Nodes[N.operand(I)].FromInput;
+      N.Inputs |= Nodes[N.operand(I)].Inputs;
     Nodes.push_back(N);
   }
   return It->second;
@@ -27,8 +31,9 @@ Term Terms::constant(uint64_t Value, unsigned Width) {
       {Constant, Width, 0, 0, 0, Value & maskTrailingOnes<uint64_t>(std::clamp(Width, 1u, 64u))});
 }
 
-Term Terms::variable(unsigned Width, bool IsInput) {
-  return make({Variable, Width, 0, 0, 0, Nodes.size(), IsInput});
+Term Terms::variable(unsigned Width, InputSet Is) {
+  Nodes.push_back({Variable, Width, 0, 0, 0, 0, Is});
+  return size() - 1;
 }
 
 Term Terms::negate(Term A) {
@@ -76,22 +81,60 @@ Term Terms::choose(Term If, Term Then, Term Else) {
   return make({Ite, Nodes[Then].Width, If, Then, Else});
 }
 
+/// The result for two literals, unless it is undefined in C.
+std::optional<Term> Terms::fold(Op Kind, Term A, Term B) {
+  unsigned Width = Nodes[A].Width;
+  APInt X(Width, Nodes[A].Number), Y(Width, Nodes[B].Number);
+  if (Kind <= Slt)
+    return Kind == Eq ? X == Y : Kind == Ult ? X.ult(Y) : X.slt(Y);
+  if (Kind >= UDiv && Kind <= AShr && (Kind <= SRem ? Y.isZero() : Y.uge(Width)))
+    return std::nullopt;
+  APInt Result = Kind == Add      ? X + Y
+                 : Kind == Sub    ? X - Y
+                 : Kind == Mul    ? X * Y
+                 : Kind == UDiv   ? X.udiv(Y)
+                 : Kind == SDiv   ? X.sdiv(Y)
+                 : Kind == URem   ? X.urem(Y)
+                 : Kind == SRem   ? X.srem(Y)
+                 : Kind == Shl    ? X.shl(Y)
+                 : Kind == LShr   ? X.lshr(Y)
+                 : Kind == AShr   ? X.ashr(Y)
+                 : Kind == BitAnd ? X & Y
+                 : Kind == BitOr  ? X | Y
+                                  : X ^ Y;
+  return constant(Result.getZExtValue(), Width);
+}
+
 Term Terms::binary(Op Kind, Term A, Term B) {
+  if (isLiteral(A) && isLiteral(B))
+    if (std::optional<Term> Result = fold(Kind, A, B))
+      return *Result;
   Node X = Nodes[A], Y = Nodes[B];
-  if (Kind == Add && Y.Kind == Constant && X.Width <= 64) {
-    if (!Y.Number)
-      return A;
-    if (X.Kind == Constant)
-      return constant(X.Number + Y.Number, X.Width);
+  // Literals go on the right, so that a test has one spelling however it was compiled.
+  if (isLiteral(A) && !isLiteral(B)) {
+    if (Kind == Eq || Kind == Add || Kind == Mul || Kind >= BitAnd)
+      return binary(Kind, B, A);
+    if (Kind <= Slt) {
+      Term Next = constant(X.Number + 1, X.Width);
+      return binary(Kind, A, Next) == True ? negate(binary(Kind, B, Next)) : False;
+    }
   }
-  if (Kind == Eq && X.Kind == Constant && Y.Kind == Constant)
-    return A == B;
-  // Error codes are tested after they are chosen. Testing each keeps the paths apart.
-  if (Kind >= Eq && Kind <= Slt && Y.Kind == Constant && X.Width <= 64) {
-    if (X.Kind == Constant)
-      return Kind == Ult ? X.Number < Y.Number : *signedValue(A) < *signedValue(B);
-    if (X.Kind == Ite && (Nodes[X.B].Kind == Constant || Nodes[X.C].Kind == Constant))
-      return choose(X.A, binary(Kind, X.B, B), binary(Kind, X.C, B));
+  if (isLiteral(B)) {
+    if (Kind == Add && !Y.Number)
+      return A;
+    // The optimiser turns a choice between two error codes into arithmetic on the sign.
+    if ((Kind == AShr || Kind == LShr) && Y.Number == X.Width - 1)
+      return resize(binary(Slt, A, constant(0, X.Width)), X.Width, Kind == AShr);
+    // Error codes are tested after they are chosen. Testing each keeps the paths apart.
+    if (X.Kind == Ite && isLiteral(X.B) + isLiteral(X.C) >= (Kind <= Slt ? 1 : 2)) {
+      Term Then = binary(Kind, X.B, B), Else = binary(Kind, X.C, B);
+      return choose(X.A, Then, Else);
+    }
+    // C widens a truth value or a short integer before it tests it.
+    if (Kind == Eq && X.isExtension()) {
+      Term Narrow = resize(B, Nodes[X.A].Width, false);
+      return resize(Narrow, X.Width, X.Kind == SExt) == B ? binary(Eq, X.A, Narrow) : False;
+    }
   }
   return make({Kind, Kind <= Slt ? 0 : X.Width, A, B});
 }
@@ -100,36 +143,69 @@ Term Terms::resize(Term A, unsigned Width, bool Signed) {
   Node X = Nodes[A];
   if (X.Width == Width)
     return A;
-  if (!X.Width)
-    return choose(A, constant(Signed ? -1 : 1, Width), constant(0, Width));
-  if (!Width)
-    return binary(Eq, resize(A, 1, false), constant(1, 1));
-  if (X.Kind == Constant && Width <= 64 && X.Width <= 64)
+  if (!X.Width) {
+    Term One = resize(constant(1, 1), Width, Signed);
+    return choose(A, One, constant(0, Width));
+  }
+  if (!Width) {
+    Term Bit = resize(A, 1, false);
+    return binary(Eq, Bit, constant(1, 1));
+  }
+  if (isLiteral(A) && Width <= 64)
     return constant(Signed ? *signedValue(A) : X.Number, Width);
-  if (Width < X.Width && (X.Kind == ZExt || X.Kind == SExt))
+  if (X.isExtension() && (Width < X.Width || X.Kind == ZExt || Signed))
     return resize(X.A, Width, X.Kind == SExt);
+  if (X.Kind == Ite && isLiteral(X.B) && isLiteral(X.C)) {
+    Term Then = resize(X.B, Width, Signed), Else = resize(X.C, Width, Signed);
+    return choose(X.A, Then, Else);
+  }
   return make({Width < X.Width ? Trunc : Signed ? SExt : ZExt, Width, A});
 }
 
 Term Terms::swap(Term A) {
-  return Nodes[A].Kind == Swap ? Nodes[A].A : make({Swap, Nodes[A].Width, A});
+  Node X = Nodes[A];
+  if (isLiteral(A))
+    return constant(APInt(X.Width, X.Number).byteSwap().getZExtValue(), X.Width);
+  return X.Kind == Swap ? X.A : make({Swap, X.Width, A});
+}
+
+Term Terms::rebuild(Node N) {
+  switch (N.Kind) {
+  case Not:
+    return negate(N.A);
+  case And:
+    return both(N.A, N.B);
+  case Or:
+    return either(N.A, N.B);
+  case Ite:
+    return choose(N.A, N.B, N.C);
+  case Swap:
+    return swap(N.A);
+  default:
+    return N.Kind >= ZExt ? resize(N.A, N.Width, N.Kind == SExt) : binary(N.Kind, N.A, N.B);
+  }
 }
 
 std::optional<int64_t> Terms::signedValue(Term T) const {
-  const Node &N = Nodes[T];
-  if (N.Kind != Constant || !N.Width || N.Width > 64)
+  if (!isLiteral(T) || !Nodes[T].Width)
     return std::nullopt;
-  return SignExtend64(N.Number, N.Width);
+  return SignExtend64(Nodes[T].Number, Nodes[T].Width);
 }
 
-std::vector<bool> Terms::cone(ArrayRef<Term> Roots, function_ref<bool(Term)> Descend) const {
-  std::vector<bool> Needed(*max_element(Roots) + 1);
-  for (Term Root : Roots)
-    Needed[Root] = true;
-  for (Term T = Needed.size(); T--;)
-    for (unsigned I = 0; Needed[T] && I < Nodes[T].arity() && Descend(T); ++I)
-      Needed[Nodes[T].operand(I)] = true;
-  return Needed;
+std::vector<Term> Terms::cone(ArrayRef<Term> Roots, function_ref<bool(Term)> Descend) const {
+  BitVector Seen(size());
+  for (SmallVector<Term, 32> Work(Roots); !Work.empty();) {
+    Term T = Work.pop_back_val();
+    if (Seen[T])
+      continue;
+    Seen.set(T);
+    for (unsigned I = Descend(T) ? Nodes[T].arity() : 0; I--;)
+      Work.push_back(Nodes[T].operand(I));
+  }
+  std::vector<Term> Found;
+  for (Term T : Seen.set_bits())
+    Found.push_back(T);
+  return Found;
 }
 
 SmallVector<Term, 4> Terms::variables(Term Root) const {
@@ -146,105 +222,64 @@ SmallVector<Term, 4> Terms::variables(Term Root) const {
   return Found;
 }
 
-std::vector<bool> Terms::mentioning(ArrayRef<Term> Variables) const {
-  std::vector<bool> Mentions(Nodes.size());
-  Term First = Nodes.size();
-  for (Term V : Variables) {
-    Mentions[V] = true;
-    First = std::min(First, V);
-  }
-  for (Term T = First; T < Nodes.size(); ++T)
-    for (unsigned I = 0; I < Nodes[T].arity(); ++I)
-      Mentions[T] = Mentions[T] || Mentions[Nodes[T].operand(I)];
-  return Mentions;
-}
-
 Term Terms::substitute(Term In, Term Old, Term New) {
-  std::vector<bool> Mentions = mentioning(Old);
-  std::vector<bool> Needed = cone(In, [&](Term T) { return Mentions[T]; });
-  DenseMap<Term, Term> Image{{Old, New}};
-  auto Mapped = [&](Term T) { return Mentions[T] ? Image[T] : T; };
-  for (Term T = Old + 1; T < Needed.size(); ++T)
-    if (Node N = Nodes[T]; Needed[T] && Mentions[T]) {
-      Term Rebuilt = make({N.Kind, N.Width, Mapped(N.A), Mapped(N.B), Mapped(N.C)});
-      Image[T] = Rebuilt;
-    }
+  SmallDenseMap<Term, Term, 32> Image{{Old, New}};
+  auto Mapped = [&](Term T) {
+    auto Found = Image.find(T);
+    return Found == Image.end() ? T : Found->second;
+  };
+  for (Term T : cone(In, [&](Term T) { return T > Old; })) {
+    Node N = Nodes[T];
+    if (Term A = Mapped(N.A), B = Mapped(N.B), C = Mapped(N.C); A != N.A || B != N.B || C != N.C)
+      Image.try_emplace(T, rebuild({N.Kind, N.Width, A, B, C}));
+  }
   return Mapped(In);
 }
 
-Term Terms::relax(Term Root, const std::vector<bool> &Mentions) {
-  std::vector<bool> Needed = cone(Root, [&](Term T) { return Mentions[T] && Nodes[T].Kind <= Or; });
+Term Terms::slice(Term Condition, ArrayRef<Term> Variables) {
+  SmallDenseSet<Term, 32> Mentions(Variables.begin(), Variables.end());
   // For each condition, a weaker one and a weaker one than its negation.
-  DenseMap<Term, std::pair<Term, Term>> Weaker;
-  for (Term T = 0; T < Needed.size(); ++T) {
-    if (!Needed[T])
-      continue;
+  SmallDenseMap<Term, std::pair<Term, Term>, 32> Weaker;
+  auto Of = [&](Term T) {
+    auto Found = Weaker.find(T);
+    return Found == Weaker.end() ? std::pair<Term, Term>(T != False, T != True) : Found->second;
+  };
+  Term First = Variables.empty() ? size() : *min_element(Variables);
+  for (Term T : cone(Condition, [&](Term T) { return T > First; })) {
     Node N = Nodes[T];
-    auto A = Weaker.lookup(N.A), B = Weaker.lookup(N.B);
-    std::pair<Term, Term> Result{T != False, T != True};
-    if (Mentions[T] && N.Kind == Not)
-      Result = {A.second, A.first};
-    else if (Mentions[T] && N.Kind == And)
-      Result = {both(A.first, B.first), either(A.second, B.second)};
-    else if (Mentions[T] && N.Kind == Or)
-      Result = {either(A.first, B.first), both(A.second, B.second)};
-    else if (Mentions[T])
-      Result = {T, negate(T)};
+    if (!Mentions.contains(T) && !Mentions.contains(N.A) && !Mentions.contains(N.B) &&
+        !Mentions.contains(N.C))
+      continue;
+    Mentions.insert(T);
+    if (N.Width)
+      continue;
+    auto A = Of(N.A), B = Of(N.B);
+    std::pair<Term, Term> Result =
+        N.Kind == Not   ? std::pair(A.second, A.first)
+        : N.Kind == And ? std::pair{both(A.first, B.first), either(A.second, B.second)}
+        : N.Kind == Or  ? std::pair{either(A.first, B.first), both(A.second, B.second)}
+                        : std::pair(T, negate(T));
     Weaker[T] = Result;
   }
-  return Weaker[Root].first;
+  return Of(Condition).first;
 }
 
-std::string Terms::print(ArrayRef<Term> Roots, ArrayRef<Term> Variables) const {
-  static const char *const Spelling[] = {"",       "",       "not",    "and",    "or",    "ite",
-                                         "=",      "bvult",  "bvslt",  "bvadd",  "bvsub", "bvmul",
-                                         "bvudiv", "bvsdiv", "bvurem", "bvsrem", "bvshl", "bvlshr",
-                                         "bvashr", "bvand",  "bvor",   "bvxor"};
-  std::vector<bool> Mentions = mentioning(Variables);
-  auto IsFree = [&](Term T) {
-    return Nodes[T].Kind == Variable || (Nodes[T].isComparison() && !Mentions[T]);
-  };
-  std::vector<bool> Needed = cone(Roots, std::not_fn(IsFree));
-  // Names count from 0, so that equal problems have equal scripts and are solved once.
-  DenseMap<Term, std::string> Names{{False, "false"}, {True, "true"}};
-  std::string Script;
-  raw_string_ostream Out(Script);
-  for (Term T = True + 1; T < Needed.size(); ++T) {
-    if (!Needed[T])
+void Terms::forEachAlternative(Term Root, Term If, function_ref<void(Term, Term)> Visit) {
+  SmallVector<std::pair<Term, Term>, 8> Work{{Root, If}};
+  for (size_t Count = 0; !Work.empty(); ++Count) {
+    auto [Value, Condition] = Work.pop_back_val();
+    Node N = Nodes[Value];
+    bool Resized = N.Kind >= ZExt && N.Kind <= Trunc && Nodes[N.A].Kind == Ite;
+    Node Choice = Resized ? Nodes[N.A] : N;
+    if (Condition == False)
       continue;
-    const Node &N = Nodes[T];
-    std::string Name = N.Kind == Constant ? "(_ bv" + utostr(N.Number) + " " + utostr(N.Width) + ")"
-                                          : "t" + utostr(Names.size());
-    Names[T] = Name;
-    if (N.Kind == Constant)
-      continue;
-    std::string Sort = N.Width ? "(_ BitVec " + utostr(N.Width) + ")" : "Bool";
-    if (IsFree(T)) {
-      Out << "(declare-const " << Name << " " << Sort << ")";
+    if (Choice.Kind != Ite || Count > MostAlternatives) {
+      Visit(Value, Condition);
       continue;
     }
-    Out << "(define-const " << Name << " " << Sort << "(";
-    if (N.Kind == Swap) {
-      Out << "concat";
-      for (unsigned Bit = 0; Bit < N.Width; Bit += 8)
-        Out << "((_ extract " << Bit + 7 << " " << Bit << ")" << Names[N.A] << ")";
-    } else {
-      if (N.Kind == Trunc)
-        Out << "(_ extract " << N.Width - 1 << " 0)";
-      else if (N.Kind >= ZExt)
-        Out << "(_ " << (N.Kind == ZExt ? "zero" : "sign") << "_extend "
-            << N.Width - Nodes[N.A].Width << ")";
-      else
-        Out << Spelling[N.Kind];
-      for (unsigned I = 0; I < N.arity(); ++I)
-        Out << " " << Names[N.operand(I)];
-    }
-    Out << "))";
+    Work.push_back({resize(Choice.C, N.Width, N.Kind == SExt), both(Condition, negate(Choice.A))});
+    Work.push_back({resize(Choice.B, N.Width, N.Kind == SExt), both(Condition, Choice.A)});
   }
-  for (Term Root : Roots)
-    Out << "(assert "
-        << (Nodes[Root].Width ? "(= " + Names[Root] + " " + Names[Root] + ")" : Names[Root]) << ")";
-  return Script;
 }
 
 } // namespace bulkhead

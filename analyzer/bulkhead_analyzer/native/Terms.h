@@ -1,4 +1,4 @@
-// Bit-vector formulas, shared by content and printed as SMT-LIB for z3.
+// Bit-vector formulas, shared by content and simplified as they are built.
 
 #pragma once
 
@@ -7,10 +7,12 @@
 namespace bulkhead {
 
 using Term = unsigned;
+/// A bit for each input of an execution.
+using InputSet = uint64_t;
 
 class Terms {
 public:
-  enum Op {
+  enum Op : uint8_t {
     Constant,
     Variable,
     Not,
@@ -43,22 +45,25 @@ public:
     /// In bits; 0 for a Boolean.
     unsigned Width;
     Term A = 0, B = 0, C = 0;
-    /// A constant's value, or a variable's serial number.
+    /// A constant's value.
     uint64_t Number = 0;
-    bool FromInput = false;
+    /// The inputs that it mentions.
+    InputSet Inputs = 0;
 
     unsigned arity() const;
     Term operand(unsigned I) const { return I == 0 ? A : I == 1 ? B : C; }
     bool isComparison() const { return Kind >= Eq && Kind <= Slt; }
+    bool isExtension() const { return Kind == ZExt || Kind == SExt; }
   };
   static constexpr Term False = 0, True = 1;
 
   Terms();
   Node operator[](Term T) const { return Nodes[T]; }
-  size_t size() const { return Nodes.size(); }
+  /// Operands always come before their users, so counting up visits a formula bottom-up.
+  Term size() const { return Nodes.size(); }
 
   Term constant(uint64_t Value, unsigned Width);
-  Term variable(unsigned Width, bool IsInput = false);
+  Term variable(unsigned Width, InputSet Is = 0);
   Term negate(Term A);
   Term both(Term A, Term B);
   Term either(Term A, Term B);
@@ -74,22 +79,22 @@ public:
   std::optional<int64_t> signedValue(Term T) const;
   /// The variables in `T`, leaving out those that only decide between its alternatives.
   SmallVector<Term, 4> variables(Term T) const;
-  /// For each term so far, whether it mentions one of `Variables`.
-  std::vector<bool> mentioning(ArrayRef<Term> Variables) const;
+  /// The terms that `Roots` are made of, in order, looking only into those that `Descend` picks.
+  std::vector<Term> cone(ArrayRef<Term> Roots, function_ref<bool(Term)> Descend) const;
   Term substitute(Term In, Term Old, Term New);
-  /// A weaker condition than `T`, in which only comparisons with `Mentions` set remain.
-  Term relax(Term T, const std::vector<bool> &Mentions);
-
-  /// A script that asserts each root in turn, a bit vector as equal to itself. Comparisons that
-  /// mention none of `Variables` become free Booleans, which only adds behaviours.
-  std::string print(ArrayRef<Term> Roots, ArrayRef<Term> Variables) const;
+  /// A weaker condition, in which only the comparisons that mention `Variables` remain.
+  Term slice(Term Condition, ArrayRef<Term> Variables);
+  /// Calls `Visit` with each value that `Root` chooses from where `If` holds, and its condition.
+  void forEachAlternative(Term Root, Term If, function_ref<void(Term, Term)> Visit);
 
 private:
   Term make(Node N);
-  std::vector<bool> cone(ArrayRef<Term> Roots, function_ref<bool(Term)> Descend) const;
+  Term rebuild(Node N);
+  std::optional<Term> fold(Op Kind, Term A, Term B);
+  bool isLiteral(Term T) const { return Nodes[T].Kind == Constant && Nodes[T].Width <= 64; }
 
   std::vector<Node> Nodes;
-  DenseMap<std::tuple<unsigned, unsigned, Term, Term, Term, uint64_t>, Term> Known;
+  DenseMap<std::pair<uint64_t, uint64_t>, Term> Known;
 };
 
 } // namespace bulkhead

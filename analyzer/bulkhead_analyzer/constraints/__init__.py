@@ -1,0 +1,53 @@
+"""The values that may cross each gate, and likely bugs in how they are used. See docs/checks.md."""
+
+from dataclasses import dataclass
+
+from bulkhead_policy.model import BlindSpot, Check, Finding
+from bulkhead_policy.rules import Rules
+
+from ..boundary import Boundary
+from ..program import Program
+from ..workers import Workers
+from . import asking, callers, from_rules, rows
+from .entries import Entries
+
+__all__ = ["Constraints", "derive"]
+
+_ORIGINS = {"guard": 0, "bound": 1, "caller": 2, "rule": 3}
+
+
+@dataclass(frozen=True)
+class Constraints:
+    checks: list[Check]
+    findings: list[Finding]
+    blind_spots: list[BlindSpot]
+
+
+def _check_order(row: Check) -> tuple[object, ...]:
+    function = (row.target, row.function, row.file or "")
+    return *function, row.value, _ORIGINS[row.origin], row.source or "", row.evidence, row.ranges
+
+
+def derive(program: Program, boundary: Boundary, rules: Rules, workers: Workers) -> Constraints:
+    """Return the checks of every origin, with what the solver found and could not decide."""
+    entries = Entries(program, boundary)
+    answers = asking.ask(program, boundary, entries.names, workers)
+    of_callees = [*rows.intake_checks(answers, entries), *callers.results(answers, entries)]
+    checks = [
+        *rows.agreed(of_callees, entries),
+        *callers.arguments(program, boundary, answers, entries),
+    ]
+    checks.sort(key=_check_order)
+    if ruled := dict.fromkeys(from_rules.checks(program, entries, rules, checks)):
+        checks = sorted([*checks, *ruled], key=_check_order)
+    return Constraints(
+        checks,
+        sorted(
+            rows.findings(answers),
+            key=lambda f: (f.compartment, f.function, f.evidence, f.value, f.kind, f.detail),
+        ),
+        sorted(
+            rows.blind_spots(answers),
+            key=lambda s: (s.compartment, s.subject, s.detail, str(s.evidence)),
+        ),
+    )
