@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from . import names
+from . import model, names
 from .errors import BulkheadError, closest
 from .model import Policy, Record
 
@@ -109,6 +109,7 @@ def _blind_spots(policy: Policy, want: Filter) -> Iterable[Record]:
 class Table:
     """One kind of query."""
 
+    record: type[Record]
     select: Callable[[Policy, Filter], Iterable[Record]]
     #: What `--object` names here.
     subject: str | None
@@ -118,18 +119,30 @@ class Table:
 
 _WRITE_COLUMNS = "compartment object field offset size bits mode exact evidence"
 TABLES = {
-    "compartments": Table(_compartments, None, "name from confined modules"),
-    "gates": Table(_gates, "function", "id source target function kind switch exact evidence"),
-    "writes": Table(_write_table(borrowed=False), "object", _WRITE_COLUMNS),
-    "borrowed-writes": Table(_write_table(borrowed=True), "object", f"via {_WRITE_COLUMNS}"),
-    "reads": Table(_reads, "object", "compartment object fields"),
-    "transfers": Table(_transfers, "object", "object mode owner class members over_shared"),
-    "classes": Table(_classes, "object", "name key members"),
-    "pointers": Table(_pointers, "object", "object field writers callers targets"),
-    "checks": Table(_checks, "function", "function value ranges origin source error evidence"),
-    "findings": Table(_findings, "function", "kind compartment function value detail evidence"),
-    "spaces": Table(_spaces, None, "space compartment key home"),
-    "blind-spots": Table(_blind_spots, "subject", "kind compartment subject evidence detail"),
+    "compartments": Table(model.Compartment, _compartments, None, "name from confined modules"),
+    "gates": Table(
+        model.Gate, _gates, "function", "id source target function kind switch exact evidence"
+    ),
+    "writes": Table(model.Write, _write_table(borrowed=False), "object", _WRITE_COLUMNS),
+    "borrowed-writes": Table(
+        model.Write, _write_table(borrowed=True), "object", f"via {_WRITE_COLUMNS}"
+    ),
+    "reads": Table(model.Read, _reads, "object", "compartment object fields"),
+    "transfers": Table(
+        model.Placement, _transfers, "object", "object mode owner class members over_shared"
+    ),
+    "classes": Table(model.SharingClass, _classes, "object", "name key members"),
+    "pointers": Table(model.Pointer, _pointers, "object", "object field writers callers targets"),
+    "checks": Table(
+        model.Check, _checks, "function", "function value ranges origin source error evidence"
+    ),
+    "findings": Table(
+        model.Finding, _findings, "function", "kind compartment function value detail evidence"
+    ),
+    "spaces": Table(model.Residence, _spaces, None, "space compartment key home"),
+    "blind-spots": Table(
+        model.BlindSpot, _blind_spots, "subject", "kind compartment subject evidence detail"
+    ),
 }
 
 

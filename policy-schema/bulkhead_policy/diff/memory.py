@@ -1,0 +1,150 @@
+"""Changes in what may be written, and in where objects live."""
+
+import math
+from collections.abc import Iterator
+
+from bulkhead_policy import ranges
+from bulkhead_policy.extents import UNNAMED, enclosing, part
+from bulkhead_policy.model import Placement, Policy, Write
+from bulkhead_policy.text import counted, dotted
+
+from .change import Change, Pair, grew, verb
+
+#: From the tightest to the loosest.
+_MODES = ("private", "mediate", "transfer", "share")
+
+
+def _placements(pair: Pair) -> dict[str, tuple[list[Placement], list[Placement]]]:
+    return pair.match(lambda policy: ((pair.object(o.object, o.file), o) for o in policy.objects))
+
+
+def objects(pair: Pair) -> Iterator[Change]:
+    for name, (old, new) in _placements(pair).items():
+        states = [row.mode + (", protected" if row.protected else "") for row in old + new]
+        if old and new:
+            if states[0] == states[1]:
+                continue
+            is_looser = _MODES.index(new[0].mode) > _MODES.index(old[0].mode)
+            widening = is_looser or old[0].protected > new[0].protected
+        else:
+            # With no other writer, only its protection can have put the object into the policy.
+            widening = any(row.protected and len(row.members) == 1 for row in old)
+        owner = (new or old)[0].owner
+        yield Change(verb(old, new), widening, "object", owner, name, " -> ".join(states))
+
+
+def access(pair: Pair) -> Iterator[Change]:
+    """Yield the changes in who can write each object at all."""
+
+    def roles(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
+        for row in policy.objects:
+            name = pair.object(row.object, row.file)
+            held = dict.fromkeys(row.over_shared, "over-shared")
+            held |= dict.fromkeys(row.members, "member") | {row.owner: "owner"}
+            yield from (((name, compartment), role) for compartment, role in held.items())
+
+    placements = _placements(pair)
+    for (name, compartment), (old, new) in pair.match(roles).items():
+        comes_with_object = old + new == ["owner"] and not all(placements[name])
+        if old != new and not comes_with_object:
+            widening = not old or new == ["owner"]
+            detail = " -> ".join(old + new)
+            yield Change(verb(old, new), widening, "access", compartment, name, detail)
+
+
+def _extent(field: str | None, rows: list[Write]) -> float:
+    """Measure what is written. The size of a named field is layout, and so counts as 0."""
+    if any(row.size is None for row in rows):
+        return math.inf
+    spans = ranges.union((row.offset, row.offset + (row.size or 1) - 1) for row in rows)
+    return sum(high - low + 1 for low, high in spans) if field == UNNAMED else 0
+
+
+def _describe_writes(field: str | None, rows: list[Write]) -> str:
+    extent = _extent(field, rows)
+    notes = [
+        "own code" if any(row.via is None for row in rows) else "borrowed",
+        "no fixed end" if extent == math.inf else extent and counted(int(extent), "byte"),
+        not any(row.exact for row in rows) and "widened",
+    ]
+    return ", ".join(note for note in notes if isinstance(note, str))
+
+
+def writes(pair: Pair) -> Iterator[Change]:
+    def keyed(policy: Policy) -> Iterator[tuple[tuple[str, str, str | None], Write]]:
+        placed = {(row.object, row.file): row for row in policy.objects}
+        for row in policy.writes:
+            field = part(row, placed[row.object, row.file])
+            yield (row.compartment, pair.object(row.object, row.file), field), row
+
+    matched = pair.match(keyed)
+    for (compartment, name, field), (old, new) in matched.items():
+        states = [_describe_writes(field, rows) for rows in (old, new) if rows]
+        if old and new and states[0] == states[1]:
+            continue
+        is_covered = any(
+            matched.get((compartment, name, outer), ([], []))[0] for outer in enclosing(field)[1:]
+        ) or (bool(old) and _extent(field, new) <= _extent(field, old))
+        yield Change(
+            verb(old, new),
+            bool(new) and not is_covered,
+            "write",
+            compartment,
+            dotted(name, field),
+            " -> ".join(states),
+            (new or old)[0].evidence,
+        )
+
+
+def transfers(pair: Pair) -> Iterator[Change]:
+    matched = pair.match(
+        lambda policy: (
+            ((pair.object(row.object, row.file), p.source, p.target), (row.kind, p.checks))
+            for row in policy.objects
+            for p in row.pairs
+        )
+    )
+    same_layouts = pair.old.fingerprint == pair.new.fingerprint
+    for (name, source, target), (old, new) in matched.items():
+        before, after = (ranges.union(r for _, rs in rows for r in rs) for rows in (old, new))
+        detail = f"from {source}"
+        if old and new:
+            # Ranges in a struct move with its layout, and then the writes tell what changed.
+            if before == after or not (same_layouts or new[0][0] == "buffer"):
+                continue
+            spelt = (ranges.describe(side) or "none" for side in (before, after))
+            detail += f", at bytes {' -> '.join(spelt)}"
+        widening = not old or grew(before, after)
+        yield Change(verb(old, new), widening, "transfer", target, name, detail)
+
+
+def allocations(pair: Pair) -> Iterator[Change]:
+    """Yield the functions whose allocations go to other memory than before."""
+    matched = pair.match(
+        lambda policy: (
+            ((pair.object(row.object, row.file), site.compartment, site.evidence.function), site)
+            for row in policy.objects
+            for site in row.sites
+        )
+    )
+    for (name, compartment, function), (old, new) in matched.items():
+        before, after = (sorted({_MODES.index(s.mode) for s in sites}) for sites in (old, new))
+        if old and new and before != after:
+            states = (" and ".join(_MODES[rank] for rank in side) for side in (before, after))
+            detail = f"in {function or 'its code'}: {' -> '.join(states)}"
+            widening = after[-1] > before[-1] or after[0] > before[0]
+            at = new[0].evidence
+            yield Change("changed", widening, "allocation", compartment, name, detail, at)
+
+
+def reads(pair: Pair) -> Iterator[Change]:
+    matched = pair.match(
+        lambda policy: (
+            ((row.compartment, dotted(pair.object(row.object, row.file), field)), row)
+            for row in policy.reads
+            for field in row.fields or [""]
+        )
+    )
+    for (compartment, subject), (old, new) in matched.items():
+        if not (old and new):
+            yield Change(verb(old, new), False, "read", compartment, subject, "not gated")
