@@ -9,24 +9,28 @@ BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 LINUX := /usr/src/linux-source-6.1.tar.xz
 
-.PHONY: help demo test quick lint benchmark test-kernels tools test-tools kernel
+.PHONY: help demo test quick lint benchmark test-kernels notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo          build Linux 6.1, derive its policy, and print a summary'
+	@echo 'make demo          build Linux 6.1, derive its policy, and write its report'
 	@echo 'make test          run the linters and the tests'
 	@echo 'make quick         run the tests that take under a minute together'
 	@echo 'make lint          run the linters and the type checker'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
 	@echo 'make test-kernels  run the optional tests, on Linux 6.12'
+	@echo 'make notebooks     open the review notebooks in JupyterLab'
+	@echo 'make examples      derive the example policies of the notebooks again'
 
 demo: kernel
 	$(BULKHEAD) analyze build/demo -o build/policy.json >/dev/null
+	$(BULKHEAD) report build/policy.json -o build/report.html
 	$(BULKHEAD) generate build/policy.json --format blob -o build/policy.blob
 	$(BULKHEAD) generate build/policy.json --format c -o build/tables.c
 	$(CC) -Wall -Wextra -Werror -c build/tables.c -o build/tables.o
 	@echo
+	@echo 'To review the policy, open build/report.html'
 	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'
 	@$(BULKHEAD) summary build/policy.json
 
@@ -50,6 +54,13 @@ benchmark: kernel
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
 	$(PYTEST) -m optional
+
+notebooks: .venv/.installed
+	$(RUN) pip install --disable-pip-version-check -q -c constraints.txt -e '.[notebooks]'
+	$(RUN) jupyterlab notebooks
+
+examples: kernel
+	.venv/bin/python notebooks/examples/regenerate.py build/demo
 
 tools: .venv/.installed
 	@$(INSTALL) llvm analyze kernel vm

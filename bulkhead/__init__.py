@@ -7,5 +7,6 @@ from bulkhead_policy.errors import BulkheadError
 
 from .analysis import analyze
 from .policy import Policy, load
+from .views import Compartment, Drawing, Explanation
 
-__all__ = ["BulkheadError", "Policy", "analyze", "load"]
+__all__ = ["BulkheadError", "Compartment", "Drawing", "Explanation", "Policy", "analyze", "load"]

@@ -1,9 +1,15 @@
 """A policy, as programs and notebooks use it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from bulkhead_policy import model, query, storage
+from bulkhead_policy import columns, model, names, query, storage, why
 from bulkhead_policy.files import StrPath
+
+from .views import Compartment, Drawing, Explanation
+
+# What needs networkx or Jinja imports it late, since every command loads this module.
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Policy:
@@ -28,6 +34,42 @@ class Policy:
         """Return the rows that `bulkhead query POLICY KIND --json` prints."""
         return [query.as_row(r) for r in query.select(self._content, kind, source, target, object)]
 
+    def table(
+        self,
+        kind: str,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        object: str | None = None,
+    ) -> dict[str, list[Any]]:
+        """Return the rows of `query` as flat columns, which `pandas.DataFrame` takes."""
+        records = query.select(self._content, kind, source, target, object)
+        return columns.of(query.find_table(kind).record, records)
+
+    def graph(self) -> "nx.DiGraph[str]":
+        """Return a new graph, with an edge where one compartment may call or write another."""
+        from bulkhead_policy import graph
+
+        return graph.digraph(self._content)
+
+    def compartment(self, name: str) -> Compartment:
+        """Return the compartment with this name, or the one that holds this module."""
+        return Compartment(self._content, names.compartment(self._content, name))
+
+    def draw(self, focus: str | None = None) -> Drawing:
+        """Return the interactive graph for Jupyter, of all compartments or around `focus`."""
+        return Drawing(self._content, None if focus is None else self.compartment(focus).name)
+
+    def why(self, compartment: str, subject: str) -> Explanation:
+        """Explain a function or an `OBJECT[.FIELD]`, as `bulkhead why` does."""
+        return Explanation(why.explain(self._content, compartment, subject))
+
+    def diff(self, new: "Policy") -> dict[str, list[Any]]:
+        """Return the changes that `bulkhead diff` finds from this policy to `new`, as a table."""
+        from bulkhead_policy import diff
+
+        return columns.of(diff.Change, diff.compare(self._content, new._content))
+
     def save(self, path: StrPath) -> None:
         """Write the policy. If that fails, a file already at `path` stays intact."""
         storage.save(self._content, path)
@@ -38,6 +80,11 @@ class Policy:
     def __repr__(self) -> str:
         content = self._content
         return f"<Policy: {len(content.compartments)} compartments, {len(content.gates)} gates>"
+
+    def _repr_html_(self) -> str:
+        from bulkhead_generators import report
+
+        return report.policy_card(self._content)
 
 
 def load(path: StrPath) -> Policy:

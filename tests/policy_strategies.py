@@ -1,6 +1,7 @@
 """Hypothesis strategies for valid policies with awkward names and extreme numbers."""
 
 from hypothesis import strategies as st
+from msgspec.structs import asdict, replace
 
 import sample_policy as build
 from bulkhead_policy import model, ranges, validate
@@ -15,6 +16,8 @@ HOSTILE_NAMES = (
     "back\\",
     "\x017",
     "%s%n {{ 1 }} <b>&amp;",
+    "</script><script>window.injected = 1</script><!--",
+    "<img src=x onerror='window.injected = 1'>|%7C",
     "caf\u00e9 \u202e \U0001f600",
 )
 
@@ -59,5 +62,22 @@ def policies(draw):
         ),
         checks=tuple(draw(_checks(gate.function, gate.target)) for gate in gates[:2]),
     )
+    assert validate.problems(policy) == []
+    return policy
+
+
+def hostile(name):
+    """The sample policy, with `name` added to each symbol, path and text, and to each module."""
+    kept = {"format", "fingerprint", "kind", "mode", "origin", "confined", "error"}
+
+    def rename(value):
+        if isinstance(value, model.Record):
+            parts = asdict(value).items()
+            return replace(value, **{k: rename(part) for k, part in parts if k not in kept})
+        if isinstance(value, tuple):
+            return tuple(map(rename, value))
+        return value + name if isinstance(value, str) and value != model.CORE else value
+
+    policy = rename(build.sample())
     assert validate.problems(policy) == []
     return policy

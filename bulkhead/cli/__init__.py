@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.text import printable
 
-from . import analyzing, doctor, generating, kernel, reading
-from .output import printable
+from . import analyzing, doctor, generating, kernel, reading, reviewing
 
 
 def _group(description: str) -> typer.Typer:
@@ -36,6 +36,9 @@ for _command in (
     reading.query,
     reading.summary,
     reading.schema,
+    reviewing.why,
+    reviewing.diff,
+    generating.report,
     generating.generate,
     kernel.vm,
 ):

@@ -1,24 +1,19 @@
-"""The command that turns a policy into files for other programs."""
+"""Commands that turn a policy into another file."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bulkhead_generators import formats
-from bulkhead_policy import files, storage
+from bulkhead_policy import files, model, storage
 from bulkhead_policy.errors import BulkheadError
 
 from .reading import PolicyPath
 
 
-def generate(
-    policy: PolicyPath,
-    kind: Annotated[str, typer.Option("--format", metavar="|".join(formats.FORMATS))],
-    destination: Annotated[Path, typer.Option("-o", "--output", metavar="PATH")],
-) -> None:
-    """Write a policy in another format, such as the monitor's tables."""
-    render = formats.renderer(kind)
+def _convert(policy: Path, render: Callable[[model.Policy], bytes], destination: Path) -> None:
     files.check_writable(destination)
     files.check_distinct(destination, [policy])
     content = storage.load(policy)
@@ -27,3 +22,22 @@ def generate(
     except BulkheadError as error:
         raise BulkheadError(f"{policy}: {error}") from error
     files.write_bytes(destination, data)
+
+
+def generate(
+    policy: PolicyPath,
+    kind: Annotated[str, typer.Option("--format", metavar="|".join(formats.FORMATS))],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="PATH")],
+) -> None:
+    """Write a policy in another format, such as the monitor's tables."""
+    _convert(policy, formats.renderer(kind), destination)
+
+
+def report(
+    policy: PolicyPath,
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.html")],
+) -> None:
+    """Write one offline HTML page: what needs attention, and the compartment graph."""
+    from bulkhead_generators.report import render
+
+    _convert(policy, render, destination)

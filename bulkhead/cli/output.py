@@ -7,12 +7,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from the input cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from bulkhead_policy.text import printable
 
 
 def _write(text: str) -> None:

@@ -4,11 +4,11 @@ import json
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from bulkhead_policy import model, ranges, storage
+from bulkhead_policy import model, storage, text
 from bulkhead_policy import query as queries
 
 from . import output
@@ -25,20 +25,6 @@ def check(policy: PolicyPath) -> None:
         output.print_lines(f"{policy}: {problem}" for problem in error.problems)
         raise typer.Exit(1) from error
     output.print_lines([f"{policy}: valid"])
-
-
-def _cell(column: str, value: Any) -> str:
-    if value is None or value == []:
-        return "-"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if column == "ranges":
-        return ranges.describe(value)
-    if column == "evidence":
-        return str(model.Evidence(**value))
-    if column == "targets":
-        return ",".join(target["function"] for target in value)
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def query(
@@ -65,7 +51,7 @@ def query(
     if as_json:
         output.print_json(rows)
     else:
-        cells = [[_cell(column, row[column]) for column in columns] for row in rows]
+        cells = [[text.cell(column, row[column]) for column in columns] for row in rows]
         output.print_lines(output.table(columns, cells))
 
 

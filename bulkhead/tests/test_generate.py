@@ -32,7 +32,7 @@ def test_can_write_to_a_pipe(cli, saved):
 @pytest.mark.parametrize(
     ("tables", "kind", "output", "message"),
     [
-        ({}, "pdf", "old", "Choose from blob, c"),
+        ({}, "pdf", "old", "Choose from blob, c, cpm, dot, graphml"),
         ({}, "c", "my policy.json", "my policy.json: is also an input"),
         ({}, "c", ".", "is a folder"),
         ({}, "c", "/dev/full", "/dev/full: cannot write: No space left"),

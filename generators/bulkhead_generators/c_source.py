@@ -4,11 +4,9 @@ import re
 from enum import IntEnum
 from typing import Any
 
-import jinja2
-
 from bulkhead_policy.model import Policy
 
-from . import layout
+from . import layout, templating
 from .lowering import lower
 
 _DECLARATIONS = {
@@ -61,12 +59,7 @@ def render(policy: Policy) -> bytes:
         return ", ".join(f".{c.name} = {_value(value, c, tables)}" for value, c in cells)
 
     # Jinja's own escaping is for HTML. A policy's names reach the file only through `_escape`.
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bulkhead_generators"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templating.environment()
     environment.filters |= {"initializer": initializer, "snake": _snake, "constant": _constant}
     text = environment.get_template("tables.c.j2").render(
         layout=layout,

@@ -11,6 +11,9 @@ from bulkhead_policy.model import Policy
 FORMATS = {
     "blob": "blob",
     "c": "c_source",
+    "cpm": "cpm",
+    "dot": "dot",
+    "graphml": "graphml",
 }
 
 

@@ -1,0 +1,142 @@
+// Chooses what the ring and the panel show.
+//
+// A view has a `middle` compartment, and `members` for the ring, the most important first. It has
+// either `spokes`, the lines from the middle, or the lines among its members that it `wants`.
+
+// More names than this do not fit around the ring, so larger views have pages.
+const PAGE = 90;
+let view, pageNumber, latestLine;
+
+// Splits members into pages, and keeps an address space together where they are in its order.
+function paginate(members) {
+  const pages = [[]];
+  members.forEach((node, n) => {
+    const isNewSpace = node.home !== members[n - 1]?.home;
+    const isFull = pages.at(-1).length >= (isNewSpace && members.length > PAGE ? PAGE - 10 : PAGE);
+    if (isFull) pages.push([]);
+    pages.at(-1).push(node);
+  });
+  return pages;
+}
+
+function redraw() {
+  const { middle, pages, hasSpokes, wants } = view;
+  const members = pages[pageNumber].toSorted((first, second) => first.index - second.index);
+  const present = new Set(members);
+  const spokes = members.flatMap((node) => middle?.lines.get(node) ?? []).sort(heaviestFirst);
+  const chords = hasSpokes
+    ? []
+    : lines.filter((line) => line.ends.every((node) => present.has(node)) && wants(line));
+  const heaviest = chords.slice(0, Math.max(0, byId("most-lines").valueAsNumber || 0));
+  const drawn = [...heaviest, ...(hasSpokes || byId("with-core").checked ? spokes : [])];
+  ring.draw(middle, members, drawn);
+
+  const elsewhere =
+    pages[1] && !hasSpokes ? " Click a compartment for its lines to other pages." : "";
+  const shown = hasSpokes
+    ? "An arrow points at the one that is called or written."
+    : `Showing ${heaviest.length < chords.length ? `the ${heaviest.length} heaviest of ` : ""}${counted(chords.length, "line")} between modules.`;
+  byId("status").textContent = `${view.title}. ${shown}${elsewhere}`;
+  byId("core-option").hidden = byId("lines-option").hidden = Boolean(hasSpokes);
+  byId("pager").hidden = pages.length === 1;
+  byId("page").textContent = `page ${pageNumber + 1} of ${pages.length}`;
+  latestLine = null;
+  const listed = hasSpokes ? pages.flat().map((node) => middle.lines.get(node)) : chords;
+  fillPanel(
+    ...view.introduction(),
+    ...(listed.length
+      ? [element("h4", {}, "Lines, the heaviest first"), lineTable(listed, on)]
+      : []),
+  );
+}
+
+function open(members, chosen) {
+  view = { pages: paginate(members), wants: () => true, filter: "", ...chosen };
+  pageNumber = 0;
+  redraw();
+}
+
+const heading = (title, text) => () => [element("h3", {}, title), element("p", {}, text)];
+const byWeightTo = (middle, others) =>
+  others.toSorted((a, b) => heaviestFirst(middle.lines.get(a), middle.lines.get(b)));
+
+const on = {
+  overview() {
+    const modules = nodes.filter((node) => node !== core);
+    const spaces = new Set(modules.map((node) => node.home));
+    open(modules, {
+      middle: core,
+      title: `${counted(nodes.length, "compartment")} in ${counted(spaces.size, "address space")}`,
+      introduction: () => [byId("guide").content.cloneNode(true)],
+    });
+  },
+
+  node(middle) {
+    open(byWeightTo(middle, [...middle.lines.keys()]), {
+      middle,
+      hasSpokes: true,
+      title: `${middle.name} and its ${counted(middle.lines.size, "neighbour")}`,
+      introduction: heading(middle.name, describe(middle)),
+    });
+  },
+
+  space(space) {
+    const own = nodes.filter((node) => node.home === space);
+    const guests = nodes.filter((node) => node.home !== space && node.spaces.includes(space));
+    const wants = (line) =>
+      line.ends.some((node) => node.home === space) && !line.ends.includes(core);
+    const names = (some) => some.map((node) => node.name).join(", ") || "none";
+    open([...new Set([...own, ...guests, ...lines.filter(wants).flatMap((line) => line.ends)])], {
+      middle: core,
+      wants,
+      title: `Address space ${space} and its neighbours`,
+      introduction: heading(
+        `Address space ${space}`,
+        `At home here: ${names(own)}. Also mapped here: ${names(guests)}.`,
+      ),
+    });
+  },
+
+  subject(name, kind, middle, users) {
+    const use = `${kind === "function" ? "called" : "written"} by ${counted(users.length, "other compartment")}`;
+    open(byWeightTo(middle, users), {
+      middle,
+      hasSpokes: true,
+      filter: name,
+      title: `${name} of ${middle.name} may be ${use}`,
+      introduction: heading(
+        name,
+        `This ${kind} of ${middle.name} may be ${use}. Click a line for the rows that name it.`,
+      ),
+    });
+  },
+
+  async line(line) {
+    ring.choose((latestLine = line));
+    const panel = await linePanel(line, view.middle, view.filter, on);
+    if (latestLine === line) fillPanel(element("p", {}, link("← Back", redraw)), ...panel);
+  },
+};
+
+function turnPage(step) {
+  pageNumber = (pageNumber + step + view.pages.length) % view.pages.length;
+  redraw();
+}
+
+Bokeh.set_log_level("warn");
+const ring = new Ring(on);
+attachSearch(on);
+byId("overview").onclick = on.overview;
+byId("with-core").onchange = byId("most-lines").oninput = redraw;
+byId("previous").onclick = () => turnPage(-1);
+byId("next").onclick = () => turnPage(1);
+for (const button of document.querySelectorAll("[data-focus]")) {
+  button.onclick = () => {
+    on.node(nodes[button.dataset.focus]);
+    byId("graph").scrollIntoView();
+  };
+}
+if (packed.focus === null) on.overview();
+else on.node(nodes[packed.focus]);
+await Bokeh.Plotting.show(ring.plot, byId("ring"));
+byId("explorer").dataset.ready = "";
