@@ -108,6 +108,11 @@ class Place(Row):
     host: int
     flags: int
 
+    @property
+    def struct(self) -> int:
+        """The layout that `layout_offset` counts from."""
+        return self.host if self.layout == NONE else self.layout
+
 
 class Call(Row):
     #: Unique in the file.
@@ -149,8 +154,9 @@ class Function(Row):
 
 class Global(Row):
     symbol: int
-    #: Of the variable, or of its elements.
+    #: The struct that the variable or each of its elements is, or points to.
     layout: int
+    pointee: int
     is_array: bool
     size: int
     constant: bool

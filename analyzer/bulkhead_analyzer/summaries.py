@@ -220,7 +220,7 @@ class Summaries:
                 seen = self.seen_from(caller.compartment, callee, write)
                 # Where the caller knows the struct, the write ends there, as a row.
                 if seen and caller.unit and not knowledge.is_modelled(caller.name):
-                    layout = caller.unit.layout(place.layout)
+                    layout = caller.unit.layout(place.struct)
                     typed = (layout, place.layout_offset + seen.offset) if layout else seen.typed
                     size = NONE if place.flags & facts.INDEXED and not layout else seen.size
                     lifted = seen._replace(
@@ -264,7 +264,7 @@ def _own_writes(program: Program) -> Iterator[tuple[Symbol, int, ArgumentWrite, 
         for write in symbol.code.writes:
             place = unit.facts.places[write.place]
             if place.root == Root.ARGUMENT:
-                layout = unit.layout(place.layout)
+                layout = unit.layout(place.struct)
                 size = NONE if place.flags & facts.INDEXED and not layout else write.size
                 typed = (layout, place.layout_offset) if layout else None
                 own = ArgumentWrite(

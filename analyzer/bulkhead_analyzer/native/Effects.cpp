@@ -213,11 +213,11 @@ void Effects::addGlobal(GlobalVariable &Global) {
   });
   const DIGlobalVariable *Variable = debugInfo(Global);
   const DIType *Type = Variable ? Variable->getType() : nullptr;
-  Globals.push_back(
-      json::Array{U.Names.index(&Global), U.CTypes.index(element(Type)), isArray(Type),
-                  U.Layout.getTypeAllocSize(Global.getValueType()).getFixedValue(),
-                  Global.isConstant(), Global.getSection().contains("percpu"),
-                  Global.hasSection() && Kept.contains(&Global), json::Array(Mentions)});
+  Globals.push_back(json::Array{
+      U.Names.index(&Global), U.CTypes.index(element(Type)), U.CTypes.index(pointee(element(Type))),
+      isArray(Type), U.Layout.getTypeAllocSize(Global.getValueType()).getFixedValue(),
+      Global.isConstant(), Global.getSection().contains("percpu"),
+      Global.hasSection() && Kept.contains(&Global), json::Array(Mentions)});
 }
 
 static json::Array toRows(const std::map<int64_t, std::set<std::pair<int64_t, int64_t>>> &Reads) {

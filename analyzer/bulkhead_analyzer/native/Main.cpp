@@ -131,7 +131,10 @@ json::Value run(const Job &J, const Knowledge &Kernel) {
     return refuse("newer", Twine(Major));
   LLVMContext Context;
   SMDiagnostic Problem;
-  std::unique_ptr<Module> M = parseIR(**Buffer, Problem, Context);
+  // An editor may have put a byte order mark before IR text.
+  StringRef Content = (*Buffer)->getBuffer();
+  Content.consume_front("\xEF\xBB\xBF");
+  std::unique_ptr<Module> M = parseIR({Content, J.Input}, Problem, Context);
   if (!M)
     return refuse("not-ir", Problem.getMessage());
   M->setIsNewDbgInfoFormat(true);

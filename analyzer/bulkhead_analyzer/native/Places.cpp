@@ -55,10 +55,13 @@ void Places::readVariable(DbgVariableRecord &Record) {
     Declared.try_emplace(V, Variable->getType());
   // Where the optimiser removed a `container_of`, its offset is left in the expression.
   int64_t Start = 0;
-  SmallVector<uint64_t, 2> Rest;
-  if (!Record.getExpression()->extractLeadingOffset(Start, Rest) ||
-      any_of(Rest, [](uint64_t Op) { return Op != dwarf::DW_OP_stack_value; }))
-    return;
+  if (!Expression.empty()) {
+    SmallVector<uint64_t, 2> Rest;
+    auto *Sum = DIExpression::get(V->getContext(), Expression.drop_back());
+    if (!Record.getExpression()->isImplicit() || Record.getExpression()->isFragment() ||
+        !Sum->extractLeadingOffset(Start, Rest) || !Rest.empty())
+      return;
+  }
   auto [Base, Offset] = Steps.stripConstant(V);
   Hints[Base].push_back({pointee(Variable->getType()), Offset + Start, Record.getParent()});
 }

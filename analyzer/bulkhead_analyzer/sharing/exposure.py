@@ -31,7 +31,7 @@ def _instance(unit: Unit, place: facts.Place) -> Hashable | None:
 def _struct(unit: Unit, place: facts.Place) -> Layout | None:
     if place.layout == NONE and place.root == Root.RESULT and place.detail != NONE:
         return unit.layout(unit.facts.allocations[place.detail].layout)
-    return unit.layout(place.layout if place.layout != NONE else place.host)
+    return unit.layout(place.struct)
 
 
 def _points_to(holder: Layout | None, offset: int, wanted: Layout) -> bool:

@@ -154,6 +154,13 @@ class Objects:
             return Target(found, percpu=percpu, exact=False)
         return Target(found, found.layout, place.offset, percpu=percpu)
 
+    def in_struct(self, layout: Layout, offset: int) -> Target:
+        """Return a position that is counted from a struct's start, and may lie past its end."""
+        if offset < layout.size or layout.is_flexible_at(offset):
+            return Target(self.of_type(layout), layout, offset)
+        tail = self._intern(Object(f"tail of {layout.name}", layout.file or None, "buffer"))
+        return Target(tail, host=self.of_type(layout), exact=False)
+
     def locate(self, unit: Unit, place: facts.Place) -> Target:
         """Return what a place is part of."""
         if place.root in (Root.LOCAL, Root.GLOBAL):
@@ -166,14 +173,23 @@ class Objects:
             return Target(
                 self.of_type(layout), layout if exact else None, offset, host, percpu, exact
             )
-        if behind and behind.is_flexible_at(offset):
-            return Target(self.of_type(behind), behind, offset, percpu=percpu)
         if behind:
-            tail = self._intern(Object(f"tail of {behind.name}", behind.file, "buffer"))
-            return Target(tail, host=self.of_type(behind), percpu=percpu, exact=False)
+            return self.in_struct(behind, offset)._replace(percpu=percpu)
         if place.root == Root.RESULT and place.detail != NONE:
             made = self.of_allocation(unit, place.detail)
             exact = not (made.layout and place.flags & facts.INDEXED)
             return Target(made, made.layout if exact else None, place.offset, None, percpu, exact)
+        declared = _declared_struct(unit, place)
+        if declared and place.offset >= 0 and not place.flags & facts.INDEXED:
+            return self.in_struct(declared, place.offset)._replace(percpu=percpu)
         buffer = self._buffer(unit, place, only_known=False)
         return Target(buffer or self.unknown, percpu=percpu, exact=False)
+
+
+def _declared_struct(unit: Unit, place: facts.Place) -> Layout | None:
+    """Return what another file declares a pointer to lead to. Optimised code may not say."""
+    if place.root not in (Root.GLOBAL_POINTER, Root.RESULT) or place.reference == NONE:
+        return None
+    symbol = unit.symbols[place.reference]
+    row = symbol.code.result if symbol.code else symbol.data
+    return symbol.unit.layout(row.pointee) if symbol.unit and row else None

@@ -44,11 +44,9 @@ class Placer:
     def _owner(self, found: Object, usage: Usage) -> str:
         if declared := found.owner or usage.maker():
             return declared
-        users = self._users.get(found.layout, set()) if found.layout else set()
-        if len(users) == 1 and any(p.hosts for p in usage.permissions):
-            return min(users)
         if CORE in self._compartments:
             return CORE
+        users = self._users.get(found.layout, set()) if found.layout else set()
         return min(users - usage.writers or usage.writers or users or self._compartments)
 
     def _host(self, found: Object, usage: Usage) -> Object | None:

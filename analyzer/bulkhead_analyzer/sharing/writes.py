@@ -125,8 +125,10 @@ class Writes:
             where, offset = to, seen.offset
             if seen.typed and to.layout is None and to.object.kind in ("buffer", "unknown"):
                 layout, start = seen.typed
-                host = to.object if to.object.buffer else to.host
-                where, offset = Target(self._objects.of_type(layout), layout, start, host), 0
+                where, offset = self._objects.in_struct(layout, start), 0
+                where = where._replace(
+                    host=to.object if to.object.buffer else where.host or to.host
+                )
             elif _is_bare_argument(place):
                 continue
             shape = (offset, seen.size, seen.mask, seen.is_block)
@@ -169,4 +171,4 @@ class Writes:
 
 def _is_bare_argument(place: facts.Place) -> bool:
     """Say whether only the callers can know the object."""
-    return place.root == Root.ARGUMENT and place.layout == NONE and place.host == NONE
+    return place.root == Root.ARGUMENT and place.struct == NONE

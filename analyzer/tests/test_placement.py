@@ -1,0 +1,111 @@
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bulkhead_analyzer.sharing import classes
+from bulkhead_policy import keys
+
+
+def placed(policy, name):
+    (row,) = policy.query("transfers", object=name)
+    return row
+
+
+def test_a_hot_struct_is_shared_with_what_holds_it_and_what_lies_behind_it(analyse):
+    policy = analyse(
+        "struct pair { struct sk_buff first; long extra; }; struct priv { long n; };",
+        core="void f(struct pair *p) { p->extra = 1; }",
+        a="void g(struct sk_buff *skb) { skb->len = 1; }",
+        b="void h(struct net_device *dev) { ((struct priv *)netdev_priv(dev))->n = 1; }",
+    )
+    found = {r["object"]: (r["mode"], r["members"]) for r in policy.query("transfers")}
+    assert found == {
+        "struct sk_buff": ("share", ["a", "core"]),
+        "struct pair": ("share", ["a", "core"]),
+        "struct net_device": ("share", ["b", "core"]),
+        "struct priv": ("share", ["b", "core"]),
+    }
+    assert [(row["key"], row["members"]) for row in policy.query("classes")] == [
+        (15, ["a", "core"]),
+        (14, ["b", "core"]),
+    ]
+
+
+def test_a_rare_write_is_mediated(analyse):
+    policy = analyse(
+        "struct settings { long a, b; };",
+        core="void *make(void) { struct settings *s = kmalloc(16, 0); s->a = 1; return s; }",
+        a="void f(struct settings *s) { s->b = 1; }",
+    )
+    row = placed(policy, "settings")
+    assert (row["mode"], row["owner"], row["members"]) == ("mediate", "core", ["a", "core"])
+    assert [(site["compartment"], site["mode"]) for site in row["sites"]] == [("core", "mediate")]
+
+
+def test_page_data_is_transferred_for_the_bytes_that_are_written(analyse):
+    policy = analyse(
+        "struct buffer_head { long state; char *b_data; }; struct entry { u32 a, b, c; };",
+        core="int nothing;",
+        a="void f(struct buffer_head *bh) { ((struct entry *)bh->b_data)->b = 1; }",
+    )
+    row = placed(policy, "entry")
+    assert (row["mode"], row["hosts"]) == ("transfer", ["page data"])
+    assert row["pairs"] == [
+        {"source": "core", "target": "a", "checks": [[4, 7]]},
+        {"source": "a", "target": "core", "checks": [[0, 11]]},
+    ]
+    assert placed(policy, "page data")["members"] == ["a", "core"]
+
+
+def test_a_protected_struct_stays_out_of_the_classes_with_what_holds_it(analyse):
+    sources = {
+        "shared": "struct cred { int uid; }; struct both { struct sk_buff skb; struct cred c; };",
+        "core": "int nothing;",
+        "a": "void f(struct both *b, struct sk_buff *skb) { b->skb.len = skb->len = 1; }",
+    }
+    policy = analyse(**sources)
+    assert placed(policy, "sk_buff")["mode"] == "share"
+    assert (placed(policy, "both")["mode"], placed(policy, "both")["protected"]) == (
+        "mediate",
+        True,
+    )
+    by_rule = analyse(**sources, rules='protect = ["sk_buff"]')
+    assert (placed(by_rule, "sk_buff")["mode"], by_rule.query("classes")) == ("mediate", [])
+
+
+def test_merged_classes_report_who_gains(analyse):
+    hot = ["inode", "bio", "urb", "neighbour"]
+    modules = {f"m{n}": f"void f{n}(struct {hot[n % 4]} *p) {{ p->n = 1; }}" for n in range(8)}
+    policy = analyse(
+        "".join(f"struct {name} {{ long n; }};" for name in hot), core="int n;", **modules
+    )
+    assert len(policy.query("classes")) == 3
+    gains = sorted(len(row["over_shared"]) for row in policy.query("transfers"))
+    assert gains == [0, 0, 2, 2]
+    assert sorted(row["key"] for row in policy.query("spaces")) == list(range(5, 13))
+
+
+WRITERS = st.dictionaries(
+    st.frozensets(st.sampled_from("abcdefg"), min_size=2), st.integers(1, 9), max_size=12
+)
+
+
+@given(WRITERS, st.integers(1, 11))
+def test_classes_fit_the_budget_and_keep_every_writer(weights, most):
+    merged = classes.merge(weights, most)
+    assert all(writers <= set(merged[writers].members) for writers in weights)
+    distinct = set(merged.values())
+    assert len({row.key for row in distinct}) == len(distinct) <= most
+    assert all(row.key in keys.ASSIGNABLE[-most:] for row in distinct)
+    if len(weights) <= most:
+        assert all(writers == set(merged[writers].members) for writers in weights)
+    assert merged == classes.merge(dict(reversed(weights.items())), most)
+
+
+@given(WRITERS.filter(lambda weights: len(weights) > 1))
+def test_one_merge_is_the_cheapest(weights):
+    merged = classes.merge(weights, len(weights) - 1)
+    cost = sum(n * (len(merged[writers].members) - len(writers)) for writers, n in weights.items())
+    pairs = itertools.combinations(weights, 2)
+    assert cost == min(sum(weights[w] * len((a | b) - w) for w in (a, b)) for a, b in pairs)
