@@ -162,6 +162,22 @@ def test_unnamed_bytes_are_not_the_whole_object():
     )
 
 
+def test_what_starts_to_cross_a_boundary_widens_only_for_the_newcomer():
+    placed = build.placement("table", "mediate", ("core", "e1000"))
+    writes = (build.write(name, placed, "size", 0, 4) for name in placed.members)
+    assert summary(SAMPLE, add("writes", *writes, policy=add("objects", placed))) == [
+        "WIDENING added write e1000 table.size",
+        "WIDENING added access e1000 table",
+        "added object core table",
+        "added write core table.size",
+    ]
+    assert [(c.compartment, c.detail) for c in compare(drop("pointers", 0), SAMPLE)] == [
+        ("core", "calls it"),
+        ("e1000", "writes it"),
+        ("netfilter", "writes it"),
+    ]
+
+
 def test_a_check_may_go_with_its_gate():
     assert summary(SAMPLE, drop("gates", 5, drop("checks", 1))) == [
         "removed gate ipv6 nft_parse_register",

@@ -151,6 +151,17 @@ def test_static_names_that_repeat_are_each_answered():
     ]
 
 
+def test_objects_of_one_name_give_the_yes_or_one_no():
+    objects = tuple(build.placement("debug", "private", (m,), file=m) for m in ("e1000", "core"))
+    assert lines("core", "debug", objects=objects, writes=())[:2] == [
+        "Yes: core can write debug: it owns the object.",
+        "  object      type of core, owned by core",
+    ]
+    assert lines("netfilter", "debug", objects=objects, writes=())[-1] == (
+        "  likewise    1 other object of this name"
+    )
+
+
 def test_a_long_list_is_cut_and_says_so():
     writes = tuple(build.write("e1000", build.SKB, f"f{n}", n, 1) for n in range(30))
     assert "and 18 more" in lines("e1000", "sk_buff", writes=writes)[13]

@@ -96,25 +96,35 @@ def checks(pair: Pair) -> Iterator[Change]:
 
 
 def pointers(pair: Pair) -> Iterator[Change]:
-    def parts(row: Pointer) -> Iterator[tuple[str, str]]:
-        yield from ((name, "writes it") for name in row.writers)
-        yield from ((name, "writes it at run time") for name in row.writers if not row.constant)
-        yield from ((name, "calls it") for name in row.callers)
-        for target in row.targets:
-            function = pair.function(target.compartment, target.function, target.file)
-            yield target.compartment, f"it may hold {function}"
+    def parts(rows: list[Pointer], with_targets: bool) -> dict[tuple[str, str], str]:
+        found = {(name, "writes it"): " in constant tables" for r in rows for name in r.writers}
+        for row in rows:
+            found |= {(name, "writes it"): "" for name in row.writers if not row.constant}
+            found |= {(name, "calls it"): "" for name in row.callers}
+            for target in row.targets if with_targets else ():
+                function = pair.function(target.compartment, target.function, target.file)
+                found[target.compartment, f"it may hold {function}"] = ""
+        return found
 
     matched = pair.match(
         lambda policy: (
-            ((dotted(pair.object(row.object, row.file), row.field), *part), row)
-            for row in policy.pointers
-            for part in parts(row)
+            (dotted(pair.object(p.object, p.file), p.field), p) for p in policy.pointers
         )
     )
-    for (pointer, compartment, detail), (old, new) in matched.items():
-        if not (old and new):
-            at = (new or old)[0].evidence
-            yield Change(verb(old, new), bool(new), "pointer", compartment, pointer, detail, at)
+    for pointer, (old, new) in matched.items():
+        # A pointer is listed once it crosses a boundary. Its targets are then no news.
+        before, after = (parts(rows, bool(old and new)) for rows in (old, new))
+        for key in before.keys() | after.keys():
+            if before.get(key) != after.get(key):
+                yield Change(
+                    verb(key in before, key in after),
+                    key in after and (key not in before or not after[key]),
+                    "pointer",
+                    key[0],
+                    pointer,
+                    " -> ".join(key[1] + side[key] for side in (before, after) if key in side),
+                    (new or old)[0].evidence,
+                )
 
 
 def spaces(pair: Pair) -> Iterator[Change]:

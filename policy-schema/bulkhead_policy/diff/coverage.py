@@ -9,7 +9,7 @@ from .change import Change, Pair, verb
 
 
 def _describe(row: Compartment) -> str:
-    return f"from {row.origin}, confines {' and '.join(sorted(row.confined)) or 'nothing'}"
+    return f"from {row.origin}, confines {'/'.join(sorted(row.confined)) or 'nothing'}"
 
 
 def compartments(pair: Pair) -> Iterator[Change]:

@@ -77,7 +77,7 @@ def writes(pair: Pair) -> Iterator[Change]:
             field = part(row, placed[row.object, row.file])
             yield (row.compartment, pair.object(row.object, row.file), field), row
 
-    matched = pair.match(keyed)
+    matched, placements = pair.match(keyed), _placements(pair)
     for (compartment, name, field), (old, new) in matched.items():
         states = [_describe_writes(field, rows) for rows in (old, new) if rows]
         if old and new and states[0] == states[1]:
@@ -85,6 +85,11 @@ def writes(pair: Pair) -> Iterator[Change]:
         is_covered = any(
             matched.get((compartment, name, outer), ([], []))[0] for outer in enclosing(field)[1:]
         ) or (bool(old) and _extent(field, new) <= _extent(field, old))
+        # An owner's writes are listed once others write the object, but it could always make them.
+        before, after = placements[name]
+        is_covered |= all(row.members == (compartment,) for row in before) and any(
+            row.owner == compartment for row in after
+        )
         yield Change(
             verb(old, new),
             bool(new) and not is_covered,

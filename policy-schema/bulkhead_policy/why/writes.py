@@ -32,12 +32,17 @@ def known(policy: Policy) -> set[str]:
 
 
 def answers(policy: Policy, asker: Compartment, name: str, field: str | None) -> list[Answer]:
-    """Answer for the objects called `name`: those that `asker` can write, or else all."""
+    """Answer for the objects called `name`: those that `asker` can write, or else one."""
     placements: list[Placement | None] = [row for row in policy.objects if row.object == name]
     found = [_answer(policy, asker, name, field, placed) for placed in placements or [None]]
     if field and not any(step.label in _WRITE_LABELS for row in found for step in row.steps):
         _check_field(policy, name, field)
-    return [answer for answer in found if answer.verdict == "yes"] or found
+    if allowed := [answer for answer in found if answer.verdict == "yes"]:
+        return allowed
+    # Every module has a `__this_module`, and the answer for each would be the same.
+    first, *rest = sorted(found, key=lambda answer: all(s.label != "rule" for s in answer.steps))
+    also = [Step("likewise", f"{counted(len(rest), 'other object')} of this name")] if rest else []
+    return [first._replace(steps=(*first.steps, *also))]
 
 
 def _check_field(policy: Policy, name: str, field: str) -> None:

@@ -255,11 +255,14 @@ class Ring {
       background_fill_alpha: 0,
       ...rest,
     });
-    const isSmall = byId("ring").clientWidth < 720;
+    // The longest name has to fit between the band and the edge. A letter is about 0.6 em wide.
+    const room = ((1 - BAND[1]) * byId("ring").clientWidth) / 2 - 8;
+    const longest = Math.max(...members.map((node) => shorten(node.name).length));
+    const fontSize = Math.max(9, Math.min(members.length > 40 ? 12 : 14, room / (0.6 * longest)));
     const labels = members.map((node) => {
       const angle = angles.get(node);
       const isLeft = Math.cos(angle) < 0;
-      return label(shorten(node.name), polar(BAND[1] + 0.015, angle), isSmall ? 10 : 11.5, {
+      return label(shorten(node.name), polar(BAND[1] + 0.015, angle), fontSize, {
         angle: isLeft ? angle + Math.PI : angle,
         text_align: isLeft ? "right" : "left",
       });
@@ -267,7 +270,7 @@ class Ring {
     for (const { home, middle: angle } of bands) {
       // Three digits are wider than the band of a single compartment.
       const turned = home < 100 ? 0 : Math.atan(Math.tan(angle));
-      const size = isSmall || turned ? 9 : 11;
+      const size = turned ? 9 : 11;
       labels.push(
         label(`${home}`, polar((BAND[0] + BAND[1]) / 2, angle), size, {
           angle: turned,
