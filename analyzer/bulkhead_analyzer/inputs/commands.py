@@ -81,17 +81,14 @@ class Compilation:
         """Return the kernel's output folder, in which Kbuild runs the compiler."""
         if not os.path.isabs(self.target):
             return self.top
-        # An `M=` build records no working folder, but its link command names a linker script
-        # there, and its compile commands name the source tree, which may be the same.
+        # An `M=` build records no working folder. Its debug info may, its link command may name a
+        # linker script there, and its compile commands name the source tree, which may be the same.
+        dump = [llvm.find().tool("llvm-dwarfdump"), "--debug-info", "--recurse-depth=0"]
+        named = re.findall(r'DW_AT_comp_dir\s+\("(/.*)"\)', process.run([*dump, self.obj]).stdout)
         links = "".join(os.fsdecode(cmd.read_bytes()) for cmd in self.top.glob("**/.*.ko.cmd"))
-        named = re.findall(r"-T (/\S*)/scripts/module\.lds", links)
-        chosen = os.environ.get("KBUILD_OUTPUT")
-        for folder in [
-            *filter(None, [chosen, kernel]),
-            *named,
-            *self.roots,
-            *self.top.resolve().parents,
-        ]:
+        named += re.findall(r"-T (/\S*)/scripts/module\.lds", links)
+        chosen = filter(None, [os.environ.get("KBUILD_OUTPUT"), kernel])
+        for folder in [*chosen, *named, *self.roots, *self.top.resolve().parents]:
             if Path(folder, _CONFIGURATION).exists():
                 return Path(folder)
         raise BulkheadError(

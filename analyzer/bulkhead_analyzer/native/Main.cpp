@@ -17,6 +17,7 @@
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/TargetParser/Triple.h"
 
+#include <csignal>
 #include <iostream>
 
 using namespace bulkhead;
@@ -144,6 +145,8 @@ json::Value run(const Job &J, const Knowledge &Kernel) {
 } // namespace
 
 int main() {
+  // A write past the file size limit must fail like one to a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
   std::string Line;
   std::getline(std::cin, Line);
   ExitOnError OrExit("bad request: ");

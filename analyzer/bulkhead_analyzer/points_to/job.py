@@ -11,6 +11,9 @@ FILLED = 2
 #: Others can do anything with it.
 ESCAPES = 4
 
+#: The worker's exit status when it cannot write its files.
+DISK_FULL = 28
+
 
 class Function(Struct, array_like=True, tag=True):
     """A function of the compartment, with IR."""

@@ -80,6 +80,11 @@ class _Runner:
                 check=False,
             )
         said = result.stderr.decode(errors="replace")
+        if result.returncode == job.DISK_FULL:
+            raise BulkheadError(
+                f"{output.parent} or {Path(scratch).parent}: no space left for SVF's files. "
+                "Free some, or set BULKHEAD_CACHE or TMPDIR to another folder."
+            )
         if result.returncode == -signal.SIGXCPU:
             raise _Failure("SVF ran out of time (BULKHEAD_SVF_SECONDS)")
         if result.returncode:

@@ -6,6 +6,8 @@ index is its byte offset modulo a prime. Offsets then add up exactly, whichever 
 two fields that get the same index are only taken for one.
 """
 
+import errno
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -79,7 +81,11 @@ def solve(graph: Graph, scratch: Path) -> Solution:
         for node, variable in pysvf.getPAG()
         if (name := variable.getValueName())[:1] == "v" and name[1:].isdigit()
     }
-    _, sets, fields, collapsed = result.read_text().split("------\n")
+    before, *sections = result.read_text().split("------\n")
+    # SVF does not check its writes. The dump lists the objects first, and again at its end.
+    if len(sections) != 3 or sections[2].count("\n") != before.count("\n"):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    sets, fields, collapsed = sections
     whole = {int(line.split()[0]) for line in collapsed.splitlines() if line.endswith(" 1")}
     bases = {cell: base for base, _, cell in (map(int, row.split()) for row in fields.splitlines())}
     parsed: dict[str, frozenset[int]] = {}

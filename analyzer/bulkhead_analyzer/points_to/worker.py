@@ -4,6 +4,7 @@ SVF has global state, its own copy of z3 and its own licence, and may crash. So 
 the analyzer's process.
 """
 
+import errno
 import gc
 import resource
 import sys
@@ -71,7 +72,12 @@ def main(scratch: str, output: str, seconds: str, memory: str) -> None:
     _limit(resource.RLIMIT_CPU, int(seconds))
     _limit(resource.RLIMIT_DATA, int(memory))
     work = msgspec.json.decode(sys.stdin.buffer.read(), type=job.Job)
-    Path(output).write_bytes(msgspec.json.encode(answer(work, Path(scratch))))
+    try:
+        Path(output).write_bytes(msgspec.json.encode(answer(work, Path(scratch))))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        sys.exit(job.DISK_FULL)
 
 
 if __name__ == "__main__":
