@@ -54,10 +54,11 @@ def test_it_opens_with_what_needs_attention(show):
         "widest": [
             ["e1000", "2", "1", "4", "2", "0"],
             ["netfilter", "1", "1", "1", "1", "1"],
-            ["ipv6", "1", "1", "0", "0", "0"],
+            ["ipv6", "1", "1", "unknown", "unknown", "0"],
         ],
         "blind-spots": [["binary-only", "ipv6", "ipv6.ko", "its writes are unknown", ""]],
     }
+    assert "The writes of ipv6 are unknown." in graph.frame.inner_text("#protected")
     graph.frame.click("#protected button")
     assert graph.status().startswith("netfilter and its 2 neighbours")
 

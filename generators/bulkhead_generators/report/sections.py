@@ -15,9 +15,14 @@ class Section(NamedTuple):
     title: str
     meaning: str
     columns: tuple[str, ...]
-    rows: list[tuple[str | int, ...]]
+    #: None stands for a count that is not known.
+    rows: list[tuple[str | int | None, ...]]
     #: The query that lists every row.
     query: str
+
+
+def _unseen_writers(policy: Policy) -> list[str]:
+    return [row.name for row in policy.compartments if "writes" not in row.confined]
 
 
 def _protected(policy: Policy, only: str | None) -> Section:
@@ -29,10 +34,12 @@ def _protected(policy: Policy, only: str | None) -> Section:
     # Many modules write `task_struct`, and would bury the one that writes `cred`.
     writers = Counter(name for name, _ in {(write.object, write.compartment) for write in firsts})
     firsts.sort(key=lambda w: (not w.exact, writers[w.object], w.object, w.compartment))
+    unseen = listed(name for name in _unseen_writers(policy) if only in (None, name))
     return Section(
         "protected",
         "Writes to protected objects",
-        "These objects decide who is root or what the kernel runs. Each write should be expected.",
+        "These objects decide who is root or what the kernel runs. Each write should be expected."
+        + (unseen and f" The writes of {unseen} are unknown."),
         ("Compartment", "Field", "Written by", "Source line"),
         [
             (
@@ -77,7 +84,7 @@ def _findings(policy: Policy, only: str | None) -> Section:
         ("Compartment", "Function", "Value", "Finding", "Source line"),
         [
             (f.compartment, f.function, f.value, f"{f.kind}: {f.detail}", str(f.evidence))
-            for f in policy.findings
+            for f in sorted(policy.findings, key=lambda f: f.kind != "unchecked-index")
             if only in (None, f.compartment)
         ],
         "findings",
@@ -85,6 +92,7 @@ def _findings(policy: Policy, only: str | None) -> Section:
 
 
 def _widest(policy: Policy) -> Section:
+    unseen = set(_unseen_writers(policy))
     return Section(
         "widest",
         "The widest compartments",
@@ -92,7 +100,11 @@ def _widest(policy: Policy) -> Section:
         "may write in the objects of others. Over-shared objects are open to it only because keys "
         "ran short.",
         ("Compartment", "Gates", "That switch rights", "Fields", "In objects", "Over-shared"),
-        [tuple(row) for row in attention.reaches(policy) if row.compartment != CORE],
+        [
+            (*row[:3], None, None, row.over_shared) if row.compartment in unseen else tuple(row)
+            for row in attention.reaches(policy)
+            if row.compartment != CORE
+        ],
         "gates",
     )
 
@@ -101,8 +113,8 @@ def _blind_spots(policy: Policy, only: str | None) -> Section:
     spots = [spot for spot in policy.blind_spots if only in (None, spot.compartment)]
     counts = Counter(spot.kind for spot in spots)
 
-    def rare_kinds_first(spot: BlindSpot) -> tuple[object, ...]:
-        return spot.kind != "binary-only", counts[spot.kind], spot.kind, spot.compartment == CORE
+    def modules_first(spot: BlindSpot) -> tuple[object, ...]:
+        return spot.kind != "binary-only", spot.compartment == CORE, counts[spot.kind], spot.kind
 
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     return Section(
@@ -113,7 +125,7 @@ def _blind_spots(policy: Policy, only: str | None) -> Section:
         ("Kind", "Compartment", "Subject", "Detail", "Source line"),
         [
             (s.kind, s.compartment, s.subject, s.detail, str(s.evidence or ""))
-            for s in sorted(spots, key=rare_kinds_first)
+            for s in sorted(spots, key=modules_first)
         ],
         "blind-spots",
     )
@@ -154,7 +166,7 @@ def totals(policy: Policy) -> dict[str, int]:
         "compartment": len(policy.compartments),
         "address space": len({row.space for row in policy.spaces}),
         "gate": len(policy.gates),
-        "write": len(policy.writes),
+        "write": sum(write.via is None for write in policy.writes),
         "object": len(policy.objects),
         "check": len(policy.checks),
     }

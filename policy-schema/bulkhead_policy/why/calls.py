@@ -96,7 +96,7 @@ def _gate_steps(policy: Policy, gate: Gate) -> Iterator[Step]:
         yield Step("registered", "its address is taken", gate.registered)
     for pointer in policy.pointers:
         if dotted(pointer.object, pointer.field) == gate.through:
-            how = "set in constant tables" if pointer.constant else "written at run time"
+            how = "set in constant tables" if pointer.constant else "set in writable memory"
             holds = counted(len(pointer.targets), "target")
             yield Step("pointer", f"{how} by {listed(pointer.writers)}; it has {holds}")
     if not gate.exact:

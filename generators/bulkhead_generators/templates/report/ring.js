@@ -75,6 +75,8 @@ class Ring {
       toolbar_inner: true,
     });
     plot.toolbar.logo = null;
+    // The toolbar runs down the whole side, and would hide the ends of names.
+    plot.toolbar.stylesheets = [":host { background: none !important; }"];
     this.plot = plot;
     const font = { text_font: { value: "sans-serif" }, text_baseline: "middle" };
     const stroke = ["xs", "ys", "line_width", "line_color", "line_alpha"];
