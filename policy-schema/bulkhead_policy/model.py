@@ -160,6 +160,16 @@ class Pair(Record, frozen=True):
     checks: tuple[Range, ...]
 
 
+class Part(Record, frozen=True):
+    """A struct that lies in an object, so that the rows for that struct hold there too."""
+
+    object: Name
+    file: str | None
+    offset: Count
+    #: How many follow each other; null for as many as fit.
+    count: Count | None = 1
+
+
 class Placement(Record, frozen=True):
     """Where an object lives, and how others get to write it."""
 
@@ -182,6 +192,7 @@ class Placement(Record, frozen=True):
     #: The objects whose memory this one lies in, and whose placement it follows.
     hosts: tuple[str, ...] = ()
     sites: tuple[Site, ...] = ()
+    parts: tuple[Part, ...] = ()
 
 
 class SharingClass(Record, frozen=True):

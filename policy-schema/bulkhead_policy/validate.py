@@ -106,8 +106,11 @@ def _objects(policy: Policy) -> Iterator[str]:
     classes = {row.name: set(row.members) for row in policy.classes}
     for name, _ in _repeated((row.object, row.file) for row in policy.objects):
         yield f"object {name!r} is listed twice"
+    known = {(row.object, row.file) for row in policy.objects}
     for row in policy.objects:
         members = set(row.members)
+        if any((part.object, part.file) not in known for part in row.parts):
+            yield f"{row.object!r} has a part that is not among the objects"
         if row.owner not in members:
             yield f"the owner of {row.object!r} is not one of its members"
         if row.protected and row.mode in ("share", "transfer"):
