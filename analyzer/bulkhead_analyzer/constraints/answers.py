@@ -9,7 +9,7 @@ from bulkhead_policy.ranges import Ranges
 from .problems import Row, Value
 
 #: Why a check is missing or too wide.
-Reason = Literal["resources", "scattered", "unproven", "skipped"]
+Shortfall = Literal["resources", "scattered", "unproven", "skipped"]
 
 
 class Allowed(Row, frozen=True):
@@ -38,7 +38,7 @@ class Flaw(Row, frozen=True):
 
 
 class Gap(Row, frozen=True):
-    reason: Reason
+    reason: Shortfall
     symbol: int
     value: Value | None
     line: int

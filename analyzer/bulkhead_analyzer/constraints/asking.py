@@ -17,7 +17,7 @@ from .answers import Answers
 from .problems import Problems
 
 #: The work that z3 may do for one value, in its own units, which do not depend on the machine.
-RESOURCE_LIMIT = 1_000_000
+RESOURCE_LIMIT = 600_000
 
 _decode = msgspec.json.Decoder(Answers).decode
 

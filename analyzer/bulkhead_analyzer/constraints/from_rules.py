@@ -56,7 +56,7 @@ def _source(
     if rule.source in callers:
         return rule.source
     homes = {part.compartment for part in program.units if part.module == rule.source}
-    if len(homes) == 1 and homes <= callers and rule.source not in program.compartments():
+    if len(homes) == 1 and homes <= callers:
         return homes.pop()
     known = f"Its callers are {', '.join(sorted(callers))}." if callers else "Leave `source` out."
     raise Misfit(f"no compartment {rule.source!r} calls {rule.function}. {known}")
@@ -80,7 +80,6 @@ def _require_overlap(row: Check, others: Sequence[Check]) -> None:
         return check.function, check.target, check.file, check.operand, check.width
 
     for other in others:
-        # A rule for all callers may shut out one of them, but that is then a broken kernel too.
         same_calls = row.source == other.source or None in (row.source, other.source)
         if not same_calls or place(other) != place(row):
             continue

@@ -35,33 +35,13 @@ class Value(Row, frozen=True):
     swapped: bool = False
 
 
-class Input(Row, frozen=True):
-    """A value that a function receives."""
-
-    variable: Root
-    value: Value
-    #: For a result, the function that returned it.
-    callee: int
-    #: For a value that is no argument and no field, and so has no declared type.
-    seems_signed: bool
-    #: It may decide whether the function fails.
-    guarded: bool
-    #: It is compared with a limit that is not known, or handed to code that may validate it.
-    against_unknown: bool
-    #: Where it is first compared.
-    line: int
-    #: The variables that it is compared with or added to.
-    partners: tuple[Root, ...]
-
-
 class Access(Row, frozen=True):
     """An access to an array of known size."""
 
     #: The access is made, and leaves the array.
     overruns: Root
-    #: Those that the index or the length is computed from, and whether nothing else is.
-    inputs: tuple[int, ...]
-    only_inputs: bool
+    #: The index comes only from across the boundary, and no test of it is beyond the analysis.
+    is_plain: bool
     capacity: int
     is_length: bool
     line: int
@@ -70,19 +50,30 @@ class Access(Row, frozen=True):
 class Overflow(Row, frozen=True):
     """A comparison of a sum or a product."""
 
-    #: The function accepts its inputs, and would not if the arithmetic did not wrap.
+    #: The function accepts the input, and would not if the input did not make the arithmetic wrap.
     defeated: Root
-    inputs: tuple[int, ...]
-    operands: tuple[Root, ...]
     line: int
 
 
-class Function(Row, frozen=True):
-    symbol: int
-    inputs: tuple[Input, ...]
-    #: It returns, and not with an error.
+class Input(Row, frozen=True):
+    """A value that a function receives, and what the function does with it."""
+
+    function: int
+    value: Value
+    #: For a result, the function that returned it.
+    callee: int
+    #: For a value that is no argument and no field, and so has no declared type.
+    seems_signed: bool
+    #: It may decide whether the function fails.
+    guarded: bool
+    #: Where it is first tested, other than for flags.
+    line: int
+    variable: Root
+    #: The variables that it is compared with or added to.
+    partners: tuple[Root, ...]
+    #: The function returns, and not with an error.
     accepts: Root
-    #: It has an effect or traps.
+    #: The function has an effect or traps.
     observed: Root
     #: For each errno, the condition under which it is returned.
     errors: tuple[tuple[int, Root], ...]
@@ -107,11 +98,14 @@ class Send(Row, frozen=True):
     value: Value
     line: int
     ranges: tuple[tuple[int, int], ...]
+    #: It can have each value of `ranges`.
+    exact: bool
+    #: The values that only the solver can bound.
     formulas: tuple[Formula, ...]
 
 
 class Problems(Struct, gc=False):
-    functions: list[Function]
+    inputs: list[Input]
     sends: list[Send]
     #: The functions that could not be executed.
     skipped: list[int]

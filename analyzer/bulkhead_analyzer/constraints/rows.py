@@ -13,7 +13,7 @@ from bulkhead_policy.ranges import Ranges
 from ..facts import NONE
 from ..program import Symbol, Unit
 from . import operands
-from .answers import Answers, Reason
+from .answers import Answers, Shortfall
 from .entries import Entries
 from .operands import Typed
 from .problems import Value
@@ -23,7 +23,7 @@ _DETAILS = {
     "length": "is a length in an array that holds {}, and nothing keeps it inside",
     "overflow": "can make the arithmetic in this test wrap, and so pass it",
 }
-_REASONS: dict[Reason, str] = {
+_REASONS: dict[Shortfall, str] = {
     "resources": "the solver reached its resource limit for {}",
     "scattered": "the allowed values of {} are too scattered for ranges",
     "unproven": "the solver could not show that it found every forbidden value of {}",
@@ -111,6 +111,8 @@ def findings(answers: Mapping[Unit, Answers]) -> set[Finding]:
     for unit, given in answers.items():
         for flaw in given.flaws:
             function = unit.symbols[flaw.symbol]
+            if function.unit is not unit:
+                continue
             if flaw.callee == NONE:
                 typed = operands.describe(function, flaw.value, flaw.seems_signed)
                 value = typed and typed.name
@@ -136,8 +138,10 @@ def blind_spots(answers: Mapping[Unit, Answers]) -> set[BlindSpot]:
     for unit, given in answers.items():
         for gap in given.gaps:
             function = unit.symbols[gap.symbol]
-            value = _name(function, gap.value) if gap.value else None
+            value = _name(function, gap.value) if gap.value else "a value"
+            if not value:
+                continue
             at = function.definition if gap.line == NONE else unit.evidence(gap.line)
-            detail = _REASONS[gap.reason].format(value or "a value")
+            detail = _REASONS[gap.reason].format(value)
             found.add(BlindSpot("solver-limit", unit.compartment, function.name, detail, at))
     return found

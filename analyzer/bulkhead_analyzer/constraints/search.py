@@ -7,21 +7,20 @@ covered by a witness: a choice of the other variables that makes the formula hol
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from bulkhead_policy import ranges
 from bulkhead_policy.model import Range
 from bulkhead_policy.ranges import Ranges
 
+from .answers import Shortfall
 from .solver import OutOfResources, Solver, number, within
 
 #: Makes the formula from a term for the integer and a term for each variable.
 Relation = Callable[[str, Sequence[str]], str]
-#: Why an answer may be too wide.
-Shortfall = Literal["resources", "scattered", "unproven"]
 
-_MOST_WITNESSES = 16
+_FEW_WITNESSES, _MOST_WITNESSES = 4, 16
 _MOST_PARTNERS = 3
+_FEW_VALUES = 128
 # A test of one bit leaves millions of holes, far from any constant of the formula. Such holes are
 # followed further if little else is left, as with a mask of a few allowed flags.
 _FEW_STRAY_HOLES, _MOST_STRAY_HOLES = 2, 32
@@ -59,35 +58,44 @@ class Search:
         solver.declare(self._uncovered, 0)
         solver.assume(f"(=> {self._holds} {relation(name, solver.variables)})")
 
-    def run(self, only_if_bounded: bool = False) -> Found:
-        """With `only_if_bounded`, give up on an integer that can have all its extreme values."""
+    def run(self, quick: bool = False) -> Found:
+        """A `quick` search looks for few inner holes, and for none if all extremes are possible."""
         half = 1 << self._width - 1
         shortfall: Shortfall | None = "resources"
         outer: Ranges = ()
         try:
+            if not quick and self._is_free():
+                return Found(((0, self._top),))
             for extreme in (self._top, half, half - 1, 0):
                 known = any(low <= extreme <= high for low, high in outer)
                 if not known and self._find(extreme, extreme) is None:
                     self._add_hole(extreme)
                     outer = self._holes
-            shortfall = self._find_inner_holes() if outer or not only_if_bounded else None
+            shortfall = self._find_inner_holes(quick) if outer or not quick else None
         except OutOfResources:
             pass
         # Which inner holes were met before giving up is chance, so none of them is kept.
         holes = outer if shortfall else self._holes
         return Found(ranges.complement(holes, (0, self._top)), shortfall)
 
-    def _find_inner_holes(self) -> Shortfall | None:
+    def _is_free(self) -> bool:
+        """Say whether the first witness covers all values, as it mostly does."""
+        if not self._solver.is_possible(self._holds):
+            return False
+        self._add_witness(self._solver.value(self._name))
+        return not self._solver.is_possible(self._uncovered)
+
+    def _find_inner_holes(self, quick: bool) -> Shortfall | None:
         strays = 0
         while self._solver.is_possible(self._uncovered, f"(not {self._among(self._holes)})"):
             value = self._solver.value(self._name)
             if self._find(value, value) is not None:
-                if self._witnesses == _MOST_WITNESSES:
+                if self._witnesses == (_FEW_WITNESSES if quick else _MOST_WITNESSES):
                     return "unproven"
                 self._add_witness(value)
                 continue
             strays += not self._hints.issuperset(self._add_hole(value))
-            is_narrow = size(self._holes) > self._top // 2
+            is_narrow = self._top - size(self._holes) < (_FEW_VALUES if quick else self._top // 2)
             if strays > (_MOST_STRAY_HOLES if is_narrow else _FEW_STRAY_HOLES):
                 return "scattered"
         return None

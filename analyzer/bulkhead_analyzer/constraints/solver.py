@@ -31,10 +31,13 @@ def any_of(conditions: Iterable[str]) -> str:
 
 def within(term: str, width: int, ranges: Iterable[Range]) -> str:
     """Return the condition that an unsigned term lies in one of some ranges."""
-    return any_of(
-        f"(and (bvuge {term} {number(low, width)}) (bvule {term} {number(high, width)}))"
-        for low, high in ranges
-    )
+
+    def one(low: int, high: int) -> str:
+        if low == high:
+            return f"(= {term} {number(low, width)})"
+        return f"(and (bvuge {term} {number(low, width)}) (bvule {term} {number(high, width)}))"
+
+    return any_of(one(low, high) for low, high in ranges)
 
 
 def swapped(term: str, width: int) -> str:

@@ -12,6 +12,9 @@ from .problems import Formula, Problems, Send
 from .search import Found, Search, size
 from .solver import Solver
 
+# What a caller computes is worth less of the solver's time than what a callee tests.
+_SEND_SHARE = 4
+
 
 # Header helpers make many files ask the same.
 @functools.lru_cache(maxsize=4096)
@@ -23,13 +26,13 @@ def _computed(formula: Formula, width: int, limit: int) -> Found:
         return f"(and {solver.formula(formula.reached, variables)} (= {value} {computed}))"
 
     partners = [solver.position(root) for root in formula.variables]
-    return Search(solver, "x", width, relation, partners).run(only_if_bounded=True)
+    return Search(solver, "x", width, relation, partners).run(quick=True)
 
 
 def _bound_send(send: Send, limit: int, answers: Answers) -> None:
-    values, exact, width = ranges.union(send.ranges), True, send.value.width
+    values, exact, width = ranges.union(send.ranges), send.exact, send.value.width
     for formula in send.formulas:
-        found = _computed(formula, width, limit)
+        found = _computed(formula, width, limit // _SEND_SHARE)
         if found.shortfall == "resources":
             answers.gaps.append(Gap("resources", send.symbol, send.value, send.line))
         values, exact = ranges.union([*values, *found.ranges]), exact and not found.shortfall
@@ -42,10 +45,11 @@ def _bound_send(send: Send, limit: int, answers: Answers) -> None:
 def solve(problems: Problems, asked: Collection[int], limit: int) -> Answers:
     """Answer for the values that cross into or out of the functions in `asked`."""
     answers = Answers()
-    for function in problems.functions:
-        for index, source in enumerate(function.inputs):
-            if (function.symbol if source.callee == NONE else source.callee) in asked:
-                Intake(function, index, limit, answers).answer()
+    for source in problems.inputs:
+        if (source.function if source.callee == NONE else source.callee) in asked:
+            Intake(source, limit, answers).find_checks()
+            if source.overflows:
+                Intake(source, limit, answers).find_overflow()
     for send in problems.sends:
         if send.symbol in asked:
             _bound_send(send, limit, answers)

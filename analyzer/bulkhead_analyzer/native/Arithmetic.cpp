@@ -4,7 +4,7 @@
 
 namespace bulkhead {
 
-constexpr unsigned WidestInteger = 128, LargestSwitchTable = 100;
+constexpr unsigned WidestInteger = 128, LargestSwitchTable = 100, DeepestSwap = 12;
 
 static bool isScalar(const Type *Ty) {
   return Ty->isPointerTy() || (Ty->isIntegerTy() && Ty->getIntegerBitWidth() <= WidestInteger);
@@ -54,6 +54,54 @@ void Frame::noteComparisons(Term First, const Instruction &I) {
       Run.Comparisons.insert({New, &I});
 }
 
+Term Frame::swapped(Term Value) {
+  if (T[Value].Kind == Terms::Variable)
+    Run.Swapped |= T[Value].Inputs;
+  return T.swap(Value);
+}
+
+/// The variable and the index of the byte that one byte of a term is. The variable is `False` for
+/// a byte that is zero.
+static std::optional<std::pair<Term, int>> byteOf(const Terms &T, Term Value, int Index,
+                                                  unsigned Depth = 0) {
+  const std::pair<Term, int> Zero{Terms::False, 0};
+  Terms::Node N = T[Value];
+  auto Of = [&](Term Part, int At) { return byteOf(T, Part, At, Depth + 1); };
+  if (N.Width % 8 || N.Width > 64 || Depth > DeepestSwap)
+    return std::nullopt;
+  if (Index < 0 || 8 * Index >= int(N.Width))
+    return Zero;
+  if (N.Kind == Terms::Variable)
+    return std::pair(Value, Index);
+  if (N.Kind == Terms::ZExt || N.Kind == Terms::Trunc)
+    return Of(N.A, Index);
+  if (N.Kind == Terms::BitOr) {
+    auto First = Of(N.A, Index), Second = First ? Of(N.B, Index) : std::nullopt;
+    return First == Zero ? Second : Second == Zero ? First : std::nullopt;
+  }
+  if (N.arity() != 2 || T[N.B].Kind != Terms::Constant)
+    return std::nullopt;
+  uint64_t Constant = T[N.B].Number;
+  if (uint8_t Mask = Constant >> 8 * Index; N.Kind == Terms::BitAnd && (!Mask || Mask == 0xff))
+    return Mask ? Of(N.A, Index) : Zero;
+  bool Right = N.Kind == Terms::LShr || (N.Kind == Terms::AShr && Of(N.A, N.Width / 8 - 1) == Zero);
+  if ((!Right && N.Kind != Terms::Shl) || Constant % 8 || Constant >= N.Width)
+    return std::nullopt;
+  return Of(N.A, Right ? Index + Constant / 8 : Index - Constant / 8);
+}
+
+Term Frame::recogniseSwap(Term Value) {
+  auto Lowest = T[Value].Inputs ? byteOf(T, Value, 0) : std::nullopt;
+  int Size = Lowest ? T[Lowest->first].Width / 8 : 0;
+  if (Size < 2 || Size % 2 || T[Value].Width < T[Lowest->first].Width)
+    return Value;
+  for (int Index = 0; 8 * Index < int(T[Value].Width); ++Index)
+    if (byteOf(T, Value, Index) !=
+        (Index < Size ? std::pair(Lowest->first, Size - 1 - Index) : std::pair(Terms::False, 0)))
+      return Value;
+  return T.resize(swapped(Lowest->first), T[Value].Width, false);
+}
+
 Term Frame::arithmetic(BinaryOperator &I) {
   static const DenseMap<unsigned, Terms::Op> Kinds = {
       {Instruction::Add, Terms::Add},    {Instruction::Sub, Terms::Sub},
@@ -71,7 +119,7 @@ Term Frame::arithmetic(BinaryOperator &I) {
                                                : fresh(&I);
   Term Result = T.binary(Kinds.lookup(I.getOpcode()), A, B);
   if (!I.isShift())
-    return Result;
+    return I.getOpcode() == Instruction::Or ? recogniseSwap(Result) : Result;
   // SMT-LIB defines a shift by the width or more, but the compiler may yield anything for it.
   Term Defined = T.binary(Terms::Ult, B, T.constant(T[B].Width, T[B].Width));
   return Defined == Terms::True ? Result : T.choose(Defined, Result, fresh(&I));
@@ -80,15 +128,23 @@ Term Frame::arithmetic(BinaryOperator &I) {
 std::optional<Term> Frame::intrinsic(CallBase &Site) {
   if (!isWord(Site.getType()))
     return std::nullopt;
-  if (U.Code.swapsBytes(Site) && !Site.getType()->isIntegerTy(8)) {
-    Term Operand = value(Site.getArgOperand(0));
-    if (T[Operand].Kind == Terms::Variable)
-      Run.Swapped |= T[Operand].Inputs;
-    return T.swap(Operand);
-  }
+  if (U.Code.swapsBytes(Site) && !Site.getType()->isIntegerTy(8))
+    return swapped(value(Site.getArgOperand(0)));
   if (auto *Extreme = dyn_cast<MinMaxIntrinsic>(&Site)) {
     Term A = value(Extreme->getLHS()), B = value(Extreme->getRHS());
     return T.choose(compare(Extreme->getPredicate(), A, B), A, B);
+  }
+  // The optimiser rotates the value of a switch whose cases are evenly spaced.
+  if (Site.getIntrinsicID() == Intrinsic::fshl && isa<ConstantInt>(Site.getArgOperand(2))) {
+    Term High = value(Site.getArgOperand(0)), Low = value(Site.getArgOperand(1));
+    unsigned Width = T[High].Width, By = T[value(Site.getArgOperand(2))].Number % Width;
+    Term Left = T.binary(Terms::Shl, High, T.constant(By, Width));
+    return T.binary(Terms::BitOr, Left, T.binary(Terms::LShr, Low, T.constant(Width - By, Width)));
+  }
+  if (Site.getIntrinsicID() == Intrinsic::usub_sat) {
+    Term A = value(Site.getArgOperand(0)), B = value(Site.getArgOperand(1));
+    Term Below = T.binary(Terms::Ult, A, B), Zero = T.constant(0, T[A].Width);
+    return T.choose(Below, Zero, T.binary(Terms::Sub, A, B));
   }
   if (Site.getIntrinsicID() == Intrinsic::abs) {
     Term A = value(Site.getArgOperand(0)), Zero = T.constant(0, T[A].Width);
@@ -145,6 +201,8 @@ std::optional<Term> Frame::compute(Instruction &I) {
     Term If = value(I.getOperand(0)), Then = escaped(I.getOperand(1));
     return T.choose(If, Then, escaped(I.getOperand(2)));
   }
+  if (isa<TruncInst>(I) && isWord(I.getType()) && isWord(I.getOperand(0)->getType()))
+    return recogniseSwap(T.resize(value(I.getOperand(0)), widthOf(I.getType()), false));
   // The same number is another address in the per-CPU segment.
   if (isa<CastInst, FreezeInst>(I) && !isa<AddrSpaceCastInst>(I) &&
       isScalar(I.getOperand(0)->getType()))

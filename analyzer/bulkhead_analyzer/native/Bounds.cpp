@@ -8,16 +8,19 @@ void Frame::oblige(Term Index, int64_t Low, int64_t High, bool IsLength, Instruc
                    Term Reached) {
   if (Low > High)
     return;
+  auto Add = [&](Term Violated, Term From, int64_t Capacity, bool Counts) {
+    Run.Obligations.push_back(
+        {Violated, From, Capacity, &I, Counts, Run.Delegated, Run.Comparisons.size()});
+  };
   Term Variable = T[Index].isExtension() ? T[Index].A : Index;
   if (auto Found = Counters.find(Variable); Found != Counters.end()) {
     // Such a loop overruns if it makes the turn that is one past the end.
     if (std::optional<Term> Overruns = reachedInTurn(Variable, High + 1, I, Reached))
-      Run.Obligations.push_back({*Overruns, Found->second.Limit, High - Low + 1, &I, true});
+      Add(*Overruns, Found->second.Limit, High - Low + 1, true);
   } else if (T[Index].Inputs) {
     Term Below = T.binary(Terms::Slt, Index, T.constant(Low, 64));
     Term Outside = T.either(Below, T.binary(Terms::Slt, T.constant(High, 64), Index));
-    Run.Obligations.push_back(
-        {T.both(Reached, Outside), Index, High - Low + !IsLength, &I, IsLength});
+    Add(T.both(Reached, Outside), Index, High - Low + !IsLength, IsLength);
   }
 }
 

@@ -4,8 +4,8 @@
 namespace bulkhead {
 
 // In instructions, except for the last.
-constexpr unsigned LargestFunction = 6000, LargestHelper = 400, HelperBudget = 1200,
-                   DeepestHelper = 4;
+constexpr unsigned LargestFunction = 6000, LargestHelper = 400, SmallHelper = 60,
+                   HelperBudget = 1200, DeepestHelper = 4;
 
 bool isWord(const Type *Ty) {
   return Ty->isIntegerTy() && is_contained({8u, 16u, 32u, 64u}, Ty->getIntegerBitWidth());
@@ -19,12 +19,11 @@ static bool becomesIndex(const Value *V, unsigned Depth = 0) {
   return Depth < 5 && any_of(V->users(), Indexes);
 }
 
-Term Machine::addInput(unsigned Width, int64_t Argument, const Function *Callee, int64_t Offset) {
+Term Machine::addInput(unsigned Width, Input From) {
   if (Run.Inputs.size() == 8 * sizeof(InputSet))
     return Run.T.variable(Width);
-  Term Variable = Run.T.variable(Width, InputSet(1) << Run.Inputs.size());
-  Run.Inputs.push_back({Variable, Argument, Callee, Offset});
-  return Variable;
+  From.Variable = Run.T.variable(Width, InputSet(1) << Run.Inputs.size());
+  return Run.Inputs.emplace_back(From).Variable;
 }
 
 Frame::Frame(Machine &M, Function &F, Places &Where, unsigned Depth)
@@ -112,6 +111,7 @@ State Frame::enter(BasicBlock &Block) {
     Term FirstInLoop = T.size();
     for (PHINode &Phi : Block.phis()) {
       Term Variable = Values[&Phi] = fresh(&Phi);
+      Run.Carried.insert(Variable);
       if (std::optional<Counter> Found = asCounter(Phi, FirstInLoop)) {
         Counters.try_emplace(Variable, *Found);
         Run.Counters.insert(Variable);
@@ -181,7 +181,7 @@ Term Frame::load(const Access &A, LoadInst &I, State &Here) {
   for (const Input &In : Run.Inputs)
     if (In.Argument == Argument && In.Offset == Offset && T[In.Variable].Width == 8 * A.Size)
       return In.Variable;
-  return M.addInput(8 * A.Size, Argument, nullptr, Offset);
+  return M.addInput(8 * A.Size, {{}, Argument, nullptr, Offset, &I});
 }
 
 void Frame::store(const Access &A, Instruction &I, State &Here) {
@@ -203,15 +203,17 @@ bool Frame::follow(CallBase &Site, State &Here) {
       Depth >= DeepestHelper || Site.hasByValArgument())
     return false;
   SmallVector<Term, 6> Arguments;
-  bool Matters = false;
+  bool HasInput = false, Answers = isWord(Site.getType()) && !Site.use_empty();
   for (Value *Argument : Site.args()) {
-    Arguments.push_back(value(Argument));
-    Matters |=
-        T[Arguments.back()].Inputs ||
-        (M.Objects.asArgument(Arguments.back()).first != None && Here.Mem.isPartlyAsOnEntry());
+    Term Passed = Arguments.emplace_back(value(Argument));
+    HasInput |= T[Passed].Inputs ||
+                (M.Objects.asArgument(Passed).first != None && Here.Mem.isPartlyAsOnEntry());
+    Answers |= M.Objects.isLocal(Passed);
   }
-  unsigned Size = Matters ? Callee->getInstructionCount() : 0;
-  if (!Matters || Size > std::min(LargestHelper, M.Budget))
+  // A helper that sees no input is followed only for what it hands back, and only if that is cheap.
+  unsigned Largest = HasInput ? LargestHelper : Answers && !Depth ? SmallHelper : 0;
+  unsigned Size = Largest ? Callee->getInstructionCount() : 1;
+  if (Size > std::min(Largest, M.Budget))
     return false;
   Places Inner(Callee, U.CTypes, U.Code, U.Steps);
   Frame Helper(M, *Callee, Inner, Depth + 1);
@@ -237,7 +239,7 @@ void Frame::send(CallBase &Site, const State &Here) {
         Run.Sends.push_back({&Site, Position, Offset, Held, Here.Reached});
   }
   if (isWord(Site.getType()) && becomesIndex(&Site))
-    Values[&Site] = M.addInput(widthOf(Site.getType()), None, Callee, None);
+    Values[&Site] = M.addInput(widthOf(Site.getType()), {{}, None, Callee, None});
 }
 
 void Frame::step(Instruction &I, State &Here) {
@@ -268,13 +270,15 @@ void Frame::step(Instruction &I, State &Here) {
     return;
   for (Value *Operand : I.operands())
     if (!isa<Constant>(Operand) && Operand->getType()->isIntOrPtrTy())
-      if (Term Passed = escaped(Operand); !Does.Calls.empty() && T[Passed].Inputs)
+      if (Term Passed = escaped(Operand); !Does.Calls.empty() && !I.use_empty() && T[Passed].Inputs)
         for (Term Variable : T.variables(Passed))
           Run.Delegated |= T[Variable].Inputs;
   if (I.mayHaveSideEffects() || !Does.Calls.empty())
     noteEffect(Here);
   if (I.mayWriteToMemory())
     Here.Mem.clobber(M.Objects, std::nullopt);
+  if (Site && Site->doesNotReturn())
+    Run.Traps = T.either(Run.Traps, std::exchange(Here.Reached, Terms::False));
 }
 
 std::optional<Execution> execute(Unit &U, Body &B) {
@@ -288,7 +292,7 @@ std::optional<Execution> execute(Unit &U, Body &B) {
   SmallVector<Term, 6> Arguments;
   for (Argument &A : B.F.args()) {
     unsigned Width = widthOf(A.getType());
-    Arguments.push_back(isWord(A.getType()) ? M.addInput(Width, A.getArgNo(), nullptr, None)
+    Arguments.push_back(isWord(A.getType()) ? M.addInput(Width, {{}, A.getArgNo(), nullptr, None})
                         : A.getType()->isPointerTy() && !A.hasByValAttr()
                             ? M.Objects.addArgument(A.getArgNo())
                             : Run.T.variable(Width));

@@ -18,6 +18,8 @@ struct Input {
   const Function *Callee;
   /// From where the argument points, or `None` for the argument itself.
   int64_t Offset;
+  /// For a value in memory, where it is first read.
+  LoadInst *Load = nullptr;
 };
 
 /// An access to an array of known size.
@@ -26,6 +28,9 @@ struct Obligation {
   int64_t Capacity;
   const Instruction *At;
   bool IsLength;
+  /// What `Execution::Delegated` was at the time, and how many comparisons had been made.
+  InputSet Delegated;
+  size_t Comparisons;
 };
 
 /// An integer that a call hands over, by value or in a local that an argument points to.
@@ -40,8 +45,8 @@ struct Execution {
   std::vector<Input> Inputs;
   /// The inputs whose bytes are swapped, and those handed to code that may have validated them.
   InputSet Swapped = 0, Delegated = 0;
-  /// The variables that count a loop's turns.
-  DenseSet<Term> Counters;
+  /// The variables that a loop carries from turn to turn, and those of them that count the turns.
+  DenseSet<Term> Carried, Counters;
   std::vector<Obligation> Obligations;
   std::vector<Sent> Sends;
   /// Each comparison, and where it is first made.

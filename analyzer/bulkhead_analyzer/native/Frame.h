@@ -24,7 +24,7 @@ struct Machine {
   unsigned Budget;
 
   /// A new input, or a plain variable once there are too many.
-  Term addInput(unsigned Width, int64_t Argument, const Function *Callee, int64_t Offset);
+  Term addInput(unsigned Width, Input From);
 };
 
 /// The width of the term for a value: 0 for a Boolean, and 64 for all that is not an integer.
@@ -76,6 +76,9 @@ private:
   Term compare(ICmpInst::Predicate How, Term A, Term B);
   /// Notes the comparisons among the terms from `First` on as made by `I`.
   void noteComparisons(Term First, const Instruction &I);
+  Term swapped(Term Value);
+  /// Replaces shifts and masks that reverse a variable's bytes, as the optimiser does.
+  Term recogniseSwap(Term Value);
   Term arithmetic(BinaryOperator &I);
   std::optional<Term> intrinsic(CallBase &Site);
   std::optional<Term> overflowPart(ExtractValueInst &Part);

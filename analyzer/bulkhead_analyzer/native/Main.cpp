@@ -10,6 +10,7 @@
 #include "Prepare.h"
 #include "Problems.h"
 #include "Slice.h"
+#include "Unsettled.h"
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IRReader/IRReader.h"

@@ -6,24 +6,37 @@ namespace bulkhead {
 namespace {
 
 constexpr int64_t MaxErrno = 4095;
+constexpr unsigned DeepestSum = 3;
+// In terms, and in the variables whose tests the solver sees for one input of a larger execution.
+constexpr size_t SmallExecution = 300, MostSubjects = 6;
 
-/// The sum, product or shift `Value` without wrapping, or as it is if it is none of them.
-Term unwrapped(Terms &T, Term Value, unsigned Width, bool Signed, unsigned Depth = 0) {
-  Terms::Node N = T[Value];
-  if (N.Kind == Terms::ZExt || (N.Kind == Terms::SExt && Signed))
-    return unwrapped(T, N.A, Width, N.Kind == Terms::SExt, Depth);
-  if (N.Kind == Terms::Ite && N.Inputs && Depth <= 3) {
-    Term Then = unwrapped(T, N.B, Width, Signed, Depth + 1);
-    return T.choose(N.A, Then, unwrapped(T, N.C, Width, Signed, Depth + 1));
-  }
+/// Whether a term is a sum, a product or a shift of an input that is not meant to wrap.
+bool grows(const Terms &T, Terms::Node N) {
   std::optional<int64_t> Constant = N.arity() == 2 ? T.signedValue(N.B) : std::nullopt;
   // Compilers test a range by subtracting its start, and mean that to wrap.
-  bool Grows = (N.Kind == Terms::Add && Constant.value_or(0) >= 0) || N.Kind == Terms::Mul ||
-               (N.Kind == Terms::Shl && Constant);
-  if (!Grows || !N.Inputs || Depth > 3)
-    return T.resize(Value, Width, Signed);
-  Term A = unwrapped(T, N.A, Width, Signed, Depth + 1);
-  return T.binary(N.Kind, A, unwrapped(T, N.B, Width, Signed, Depth + 1));
+  return N.Inputs && ((N.Kind == Terms::Add && Constant.value_or(0) >= 0) || N.Kind == Terms::Mul ||
+                      (N.Kind == Terms::Shl && Constant && uint64_t(*Constant) < N.Width));
+}
+
+/// What `Value` would be with unbounded integers, as a signed term that is just wide enough.
+Term unwrapped(Terms &T, Term Value, bool Signed, unsigned Depth = 0) {
+  Terms::Node N = T[Value];
+  if (N.Kind == Terms::ZExt || (N.Kind == Terms::SExt && Signed))
+    return unwrapped(T, N.A, N.Kind == Terms::SExt, Depth);
+  if (std::optional<int64_t> Number = T.signedValue(Value); Number && *Number >= 0)
+    return T.constant(*Number, llvm::bit_width(uint64_t(*Number)) + 2);
+  bool Chooses = N.Kind == Terms::Ite && N.Inputs;
+  if ((!Chooses && !grows(T, N)) || Depth > DeepestSum)
+    return T.resize(Value, N.Width + 1, Signed);
+  Term A = unwrapped(T, Chooses ? N.C : N.A, Signed, Depth + 1);
+  Term B = unwrapped(T, N.B, Signed, Depth + 1);
+  unsigned Width = N.Kind == Terms::Mul   ? T[A].Width + T[B].Width
+                   : N.Kind == Terms::Shl ? T[A].Width + T[N.B].Number
+                                          : std::max(T[A].Width, T[B].Width) + !Chooses;
+  Width = std::max(Width, T[B].Width);
+  A = T.resize(A, Width, true);
+  B = T.resize(B, Width, true);
+  return Chooses ? T.choose(N.A, B, A) : T.binary(N.Kind, A, B);
 }
 
 /// The comparison as it would be with unbounded integers, if that may differ.
@@ -31,38 +44,37 @@ std::optional<Term> withoutOverflow(Terms &T, Term Comparison) {
   Terms::Node N = T[Comparison];
   if (N.Kind == Terms::Eq || T[N.A].Width > 64)
     return std::nullopt;
-  unsigned Width = 2 * T[N.A].Width + 8;
-  Term A = unwrapped(T, N.A, Width, N.Kind == Terms::Slt);
-  Term B = unwrapped(T, N.B, Width, N.Kind == Terms::Slt);
-  auto Computes = [&](Term X) { return T[X].Kind >= Terms::Add && T[X].Kind <= Terms::Shl; };
-  return Computes(A) || Computes(B) ? std::optional(T.binary(Terms::Slt, A, B)) : std::nullopt;
+  auto Grows = [&](Term Side) { return grows(T, T[T[Side].isExtension() ? T[Side].A : Side]); };
+  if (!Grows(N.A) && !Grows(N.B))
+    return std::nullopt;
+  Term A = unwrapped(T, N.A, N.Kind == Terms::Slt), B = unwrapped(T, N.B, N.Kind == Terms::Slt);
+  unsigned Width = std::max(T[A].Width, T[B].Width);
+  A = T.resize(A, Width, true);
+  return T.binary(Terms::Slt, A, T.resize(B, Width, true));
+}
+
+/// Whether a comparison sees only some lower bits of a word. What it accepts then repeats all
+/// through the word's values, and ranges cannot say that.
+bool testsFlags(const Terms &T, Term Comparison, Term Variable) {
+  Terms::Node Masked = T[T[Comparison].A];
+  unsigned Width = T[Variable].Width;
+  return Width > 8 && Masked.Kind == Terms::BitAnd && T[Masked.B].Kind == Terms::Constant &&
+         (Masked.A == Variable || (T[Masked.A].Kind == Terms::ZExt && T[Masked.A].A == Variable)) &&
+         !(T[Masked.B].Number >> (Width - 1) & 1) && T[T[Comparison].B].Kind == Terms::Constant;
 }
 
 /// What one function does with the values that it is handed.
 class Intake {
 public:
-  Intake(Unit &U, Body &B, Execution &Run) : U(U), B(B), Run(Run), T(Run.T), Text(Run.T) {}
+  Intake(Unit &U, Body &B, Execution &Run) : U(U), B(B), Run(Run), T(Run.T) {}
 
-  /// Returns `problems.Function`, unless there is nothing to ask.
-  std::optional<json::Array> describe(bool IsEntry) {
-    if (IsEntry)
+  /// Adds `problems.Input` for each input about which there is something to ask.
+  void describe(bool IsEntry, json::Array &Rows) {
+    if (IsEntry && !Run.Inputs.empty())
       sortOutcomes();
-    json::Array Inputs;
     for (const Input &In : Run.Inputs)
-      if (std::optional<json::Array> Row = IsEntry || In.Callee ? input(In) : std::nullopt) {
-        Positions[In.Variable] = Inputs.size();
-        Inputs.push_back(std::move(*Row));
-      }
-    if (Inputs.empty())
-      return std::nullopt;
-    json::Array ErrorRows;
-    for (auto [Code, If] : Errors)
-      ErrorRows.push_back(json::Array{Code, Text.root(If)});
-    Term Observed = Errors.empty() ? Terms::True : T.either(Run.HasEffect, Run.Traps);
-    return json::Array{U.Names.index(&B.F),  std::move(Inputs),
-                       Text.root(Accepts),   Text.root(Observed),
-                       std::move(ErrorRows), accesses(),
-                       overflows(),          Text.print(Subjects.getArrayRef())};
+      if (std::optional<json::Array> Row = IsEntry || In.Callee ? describe(In) : std::nullopt)
+        Rows.push_back(std::move(*Row));
   }
 
 private:
@@ -110,89 +122,122 @@ private:
     return false;
   }
 
-  std::optional<json::Array> input(const Input &In) {
-    InputSet Is = T[In.Variable].Inputs;
-    auto Uses = [&](Term Value) {
-      return (T[Value].Inputs & Is) && is_contained(T.variables(Value), In.Variable);
+  /// Whether it is in a struct of the function's own that lies behind the one that was passed, as
+  /// `netdev_priv()` does. The caller hands that back, and does not fill it.
+  bool isPrivate(const Input &In) {
+    const DIType *Passed =
+        In.Load ? pointee(B.Where.declaredType(B.F.getArg(In.Argument))) : nullptr;
+    if (!asRecord(Passed) || In.Offset < sizeOf(Passed) || (Run.Swapped & T[In.Variable].Inputs))
+      return false;
+    Places Where(In.Load->getFunction(), U.CTypes, U.Code, U.Steps);
+    return any_of(Where.locate(In.Load->getPointerOperand(), None, In.Load), [&](const Place &P) {
+      const DIType *Own = P.outermost().Type;
+      return asRecord(Own) && Own != Passed;
+    });
+  }
+
+  bool uses(Term Value, Term Variable) const {
+    return (T[Value].Inputs & T[Variable].Inputs) && is_contained(T.variables(Value), Variable);
+  }
+
+  /// Whether an index is made of inputs alone, and no earlier test of them is beyond the analysis.
+  bool isPlain(const Obligation &O) {
+    auto Earlier = make_range(Run.Comparisons.begin(), Run.Comparisons.begin() + O.Comparisons);
+    auto IsPlain = [&](Term Variable) {
+      auto AgainstUnknown = [&](auto &Entry) {
+        return T[Entry.first].Kind != Terms::Eq && uses(Entry.first, Variable) &&
+               any_of(T.variables(Entry.first), [&](Term Other) {
+                 return Other != Variable && !Run.Counters.contains(Other);
+               });
+      };
+      InputSet Is = T[Variable].Inputs;
+      return Is && !(O.Delegated & Is) && none_of(Earlier, AgainstUnknown) &&
+             !isPrivate(Run.Inputs[countr_zero(Is)]);
     };
-    bool Indexes = any_of(Run.Obligations, [&](const Obligation &O) { return Uses(O.Index); });
-    bool Guarded = Rejects && !In.Callee && (T[Accepts].Inputs & Is) &&
-                   T.slice(Accepts, In.Variable) != Terms::True;
-    if (!Guarded && !Indexes)
+    return all_of(T.variables(O.Index), IsPlain);
+  }
+
+  /// The function accepts, and would not if `Comparison` did not wrap. `Variable` is to blame,
+  /// since the other operands are modest.
+  Term defeats(Term Variable, Term Comparison) {
+    // Such a test steers a loop, and what the variable can be is not known.
+    if (any_of(T.variables(Comparison), [&](Term Other) { return Run.Carried.contains(Other); }))
+      return Terms::False;
+    std::optional<Term> Exact = withoutOverflow(T, Comparison);
+    Term Meant = Exact ? T.substitute(Accepts, Comparison, *Exact) : Accepts;
+    if (Meant == Accepts)
+      return Terms::False;
+    Term Result = T.both(Accepts, T.negate(Meant));
+    for (Term Other : T.variables(Comparison))
+      if (unsigned Width = T[Other].Width; Other != Variable && Width >= 32 && Width <= 64) {
+        Term Used = Run.Swapped & T[Other].Inputs ? T.swap(Other) : Other;
+        Result = T.both(Result, T.binary(Terms::Ult, Used, T.constant(1ull << Width / 2, Width)));
+      }
+    return Result;
+  }
+
+  std::optional<json::Array> describe(const Input &In) {
+    InputSet Is = T[In.Variable].Inputs;
+    Script Text(T);
+    json::Array Accesses, Overflows, ErrorRows;
+    for (const Obligation &O : Run.Obligations)
+      if (O.Violated != Terms::False && uses(O.Index, In.Variable))
+        Accesses.push_back(json::Array{Text.root(O.Violated), isPlain(O), O.Capacity, O.IsLength,
+                                       U.Lines.line(*O.At)});
+    bool Decides = Rejects && !In.Callee && (T[Accepts].Inputs & Is);
+    if (!Decides && Accesses.empty())
       return std::nullopt;
     const Instruction *First = nullptr;
-    SmallSetVector<Term, 4> Partners;
-    bool AgainstUnknown = Run.Delegated & Is;
-    for (auto [Comparison, At] : Run.Comparisons) {
-      if (!Uses(Comparison))
-        continue;
-      First = First ? First : At;
-      SmallVector<Term, 4> Variables = T.variables(Comparison);
-      Partners.insert(Variables.begin(), Variables.end());
-      AgainstUnknown |= T[Comparison].Kind != Terms::Eq && any_of(Variables, [&](Term V) {
-                          return V != In.Variable && !Run.Counters.contains(V);
-                        });
-    }
-    if (!First && !Indexes)
-      return std::nullopt;
-    Partners.remove(In.Variable);
+    SmallSetVector<Term, 8> Subjects;
     Subjects.insert(In.Variable);
-    Subjects.insert(Partners.begin(), Partners.end());
+    for (auto [Comparison, At] : Run.Comparisons) {
+      if (!uses(Comparison, In.Variable))
+        continue;
+      if (!First && !testsFlags(T, Comparison, In.Variable))
+        First = At;
+      for (Term Partner : T.variables(Comparison))
+        if (Subjects.size() < MostSubjects)
+          Subjects.insert(Partner);
+      if (Term Defeated = Decides ? defeats(In.Variable, Comparison) : Terms::False)
+        Overflows.push_back(json::Array{Text.root(Defeated), U.Lines.line(*At)});
+    }
+    bool Guarded = Decides && First && (IsSmall || T.slice(Accepts, In.Variable) != Terms::True);
+    if (!Guarded && Accesses.empty())
+      return std::nullopt;
+    json::Array Partners = Text.roots(Subjects.getArrayRef().drop_front());
+    if (IsSmall)
+      for (const Input &Other : Run.Inputs)
+        Subjects.insert(Other.Variable);
+    for (auto [Code, If] : Errors)
+      ErrorRows.push_back(json::Array{Code, Text.root(If)});
+    Term Observed = Errors.empty() ? Terms::True : T.either(Run.HasEffect, Run.Traps);
     bool Swapped = Run.Swapped & Is;
-    return json::Array{Text.root(In.Variable),
+    return json::Array{U.Names.index(&B.F),
                        json::Array{In.Argument, In.Offset, T[In.Variable].Width, Swapped},
                        In.Callee ? U.Names.index(In.Callee) : None,
                        !Swapped && isSignedInput(In),
-                       Guarded && First,
-                       AgainstUnknown,
+                       Guarded,
                        First ? U.Lines.line(*First) : None,
-                       Text.roots(Partners.getArrayRef())};
-  }
-
-  json::Array positionsIn(Term Value) {
-    json::Array Found;
-    for (Term Variable : T[Value].Inputs ? T.variables(Value) : SmallVector<Term, 4>())
-      if (auto Known = Positions.find(Variable); Known != Positions.end())
-        Found.push_back(Known->second);
-    return Found;
-  }
-
-  json::Array accesses() {
-    json::Array Rows;
-    for (const Obligation &O : Run.Obligations)
-      if (json::Array Used = positionsIn(O.Index); !Used.empty()) {
-        bool OnlyInputs = Used.size() == T.variables(O.Index).size();
-        Rows.push_back(json::Array{Text.root(O.Violated), std::move(Used), OnlyInputs, O.Capacity,
-                                   O.IsLength, U.Lines.line(*O.At)});
-      }
-    return Rows;
-  }
-
-  json::Array overflows() {
-    json::Array Rows;
-    for (auto [Comparison, At] : Run.Comparisons) {
-      json::Array Used = Rejects ? positionsIn(Comparison) : json::Array();
-      std::optional<Term> Exact = Used.empty() ? std::nullopt : withoutOverflow(T, Comparison);
-      Term Meant = Exact ? T.substitute(Accepts, Comparison, *Exact) : Accepts;
-      if (Meant != Accepts)
-        Rows.push_back(json::Array{Text.root(T.both(Accepts, T.negate(Meant))), std::move(Used),
-                                   Text.roots(T.variables(Comparison)), U.Lines.line(*At)});
-    }
-    return Rows;
+                       Text.root(In.Variable),
+                       std::move(Partners),
+                       Text.root(Accepts),
+                       Text.root(Observed),
+                       std::move(ErrorRows),
+                       std::move(Accesses),
+                       std::move(Overflows),
+                       Text.print(Subjects.getArrayRef())};
   }
 
   Unit &U;
   Body &B;
   Execution &Run;
   Terms &T;
-  Script Text;
+  /// The solver can afford to see the tests of all inputs at once.
+  const bool IsSmall = T.size() <= SmallExecution;
   /// The function returns, and not with an error.
   Term Accepts = Terms::True;
   std::map<int64_t, Term> Errors;
   bool Rejects = false;
-  /// The variables whose comparisons the solver sees.
-  SetVector<Term> Subjects;
-  DenseMap<Term, int64_t> Positions;
 };
 
 } // namespace
@@ -208,17 +253,15 @@ void Problems::addFunction(Body &B) {
     Skipped.push_back(U.Names.index(&B.F));
     return;
   }
-  if (std::optional<json::Array> Row = Intake(U, B, *Run).describe(IsEntry))
-    Functions.push_back(std::move(*Row));
+  Intake(U, B, *Run).describe(IsEntry, Inputs);
   Outgoing.addCalls(*Run);
   if (IsEntry)
     Outgoing.addResult(*Run, B.F);
 }
 
 json::Object Problems::take() {
-  return json::Object{{"functions", std::move(Functions)},
-                      {"sends", Outgoing.take()},
-                      {"skipped", std::move(Skipped)}};
+  return json::Object{
+      {"inputs", std::move(Inputs)}, {"sends", Outgoing.take()}, {"skipped", std::move(Skipped)}};
 }
 
 } // namespace bulkhead

@@ -18,7 +18,7 @@ public:
 private:
   Unit &U;
   Sends Outgoing;
-  json::Array Functions, Skipped;
+  json::Array Inputs, Skipped;
 };
 
 } // namespace bulkhead

@@ -2,16 +2,13 @@
 
 #pragma once
 
-#include "Executor.h"
+#include "Bounder.h"
 
 namespace bulkhead {
 
-/// The functions whose calls depend on what the compiler finds to be constant. The kernel may
-/// make calls of them that `prepare` removes, so this looks at the module before that.
-StringSet<> calledAtCompilersChoice(Module &M);
-
 class Sends {
 public:
+  /// `Unsettled` is from `calledAtCompilersChoice`.
   Sends(Unit &U, StringSet<> Unsettled) : U(U), Unsettled(std::move(Unsettled)) {}
 
   /// Call it for every function, whether it could be executed or not.
@@ -22,16 +19,12 @@ public:
   json::Array take();
 
 private:
-  struct Values {
+  struct Values : ValueSet {
     const Function *Of = nullptr;
+    /// The first of the calls that pass the value, and how many do. Unset for a result.
     const Instruction *First = nullptr;
     int64_t Count = 0;
-    bool Unbounded = false;
-    std::set<std::pair<uint64_t, uint64_t>> Ranges;
-    /// For those that only the solver can bound.
-    json::Array Formulas;
   };
-  friend class Bounder;
 
   Unit &U;
   StringSet<> Unsettled;

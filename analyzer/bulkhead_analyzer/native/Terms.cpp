@@ -4,7 +4,7 @@
 
 namespace bulkhead {
 
-constexpr size_t MostAlternatives = 256;
+constexpr size_t MostAlternatives = 256, MostRounds = 3;
 
 unsigned Terms::Node::arity() const {
   return Kind <= Variable ? 0 : Kind == Not || Kind >= ZExt ? 1 : Kind == Ite ? 3 : 2;
@@ -264,6 +264,41 @@ Term Terms::slice(Term Condition, ArrayRef<Term> Variables) {
   return Of(Condition).first;
 }
 
+/// Whether unit propagation alone shows that a condition cannot hold.
+bool Terms::isContradictory(Term Condition) const {
+  std::vector<Term> Parts = cone(Condition, [&](Term T) { return Nodes[T].Kind <= Or; });
+  std::vector<std::optional<bool>> Truth(Condition + 1);
+  bool Changed = false, Conflict = false;
+  auto Require = [&](Term T, bool Holds) {
+    Conflict |= Truth[T] == !Holds;
+    Changed |= !Truth[T];
+    Truth[T] = Holds;
+  };
+  auto Propagate = [&](Term T) {
+    const Node &N = Nodes[T];
+    if (N.Kind == Not && (Truth[T] || Truth[N.A]))
+      return Truth[T] ? Require(N.A, !*Truth[T]) : Require(T, !*Truth[N.A]);
+    if (N.Kind != And && N.Kind != Or)
+      return;
+    // One operand with this value decides the result.
+    bool Decisive = N.Kind == Or;
+    for (auto [One, Other] : {std::pair(N.A, N.B), std::pair(N.B, N.A)})
+      if (Truth[T] == !Decisive)
+        Require(One, !Decisive);
+      else if (Truth[One] == Decisive)
+        Require(T, Decisive);
+      else if (Truth[One] && (Truth[T] || Truth[Other]))
+        Truth[T] ? Require(Other, Decisive) : Require(T, *Truth[Other]);
+  };
+  Require(Condition, true);
+  for (unsigned Round = 0; Round < MostRounds && std::exchange(Changed, false) && !Conflict;
+       ++Round) {
+    for_each(reverse(Parts), Propagate);
+    for_each(Parts, Propagate);
+  }
+  return Conflict;
+}
+
 void Terms::forEachAlternative(Term Root, Term If, function_ref<void(Term, Term)> Visit) {
   SmallVector<std::pair<Term, Term>, 8> Work{{Root, If}};
   for (size_t Count = 0; !Work.empty(); ++Count) {
@@ -274,7 +309,9 @@ void Terms::forEachAlternative(Term Root, Term If, function_ref<void(Term, Term)
     if (Condition == False)
       continue;
     if (Choice.Kind != Ite || Count > MostAlternatives) {
-      Visit(Value, Condition);
+      // In `if (err) return err`, the path rules out the 0 among the choices for `err`.
+      if (!Count || !isLiteral(Value) || Nodes[Value].Number || !isContradictory(Condition))
+        Visit(Value, Condition);
       continue;
     }
     Work.push_back({resize(Choice.C, N.Width, N.Kind == SExt), both(Condition, negate(Choice.A))});

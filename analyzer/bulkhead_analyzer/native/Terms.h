@@ -90,6 +90,7 @@ public:
 private:
   Term make(Node N);
   Term rebuild(Node N);
+  bool isContradictory(Term Condition) const;
   std::optional<Term> fold(Op Kind, Term A, Term B);
   bool isLiteral(Term T) const { return Nodes[T].Kind == Constant && Nodes[T].Width <= 64; }
 
