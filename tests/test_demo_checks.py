@@ -1,0 +1,123 @@
+"""The demo kernel's checks, and CVE-2022-1015 with and without its fix.
+
+The bug: `nft_parse_register` took any register number, and `reg * 4 + len` wrapped in the test
+that should have kept it inside the register file.
+"""
+
+import re
+import shlex
+import subprocess
+from collections import Counter
+
+import pytest
+
+import bulkhead
+from bulkhead_policy import ranges
+
+FUNCTION, VALUE = "nft_parse_register_load", "be32(arg1+4)"
+REGISTERS = ((0, 4), (8, 23))
+RULE = f"""
+[[check]]
+function = "{FUNCTION}"
+value = "{VALUE}"
+ranges = [[0, 4], [8, 23]]
+error = "ERANGE"
+"""
+
+
+@pytest.fixture(scope="module")
+def policy(demo_policy):
+    return bulkhead.load(demo_policy)
+
+
+def register_checks(policy):
+    return [row for row in policy.query("checks", object=FUNCTION) if row["value"] == VALUE]
+
+
+def register_overflows(policy):
+    findings = policy.query("findings", object=FUNCTION)
+    return [row for row in findings if (row["kind"], row["value"]) == ("overflow", VALUE)]
+
+
+def recompile(kernel, folder, edit):
+    """Compile an edited copy of nf_tables_api.c as Kbuild did, but to unoptimised bitcode."""
+    recorded = (kernel / "net/netfilter/.nf_tables_api.o.cmd").read_text().splitlines()[0]
+    *words, _, _, source = shlex.split(recorded.split(":=")[1].split(";")[0])
+    copy = folder / "nf_tables_api.c"
+    copy.write_text(edit((kernel / source).read_text()))
+    # Both of these would write into the kernel's folder.
+    command = [word for word in words if not word.startswith(("-Wp,-MMD", "-fpass-plugin"))]
+    output = folder / "nf_tables.bc"
+    command += ["-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", output, copy]
+    subprocess.run(command, cwd=kernel, check=True)
+    return output
+
+
+def undo_fix(text):
+    """Let the last case of `nft_parse_register` take every other number, as it did before."""
+    start = text.index("static int nft_parse_register(")
+    end = text.index("\n}\n", start)
+    body, dropped = re.subn(r"default:\s*return -ERANGE;", "", text[start:end])
+    body, widened = re.subn(r"case NFT_REG32_00\s*\.\.\.\s*NFT_REG32_15:", "default:", body)
+    assert (dropped, widened) == (1, 1)
+    return text[:start] + body + text[end:]
+
+
+def test_the_register_number_gets_its_range_from_the_source_alone(policy):
+    (row,) = register_checks(policy)
+    # Register 0 holds the verdict, which cannot be loaded.
+    assert row["ranges"] == [[1, 4], [8, 23]]
+    assert (row["origin"], row["exact"], row["target"]) == ("guard", True, "nf_tables")
+    assert row["operand"] == {"argument": 1, "offset": 4, "big_endian": True}
+    assert register_overflows(policy) == []
+
+
+def test_without_the_fix_the_overflow_is_a_finding(demo_kernel, tmp_path):
+    policy = bulkhead.analyze([recompile(demo_kernel, tmp_path, undo_fix)], svf=False)
+    (finding,) = register_overflows(policy)
+    lines = (tmp_path / "nf_tables_api.c").read_text().splitlines()
+    assert "NFT_REG32_SIZE + len" in lines[finding["evidence"]["line"] - 1]
+    for row in register_checks(policy):
+        allowed = tuple(map(tuple, row["ranges"]))
+        assert ranges.intersection(allowed, REGISTERS) != allowed
+
+
+def test_an_unedited_copy_has_no_such_finding(demo_kernel, tmp_path):
+    policy = bulkhead.analyze([recompile(demo_kernel, tmp_path, str)], svf=False)
+    assert [row["ranges"] for row in register_checks(policy)] == [[[1, 4], [8, 23]]]
+    assert register_overflows(policy) == []
+
+
+def test_the_range_can_be_enforced_by_a_rule(demo_kernel, tmp_path):
+    (tmp_path / "rules.toml").write_text(RULE)
+    policy = bulkhead.analyze([demo_kernel], rules=tmp_path / "rules.toml", svf=False)
+    found = [(row["origin"], row["ranges"], row["error"]) for row in register_checks(policy)]
+    assert found == [("guard", [[1, 4], [8, 23]], None), ("rule", [[0, 4], [8, 23]], "ERANGE")]
+
+
+def test_well_known_limits(policy):
+    def rows(function, value):
+        found = policy.query("checks", object=function)
+        return [(r["origin"], r["ranges"], r["error"]) for r in found if r["value"] == value]
+
+    assert ("guard", [[16, 16], [24, 24], [32, 32]], "EINVAL") in rows("aes_expandkey", "arg2")
+    # NAME_MAX, and MAX_SKB_FRAGS.
+    assert rows("ext2_lookup", "arg1->d_name.len") == [("guard", [[0, 255]], "ENAMETOOLONG")]
+    assert ("bound", [[0, 16]], None) in rows("skb_add_rx_frag", "arg1")
+
+
+def test_every_caller_check_belongs_to_a_direct_gate(policy):
+    kinds = {}
+    for gate in policy.query("gates"):
+        kinds.setdefault((gate["source"], gate["function"], gate["file"]), set()).add(gate["kind"])
+    checks = policy.query("checks")
+    for row in checks:
+        assert not row["source"] or kinds[row["source"], row["function"], row["file"]] == {"call"}
+    counts = Counter(row["origin"] for row in checks)
+    assert counts["guard"] > 200 and counts["bound"] > 20 and counts["caller"] > 1000
+
+
+def test_no_caller_check_depends_on_which_arm_of_kmalloc_the_compiler_takes(policy):
+    checks = policy.query("checks")
+    assert [r for r in checks if r["source"] and r["function"].startswith("kmalloc_trace")] == []
+    assert [r for r in checks if r["source"] and r["function"] == "__kmalloc"] == []
