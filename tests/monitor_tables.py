@@ -46,12 +46,12 @@ def _column(raw, kind, argument, optional, counts):
 
 
 def read_blob(blob):
-    """Return the fingerprint and the tables, after the four checks of the page."""
-    _require(len(blob) >= 168, "length")
+    """Return the fingerprint and the tables, after the first four checks of the page."""
+    _require(len(blob) >= 184, "length")
     _require(struct.unpack_from("<8sII", blob) == (b"BULKHEAD", 1, zlib.crc32(blob[16:])), "header")
     sizes = {table: size for table, (size, _) in TABLES.items()} | {"strings": 1}
-    counts, starts, end = {}, {}, 168
-    for table, (count, size) in zip(sizes, struct.iter_unpack("<II", blob[48:168]), strict=True):
+    counts, starts, end = {}, {}, 184
+    for table, (count, size) in zip(sizes, struct.iter_unpack("<II", blob[48:184]), strict=True):
         _require(size == sizes[table], "record size")
         counts[table], starts[table] = count, end
         end += (count * size + 7) // 8 * 8
@@ -138,13 +138,24 @@ def meaning_of_tables(tables):
             return _bag(whole(other, n) for n in value)
         if other == "functions":
             return cells(other, value, "compartment", "name", "file")
+        if other == "objects":
+            return cells(other, value, "name", "file")
         return tables[other][value]["name"]
 
     def whole(table, number):
         row = cells(table, number, *(c[0] for c in TABLES[table][1] if c[0] != "reserved"))
         return row if row[1:] else row[0]
 
-    top = ("compartments", "spaces", "classes", "functions", "gates", "objects", "pointers")
+    top = (
+        "compartments",
+        "spaces",
+        "classes",
+        "functions",
+        "gates",
+        "objects",
+        "sites",
+        "pointers",
+    )
     return {table: _bag(whole(table, n) for n in range(len(tables[table]))) for table in top}
 
 
@@ -169,7 +180,12 @@ def meaning_of_policy(policy):
         what = (row.size, row.object, row.file, row.kind, row.mode, row.owner, row.sharing_class)
         pairs = _bag((pair.source, pair.target, ranges(pair.checks)) for pair in row.pairs)
         own = _bag(writes.get((row.object, row.file), []))
-        return (*what, row.protected, _bag(set(row.members)), own, pairs)
+        parts = _bag({(part.offset, part.count, (part.object, part.file)) for part in row.parts})
+        return (*what, row.protected, _bag(set(row.members)), own, pairs, parts)
+
+    def site(row, placed):
+        where = (row.evidence.function, row.evidence.line, row.compartment)
+        return (*where, (placed.object, placed.file), row.mode)
 
     def targets(row):
         return {(target.compartment, target.function, target.file) for target in row.targets}
@@ -195,5 +211,6 @@ def meaning_of_policy(policy):
             (g.id, g.source, g.target, (g.target, g.function, g.file), g.kind) for g in policy.gates
         ),
         "objects": _bag(map(placed, policy.objects)),
+        "sites": _bag({site(one, row) for row in policy.objects for one in row.sites}),
         "pointers": _bag(map(pointer, policy.pointers)),
     }

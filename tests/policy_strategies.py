@@ -47,9 +47,23 @@ def policies(draw):
         build.gate(2 * number if call[0] == "core" or draw(st.booleans()) else None, *call)
         for number, call in enumerate(draw(st.lists(calls, max_size=5, unique=True)))
     ]
+    named = draw(st.lists(st.tuples(names, _files), max_size=3, unique=True))
+    evidence = st.builds(model.Evidence, names, st.sampled_from([0, 7, 2**32 - 1]), names)
+    sites = st.builds(model.Site, anyone, names, st.sampled_from(["private", "mediate"]), evidence)
     objects = [
-        build.placement(name, "mediate", everyone, file=file, size=None)
-        for name, file in draw(st.lists(st.tuples(names, _files), max_size=3, unique=True))
+        build.placement(
+            name,
+            "mediate",
+            everyone,
+            file=file,
+            size=None,
+            sites=tuple(draw(st.lists(sites, max_size=2))),
+            parts=tuple(
+                model.Part(*part, draw(_counts), draw(st.none() | _counts))
+                for part in draw(st.lists(st.sampled_from(named), max_size=2))
+            ),
+        )
+        for name, file in named
     ]
     policy = build.empty(
         compartments=tuple(map(build.compartment, everyone)),

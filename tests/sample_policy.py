@@ -91,6 +91,7 @@ ADAPTER = placement(
     "private",
     ("e1000",),
     sites=(model.Site("e1000", "kmalloc", "private", WHERE),),
+    parts=(model.Part(SKB.object, SKBUFF, 16, None),),
 )
 
 _GATES = (

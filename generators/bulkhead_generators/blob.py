@@ -19,17 +19,19 @@ _CODES = {"u32": "I", "u64": "Q", "string": "I", "slice": "II"}
 
 
 class _Strings:
-    """NUL-terminated strings, each stored once. The empty one keeps the table from being empty."""
+    """NUL-terminated strings, each stored once. The empty one keeps the table from being empty.
 
-    def __init__(self) -> None:
-        self.data = bytearray(1)
-        self._offsets: dict[str | None, int] = {None: layout.NONE, "": 0}
+    They are sorted, so that the parser checks the order of records by offset alone, in linear time.
+    """
 
-    def offset(self, text: str | None) -> int:
-        if text is not None and text not in self._offsets:
-            self._offsets[text] = len(self.data)
+    def __init__(self, tables: layout.Tables) -> None:
+        records = (record for table in vars(tables).values() for record in table)
+        texts = {value for record in records for value in record if isinstance(value, str)}
+        self.data = bytearray()
+        self.offsets: dict[str | None, int] = {None: layout.NONE}
+        for text in sorted(texts | {""}):
+            self.offsets[text] = len(self.data)
             self.data += text.encode() + b"\0"
-        return self._offsets[text]
 
 
 def _numbers(record: tuple[Any, ...], strings: _Strings) -> Iterator[int]:
@@ -37,12 +39,13 @@ def _numbers(record: tuple[Any, ...], strings: _Strings) -> Iterator[int]:
         if isinstance(value, layout.Slice):
             yield from value
         else:
-            yield value if isinstance(value, int) else strings.offset(value)
+            yield value if isinstance(value, int) else strings.offsets[value]
 
 
 def render(policy: Policy) -> bytes:
     """Return the blob of a valid policy."""
-    tables, strings = lower(policy), _Strings()
+    tables = lower(policy)
+    strings = _Strings(tables)
     directory, sections = [], []
     for name in layout.RECORDS:
         records = getattr(tables, name)

@@ -38,7 +38,7 @@ def _value(value: Any, column: layout.Column, tables: layout.Tables) -> str:
     if column.encoding == "slice":
         return f"{{ {value.first}, {value.length} }}"
     if column.encoding == "u64":
-        if column.name == "size" and value == layout.UNBOUNDED:
+        if column.name in ("size", "count") and value == layout.UNBOUNDED:
             return "BULKHEAD_UNBOUNDED"
         return f"{value}" if value < 2**31 else f"{value:#x}ULL"
     if isinstance(value, IntEnum):

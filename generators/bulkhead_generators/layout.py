@@ -36,6 +36,7 @@ U64 = Annotated[int, "u64"]
 Text = Annotated[str | None, "string"]
 CompartmentIndex = Annotated[int, "u32", "compartments"]
 FunctionIndex = Annotated[int, "u32", "functions"]
+ObjectIndex = Annotated[int, "u32", "objects"]
 Members = Annotated[Slice, "slice", "members"]
 Names = Annotated[Slice, "slice", "names"]
 Ranges = Annotated[Slice, "slice", "ranges"]
@@ -104,6 +105,7 @@ class Object(NamedTuple):
     members: Members
     writes: Annotated[Slice, "slice", "writes"]
     pairs: Annotated[Slice, "slice", "pairs"]
+    parts: Annotated[Slice, "slice", "parts"]
     reserved: U32 = 0
 
 
@@ -122,6 +124,21 @@ class Pair(NamedTuple):
     source: CompartmentIndex
     target: CompartmentIndex
     ranges: Ranges
+
+
+class Part(NamedTuple):
+    offset: U64
+    count: U64  # type: ignore[assignment]  # Hides `tuple.count`, which nothing calls.
+    object: ObjectIndex
+    reserved: U32 = 0
+
+
+class Site(NamedTuple):
+    function: Text
+    line: U32
+    compartment: CompartmentIndex
+    object: ObjectIndex
+    mode: U32
 
 
 class Pointer(NamedTuple):
@@ -165,6 +182,8 @@ class Tables:
     objects: list[Object] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
     pointers: list[Pointer] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     ranges: list[Range] = field(default_factory=list)

@@ -38,6 +38,10 @@ def _or(value: int | None, absent: int) -> int:
     return absent if value is None else value
 
 
+def _by_name(name: str, file: str | None) -> tuple[str, bool, str]:
+    return name, file is not None, file or ""
+
+
 def _refuse_nul(tables: Tables) -> None:
     # The monitor would read such a name as a shorter one, and grant its rights to that.
     for name in layout.RECORDS:
@@ -99,9 +103,7 @@ class _Lowering:
         held = {
             (t.compartment, t.function, t.file) for p in self.policy.pointers for t in p.targets
         }
-        ordered = sorted(
-            {*aliases, *checks, *held}, key=lambda key: (*key[:2], key[2] is not None, key[2])
-        )
+        ordered = sorted({*aliases, *checks, *held}, key=lambda key: (key[0], _by_name(*key[1:])))
         for key in ordered:
             record = layout.Function(
                 compartment=self.index[key[0]],
@@ -138,8 +140,10 @@ class _Lowering:
             )
             for row in self.policy.gates
         )
-        self.tables.gates.extend(sorted(gates))
-        for row in sorted(self.policy.pointers, key=lambda r: (r.object, r.file or "", r.offset)):
+        self.tables.gates.extend(sorted(gates, key=lambda g: (g.source, g.function, g.kind)))
+        for row in sorted(
+            self.policy.pointers, key=lambda r: (_by_name(r.object, r.file), r.offset)
+        ):
             targets = sorted({functions[t.compartment, t.function, t.file] for t in row.targets})
             record = layout.Pointer(
                 offset=row.offset,
@@ -157,7 +161,13 @@ class _Lowering:
         writes = defaultdict(list)
         for write in sorted(self.policy.writes, key=lambda row: (row.compartment, row.offset)):
             writes[write.object, write.file].append(self.write(write))
-        for row in sorted(self.policy.objects, key=lambda row: (row.object, row.file or "")):
+        ordered = sorted(self.policy.objects, key=lambda row: _by_name(row.object, row.file))
+        numbers = {(row.object, row.file): number for number, row in enumerate(ordered)}
+        for row in ordered:
+            parts = {
+                layout.Part(p.offset, _or(p.count, UNBOUNDED), numbers[p.object, p.file])
+                for p in row.parts
+            }
             pairs = (
                 layout.Pair(self.index[p.source], self.index[p.target], self.ranges(p.checks))
                 for p in sorted(row.pairs, key=lambda pair: (pair.source, pair.target))
@@ -174,8 +184,25 @@ class _Lowering:
                 members=self.members(row.members),
                 writes=_append(self.tables.writes, writes[row.object, row.file]),
                 pairs=_append(self.tables.pairs, pairs),
+                parts=_append(self.tables.parts, sorted(parts)),
             )
             self.tables.objects.append(record)
+        sites = {self.site(site, n) for n, row in enumerate(ordered) for site in row.sites}
+        self.tables.sites.extend(sorted(sites))
+
+    def site(self, row: model.Site, placed: int) -> layout.Site:
+        if row.evidence.line > NONE:
+            raise BulkheadError(
+                f"the allocation at {row.evidence} has a line number that does not fit 32 bits."
+                " Derive the policy again."
+            )
+        return layout.Site(
+            function=row.evidence.function,
+            line=row.evidence.line,
+            compartment=self.index[row.compartment],
+            object=placed,
+            mode=layout.Mode[row.mode],
+        )
 
     def write(self, row: model.Write) -> layout.Write:
         first_bit, bit_width = row.bits or (0, 0)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import sample_policy as build
 from bulkhead_generators import blob, layout
 from bulkhead_policy import model
+from bulkhead_policy.errors import BulkheadError
 from monitor_tables import TABLES, Malformed, meaning_of_policy, meaning_of_tables, read_blob
 from policy_strategies import policies
 
@@ -23,7 +24,7 @@ def test_holds_the_policy(policy):
 
 
 def test_the_sample_fills_every_table():
-    assert len(TABLES) == 14
+    assert len(TABLES) == 16
     assert all(read_blob(SAMPLE)[1].values())
 
 
@@ -36,12 +37,17 @@ def test_holds_any_policy_in_the_documented_order(policy):
         [row["name"].encode() for row in tables["compartments"]],
         [(row["space"], row["compartment"]) for row in tables["spaces"]],
         [(r["compartment"], r["name"].encode(), r["file"] or "") for r in tables["functions"]],
-        [(r["id"] is None, r["id"], r["source"], r["function"]) for r in tables["gates"]],
+        [(r["source"], r["function"], layout.GateKind[r["kind"]]) for r in tables["gates"]],
+        [
+            (r["function"].encode(), r["line"], r["compartment"], r["object"])
+            for r in tables["sites"]
+        ],
         [(row["name"].encode(), row["file"] or "") for row in tables["objects"]],
     ]
     for row in tables["objects"]:
         writes = [tables["writes"][number] for number in row["writes"]]
         orders.append([(write["compartment"], write["offset"]) for write in writes])
+        orders.append([tables["parts"][number]["offset"] for number in row["parts"]])
     assert orders == [sorted(order) for order in orders]
 
 
@@ -49,6 +55,13 @@ def test_the_order_of_the_policys_rows_does_not_matter():
     policy = build.sample()
     names = ("compartments", "spaces", "gates", "objects", "writes", "checks")
     assert blob.render(build.sample(**{n: getattr(policy, n)[::-1] for n in names})) == SAMPLE
+
+
+def test_a_line_number_beyond_32_bits_is_refused():
+    site = model.Site("core", "kmalloc", "private", model.Evidence("a.c", 2**32, "f"))
+    placed = build.placement("struct a", "private", ("core",), sites=(site,))
+    with pytest.raises(BulkheadError, match=r"a\.c:4294967296 has a line number"):
+        blob.render(build.empty(objects=(placed,)))
 
 
 def test_a_string_is_stored_once():
