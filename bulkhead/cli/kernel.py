@@ -39,10 +39,20 @@ def vm(
     console: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the kernel's log.")
     ] = None,
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            metavar="audit|enforce|off",
+            help="How to load the policy of a kernel built with one. The default is enforce.",
+        ),
+    ] = None,
+    audit_log: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the monitor's log.")
+    ] = None,
 ) -> None:
     """Run a command in a kernel under QEMU, and pass on its output and exit status."""
     from bulkhead_kernel.vm import Guest, run
 
-    guest = Guest(build_dir, cpus, add or (), timeout, console)
+    guest = Guest(build_dir, cpus, add or (), timeout, console, mode=mode, audit_log=audit_log)
     out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))
     raise typer.Exit(run(guest, command, out, err))

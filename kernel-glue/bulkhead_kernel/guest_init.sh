@@ -1,6 +1,9 @@
 #!/.bulkhead/busybox sh
 # The guest's first process. It runs one command, whose output, errors and exit status leave
 # through a serial port each, apart from the kernel's log on the first.
+#
+# The last port carries a report, which vm.py reads. Its lines are `started`, then `status N`,
+# then, if the log is wanted, `log SIZE` and that many bytes. `failed MESSAGE` ends it early.
 
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root
 /.bulkhead/busybox mkdir -p /bin /sbin /usr/bin /usr/sbin /dev /proc /sys /tmp /root /mnt /run
@@ -18,12 +21,29 @@ for port in 4 5 6; do
 	stty raw -echo 115200 <&$port
 done
 
+finish() {
+	exec 6>&-
+	reboot -nf
+}
+
+# Runs bulkheadctl, and ends the guest with its message if it fails.
+control() {
+	/usr/sbin/bulkheadctl "$@" 2>/.bulkhead/message && return
+	echo "failed $(tail -n 1 /.bulkhead/message)" >&6
+	finish
+}
+
+if [ -e /.bulkhead/mode ]; then
+	control load /etc/bulkhead/policy.blob --mode "$(cat /.bulkhead/mode)"
+fi
+
 # Through pipes, the command sees no terminal, and prints what it would to a file.
 mkfifo /.bulkhead/out /.bulkhead/err
 cat /.bulkhead/out >&4 &
 out=$!
 cat /.bulkhead/err >&5 &
 err=$!
+echo started >&6
 sh /.bulkhead/command </dev/null >/.bulkhead/out 2>/.bulkhead/err 4>&- 5>&- 6>&-
 status=$?
 
@@ -37,6 +57,10 @@ done
 wait "$out" "$err"
 # The last close of a port waits until it has sent everything, so the status leaves last.
 exec 4>&- 5>&-
-echo "$status" >&6
-exec 6>&-
-reboot -nf
+echo "status $status" >&6
+if [ -e /.bulkhead/log ]; then
+	control log >/.bulkhead/log
+	echo "log $(wc -c </.bulkhead/log)" >&6
+	cat /.bulkhead/log >&6
+fi
+finish

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
@@ -13,6 +14,19 @@ from bulkhead_toolchain import process
 _INIT = Path(__file__).with_name("guest_init.sh")
 #: The guest mounts over these, or keeps its own start-up files there.
 _RESERVED = ("/dev", "/proc", "/sys", "/init", "/.bulkhead")
+
+#: What `kernel build --policy` adds to a Kbuild folder.
+BLOB = "bulkhead/policy.blob"
+CTL = "bulkhead/bulkheadctl"
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """What the guest does with its kernel's monitor."""
+
+    #: The mode to load the policy in, or None to load nothing.
+    mode: str | None
+    send_log: bool
 
 
 def _libraries(path: Path) -> list[Path]:
@@ -67,6 +81,15 @@ def _install_modules(build: Path, root: Path) -> None:
     process.output([process.find("depmod"), "--basedir", root, release])
 
 
+def _install_monitor(build: Path, monitor: Monitor, root: Path) -> None:
+    _copy(build / CTL, root, Path("/usr/sbin/bulkheadctl"))
+    _copy(build / BLOB, root, Path("/etc/bulkhead/policy.blob"))
+    if monitor.mode:
+        (root / ".bulkhead/mode").write_text(monitor.mode)
+    if monitor.send_log:
+        (root / ".bulkhead/log").touch()
+
+
 def _command_script(command: Sequence[str], added: Iterable[Path]) -> str:
     # Busybox's shell prefers its own applets, so an added program is called by its path.
     programs = {p.name: os.path.abspath(p) for p in added if p.is_file() and os.access(p, os.X_OK)}
@@ -76,13 +99,17 @@ def _command_script(command: Sequence[str], added: Iterable[Path]) -> str:
     return f"cd {folder} 2>/dev/null\nexec {words}\n"
 
 
-def pack(build: Path, added: Sequence[Path], command: Sequence[str], work: Path) -> Path:
+def pack(
+    build: Path, added: Sequence[Path], command: Sequence[str], monitor: Monitor | None, work: Path
+) -> Path:
     """Return an initramfs, made in the empty folder `work`, that runs `command` and reboots."""
     root, archive = work / "root", work / "initramfs"
     for path in added:
         _add(path, root)
     _copy(process.find("busybox"), root, Path("/.bulkhead/busybox"))
     _install_modules(build, root)
+    if monitor:
+        _install_monitor(build, monitor, root)
     (root / ".bulkhead/command").write_bytes(os.fsencode(_command_script(command, added)))
     shutil.copyfile(_INIT, root / "init")
     (root / "init").chmod(0o755)

@@ -3,6 +3,7 @@
 The guest is emulated in software and reaches no network or file of the host.
 """
 
+import os
 import re
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
@@ -21,12 +23,20 @@ from .build import IMAGE
 
 Sink = Callable[[bytes], object]
 
+MODES = ("audit", "enforce", "off")
+
 #: What guest_init.sh needs of the kernel.
 _OPTIONS = "64BIT BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT PROC_FS DEVTMPFS TTY SERIAL_8250"
 #: Files for ttyS0 to ttyS3.
-_PORTS = ("console", "stdout", "stderr", "status")
+_PORTS = ("console", "stdout", "stderr", "report")
 _BASE_MEMORY_MIB = 512
 _POLL_SECONDS = 0.05
+#: guest_init.sh describes the report.
+_STARTED = b"started\n"
+_REPORT = re.compile(
+    rb"(?:started\n(?:status (?P<status>\d{1,3})\n)?)?"
+    rb"(?:failed (?P<failure>.*)\n|log (?P<size>\d{1,18})\n(?P<log>(?s:.*)))?"
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,67 @@ class Guest:
     console: Path | None = None
     kernel_arguments: Sequence[str] = ()
     qemu_arguments: Sequence[str] = ()
+    #: One of `MODES`. The default is `enforce` for a kernel with a monitor, and otherwise `off`.
+    mode: str | None = None
+    #: Where to save the monitor's log.
+    audit_log: Path | None = None
+    #: QEMU's CPU model and features, such as "max,-pks".
+    cpu: str = "max"
+    #: At most this many NMIs arrive each second while the command runs. Linux takes them on CPU 0.
+    nmis_per_second: int = 0
+
+
+class _Report(NamedTuple):
+    """What the guest said of its run. A part is None unless it arrived whole."""
+
+    status: int | None = None
+    failure: str | None = None
+    log: bytes | None = None
+
+
+class _NmiStorm:
+    """Raises NMIs through QEMU's machine protocol, on its standard input."""
+
+    def __init__(self, pipe: int, per_second: int, report: Path) -> None:
+        self.interval = 1 / per_second
+        self._pipe, self._report, self._due = pipe, report, 0.0
+        # A QEMU that stops reading must not keep the time limit from being checked.
+        os.set_blocking(pipe, False)
+        self._send("qmp_capabilities")
+
+    def _send(self, command: str) -> None:
+        with suppress(BlockingIOError, BrokenPipeError):
+            os.write(self._pipe, b'{"execute": "%s"}\n' % command.encode())
+
+    def tick(self) -> None:
+        """Raise one NMI if one is due. A CPU would merge several that came together."""
+        now = time.monotonic()
+        if now >= self._due and self._command_is_running():
+            self._due = max(self._due + self.interval, now + self.interval / 2)
+            self._send("inject-nmi")
+
+    def _command_is_running(self) -> bool:
+        with self._report.open("rb") as stream:
+            return stream.read(len(_STARTED) + 1) == _STARTED
+
+
+def _monitor(guest: Guest) -> initramfs.Monitor | None:
+    if guest.mode not in (None, *MODES):
+        raise BulkheadError(f"{guest.mode!r} is not a mode. Give --mode audit, enforce or off.")
+    if not (guest.build / initramfs.BLOB).is_file():
+        if guest.mode in (None, "off") and not guest.audit_log:
+            return None
+        option = "--audit-log" if guest.audit_log else f"--mode {guest.mode}"
+        raise BulkheadError(
+            f"{guest.build}: this kernel has no monitor, which {option} needs. "
+            "Build it with `bulkhead kernel build --policy`."
+        )
+    if not (guest.build / initramfs.CTL).is_file():
+        raise BulkheadError(
+            f"{guest.build}: has no {initramfs.CTL}. Run `bulkhead kernel build --policy` again."
+        )
+    mode = None if guest.mode == "off" else guest.mode or "enforce"
+    return initramfs.Monitor(mode, send_log=guest.audit_log is not None)
 
 
 def _check(guest: Guest) -> None:
@@ -57,8 +128,11 @@ def _check(guest: Guest) -> None:
         raise BulkheadError(
             f"{guest.build}: this kernel cannot run the guest. Build it with {', '.join(missing)}."
         )
-    if guest.console:
-        files.check_writable(guest.console)
+    outputs = [path for path in (guest.console, guest.audit_log) if path]
+    for path in outputs:
+        files.check_writable(path)
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise BulkheadError(f"{guest.audit_log}: is also the --console file. Choose another path.")
 
 
 def _qemu_command(guest: Guest, archive: Path) -> process.Command:
@@ -69,7 +143,7 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
         process.find("qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # With a thread for each CPU, even a stock kernel oopses when a static key flips.
-        *("-accel", "tcg,thread=single", "-cpu", "max", "-smp", str(guest.cpus)),
+        *("-accel", "tcg,thread=single", "-cpu", guest.cpu, "-smp", str(guest.cpus)),
         *("-m", str(memory), "-kernel", (guest.build / IMAGE).resolve(), "-initrd", archive.name),
         *("-append", " ".join(boot)),
     ]
@@ -79,6 +153,8 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
     for card in ("a", "b"):
         command += ["-netdev", f"hubport,id={card},hubid=0"]
         command += ["-device", f"e1000,netdev={card},romfile="]
+    if guest.nmis_per_second:
+        command += ["-qmp", "stdio"]
     return [*command, *guest.qemu_arguments]
 
 
@@ -87,7 +163,7 @@ def _started(command: process.Command, work: Path) -> Iterator[subprocess.Popen[
     with (
         (work / "qemu.log").open("wb") as log,
         subprocess.Popen(
-            command, cwd=work, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            command, cwd=work, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=log
         ) as qemu,
     ):
         try:
@@ -97,46 +173,74 @@ def _started(command: process.Command, work: Path) -> Iterator[subprocess.Popen[
             qemu.wait()
 
 
-def _relay(qemu: subprocess.Popen[bytes], sinks: dict[Path, Sink], seconds: int) -> bool:
+def _relay(
+    qemu: subprocess.Popen[bytes], sinks: dict[Path, Sink], seconds: int, storm: _NmiStorm | None
+) -> bool:
     """Pass on what arrives in the files while QEMU runs. Return whether it ended in time."""
     deadline = time.monotonic() + seconds
+    pause = min(_POLL_SECONDS, storm.interval) if storm else _POLL_SECONDS
     with ExitStack() as stack:
         streams = [(stack.enter_context(path.open("rb")), sink) for path, sink in sinks.items()]
         while qemu.returncode is None and time.monotonic() < deadline:
             with suppress(subprocess.TimeoutExpired):
-                qemu.wait(_POLL_SECONDS)
+                qemu.wait(pause)
+            if storm:
+                storm.tick()
             for stream, sink in streams:
                 if data := stream.read():
                     sink(data)
     return qemu.returncode is not None
 
 
-def _why_stopped(guest: Guest, console: str) -> str:
+def _read_report(path: Path) -> _Report:
+    found = _REPORT.match(path.read_bytes())
+    if not found:
+        return _Report()
+    status, failure, size, log = found.groups()
+    return _Report(
+        status=int(status) if status else None,
+        failure=None if failure is None else failure.decode(errors="replace") or "bulkheadctl died",
+        log=log if size and int(size) == len(log) else None,
+    )
+
+
+def _why_stopped(guest: Guest, console: str, before: str) -> str:
     first = re.search(r"(BUG: |general protection fault|Kernel panic).*", console)
     cause = first[0].strip().rstrip(".") if first else "it was shut down or reset"
     remedy = f"The kernel's log is {guest.console}" if guest.console else "--console saves its log"
-    return f"the guest stopped before the command ended: {cause}. {remedy}."
+    return f"the guest stopped before {before}: {cause}. {remedy}."
 
 
 def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int:
     """Run `command` as the guest's root, and return its exit status."""
     _check(guest)
+    monitor = _monitor(guest)
     with tempfile.TemporaryDirectory(prefix="bulkhead-vm-") as folder:
         work = Path(folder)
-        archive = initramfs.pack(guest.build, guest.added, command, work)
+        archive = initramfs.pack(guest.build, guest.added, command, monitor, work)
         for port in _PORTS:
             (work / port).touch()
         with _started(_qemu_command(guest, archive), work) as qemu:
-            ended = _relay(qemu, {work / "stdout": stdout, work / "stderr": stderr}, guest.seconds)
+            storm = None
+            if guest.nmis_per_second and qemu.stdin:
+                storm = _NmiStorm(qemu.stdin.fileno(), guest.nmis_per_second, work / "report")
+            sinks = {work / "stdout": stdout, work / "stderr": stderr}
+            ended = _relay(qemu, sinks, guest.seconds, storm)
         console = (work / "console").read_text(errors="replace")
         if guest.console:
             files.write_bytes(guest.console, console.encode())
-        if status := re.fullmatch(rb"(\d{1,3})\n", (work / "status").read_bytes()):
-            return int(status[1])
-        if not ended:
+        report = _read_report(work / "report")
+        if guest.audit_log and report.log is not None:
+            files.write_bytes(guest.audit_log, report.log)
+        if report.status is not None and (report.log is not None or not guest.audit_log):
+            return report.status
+        if report.failure:
+            cause = report.failure
+        elif not ended:
             cause = f"the guest was stopped after {guest.seconds} s. Raise --timeout."
         elif qemu.returncode:
             cause = f"QEMU failed: {process.cause((work / 'qemu.log').read_text(errors='replace'))}"
         else:
-            cause = _why_stopped(guest, console)
+            before = "the command ended" if report.status is None else "it had sent the audit log"
+            cause = _why_stopped(guest, console, before)
         raise BulkheadError(f"{guest.build}: {cause}")

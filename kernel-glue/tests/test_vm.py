@@ -6,10 +6,19 @@ from pathlib import Path
 
 import pytest
 
+from bulkhead_kernel import ctl_program, vm
 from bulkhead_kernel.build import IMAGE
+from bulkhead_kernel.initramfs import BLOB, CTL
 from bulkhead_toolchain import process
 
 NEEDED = "64BIT BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT PROC_FS DEVTMPFS TTY SERIAL_8250"
+#: Keeps its arguments and the loaded modules in the log, to which a test's command may add.
+MOCK_CTL = """#!/bin/sh
+case $1 in
+load) echo "$* with $(cat "$2") and $(wc -l </proc/modules) modules" >/tmp/log ;;
+log) cat /tmp/log ;;
+esac
+"""
 
 
 @pytest.fixture
@@ -26,6 +35,20 @@ def junk(tmp_path):
     return tmp_path
 
 
+@pytest.fixture
+def mocked(demo_kernel, tmp_path):
+    """The plain kernel in a folder that looks as if it had a monitor."""
+    folder = tmp_path / "mocked"
+    for name in (IMAGE, "include/config/kernel.release", ".config"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(demo_kernel / name)
+    (folder / BLOB).parent.mkdir()
+    (folder / BLOB).write_text("the blob")
+    (folder / CTL).write_text(MOCK_CTL)
+    (folder / CTL).chmod(0o755)
+    return folder
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -34,11 +57,24 @@ def junk(tmp_path):
         (["--add", "/"], "/: the guest needs that path"),
         (["--add", "/dev/null"], "/dev/null: the guest needs that path"),
         (["--console", "."], "is a folder"),
+        (["--mode", "strict"], "'strict' is not a mode"),
+        (["--mode", "audit"], "has no monitor, which --mode audit needs"),
+        (["--mode", "enforce"], "has no monitor, which --mode enforce needs"),
+        (["--audit-log", "log"], "has no monitor, which --audit-log needs"),
+        (["--audit-log", "."], "is a folder"),
+        (["--audit-log", "log", "--console", "./log"], "is also the --console file"),
+        (["--mode", "off"], "QEMU failed: qemu"),
         ([], "QEMU failed: qemu"),
     ],
 )
 def test_what_cannot_boot_is_explained(options, message, cli, junk):
     assert message in cli.refuses("vm", junk, *options, "--", "true")
+
+
+def test_a_blob_without_the_program_is_refused(cli, junk):
+    (junk / BLOB).parent.mkdir()
+    (junk / BLOB).touch()
+    assert f"has no {CTL}" in cli.refuses("vm", junk, "--", "true")
 
 
 def test_a_folder_with_no_kernel_is_refused(cli, tmp_path):
@@ -93,11 +129,64 @@ def test_the_time_limit_ends_a_guest(cli, demo_kernel):
 def test_output_arrives_while_the_guest_runs_and_an_interrupt_cleans_up(demo_kernel, tmp_path):
     command = [sys.executable, "-m", "bulkhead", "vm", demo_kernel, "--", "sh", "-c"]
     env = os.environ | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen([*command, "echo up; sleep 9999"], stdout=subprocess.PIPE, env=env) as vm:
-        assert vm.stdout.readline() == b"up\n"
-        qemu = Path("/proc", Path(f"/proc/{vm.pid}/task/{vm.pid}/children").read_text().strip())
+    with subprocess.Popen(
+        [*command, "echo up; sleep 9999"], stdout=subprocess.PIPE, env=env
+    ) as host:
+        assert host.stdout.readline() == b"up\n"
+        qemu = Path("/proc", Path(f"/proc/{host.pid}/task/{host.pid}/children").read_text().strip())
         assert (qemu / "comm").read_text().startswith("qemu")
-        vm.send_signal(signal.SIGTERM)
-    assert vm.returncode == 130
+        host.send_signal(signal.SIGTERM)
+    assert host.returncode == 130
     assert not qemu.exists()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("options", "mode"), [([], "enforce"), (["--mode", "audit"], "audit")])
+def test_the_policy_is_loaded_first_and_the_log_comes_back(options, mode, cli, mocked, tmp_path):
+    log, data = tmp_path / "log", b"status 9\nfailed no\n" + bytes(range(256)) * 100
+    (tmp_path / "data").write_bytes(data)
+    command = ["--add", "data", "--", "sh", "-c", "cat data >>/tmp/log; exit 3"]
+    result = cli("vm", mocked, *options, "--audit-log", log, *command, cwd=tmp_path)
+    assert (result.returncode, result.stdout, result.stderr) == (3, "", "")
+    loaded = f"load /etc/bulkhead/policy.blob --mode {mode} with the blob and 0 modules\n"
+    assert log.read_bytes() == loaded.encode() + data
+
+
+def test_off_loads_nothing_but_leaves_the_means(cli, mocked):
+    script = "ls /tmp/log; which bulkheadctl; cat /etc/bulkhead/policy.blob"
+    output = cli.ok("vm", mocked, "--mode", "off", "--", "sh", "-c", script)
+    assert output == "/usr/sbin/bulkheadctl\nthe blob"
+
+
+def test_a_failed_load_stops_the_command(cli, mocked):
+    (mocked / CTL).write_bytes(ctl_program.build().read_bytes())
+    message = cli.refuses("vm", mocked, "--", "echo", "ran")
+    assert "bulkheadctl: /proc/bulkhead/control: not found, so this kernel has no" in message
+
+
+def test_a_log_that_cannot_be_read_leaves_the_old_file(cli, mocked, tmp_path):
+    log = tmp_path / "log"
+    log.write_text("old")
+    assert "can't open" in cli.refuses("vm", mocked, "--audit-log", log, "--", "rm", "/tmp/log")
+    assert log.read_text() == "old"
+
+
+def test_no_part_of_a_report_counts_until_it_is_whole(tmp_path):
+    status, path = b"started\nstatus 12\n", tmp_path / "report"
+    whole = status + b"log 3\n{}\n"
+    for size in range(len(whole) + 1):
+        path.write_bytes(whole[:size])
+        report = vm._read_report(path)
+        assert report.status == (12 if size >= len(status) else None)
+        assert report.log == (b"{}\n" if size == len(whole) else None)
+
+
+def test_the_cpu_can_be_chosen_and_nmis_arrive(demo_kernel):
+    script = """
+        grep -cw rdrand /proc/cpuinfo
+        until [ "$(awk '/NMI:/ { print $2 }' /proc/interrupts)" -ge 100 ]; do sleep 0.1; done
+    """
+    guest = vm.Guest(demo_kernel, cpus=2, cpu="max,-rdrand", nmis_per_second=100)
+    output = bytearray()
+    assert vm.run(guest, ["sh", "-c", script], output.extend, output.extend) == 0
+    assert output == b"0\n"
