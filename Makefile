@@ -8,8 +8,12 @@ RUN := .venv/bin/python -m
 BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 LINUX := /usr/src/linux-source-6.1.tar.xz
+CHECKPATCH := build/checkpatch/checkpatch.pl
+# C in these folders has Linux's style, and all other C and C++ has LLVM's.
+LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
+	kernel-glue/tests/fuzz tests/guest
 
-.PHONY: help demo test quick lint benchmark test-kernels notebooks examples tools test-tools kernel
+.PHONY: help demo test quick lint fuzz benchmark test-kernels notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -18,6 +22,7 @@ help:
 	@echo 'make test          run the linters and the tests'
 	@echo 'make quick         run the tests that take under a minute together'
 	@echo 'make lint          run the linters and the type checker'
+	@echo 'make fuzz          fuzz the blob parser for ten minutes'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
 	@echo 'make test-kernels  run the optional tests, on Linux 6.12'
 	@echo 'make notebooks     open the review notebooks in JupyterLab'
@@ -40,13 +45,20 @@ test: lint test-tools kernel
 quick: test-tools
 	$(PYTEST) -q -m 'not kernel and not slow and not optional'
 
-lint: .venv/.installed
+lint: .venv/.installed $(CHECKPATCH)
 	@$(INSTALL) lint
 	$(RUN) ruff check
 	$(RUN) ruff format --check
-	find . \( -path './.*' -o -path ./build -o -path ./dist \) -prune -o \
-		\( -name '*.[ch]' -o -name '*.cpp' \) -exec clang-format-19 --dry-run --Werror {} +
+	find . \( -path './.*' -o -path ./build -o -path ./dist $(LINUX_STYLE:%=-o -path ./%) \) \
+		-prune -o \( -name '*.[ch]' -o -name '*.cpp' \) -exec clang-format-19 --dry-run --Werror {} +
+	find $(wildcard $(LINUX_STYLE)) -type f \
+		\( -name '*.[chS]' -o -name Kconfig -o -name Makefile -o -name Kbuild \) \
+		-exec perl $(CHECKPATCH) --no-tree --terse --show-types --file {} +
 	$(RUN) mypy --strict
+
+fuzz: .venv/.installed
+	@$(INSTALL) llvm fuzz
+	PYTHONPATH=tests .venv/bin/python kernel-glue/tests/fuzz/run.py build/fuzz -max_total_time=600
 
 benchmark: kernel
 	.venv/bin/python benchmarks/run.py build/demo
@@ -67,12 +79,20 @@ tools: .venv/.installed
 	@$(BULKHEAD) doctor --fix
 
 test-tools: tools
-	@$(INSTALL) test
+	@$(INSTALL) test fuzz
 
 # Bulkhead's cache knows when the kernel is up to date, so make does not have to.
 kernel: tools
 	@$(INSTALL) demo
 	$(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config -o build/demo
+
+# The folder gets its name last, so that an interrupt leaves no script without its word lists.
+$(CHECKPATCH):
+	@$(INSTALL) lint demo
+	rm -rf $(@D) && mkdir -p $(@D).tmp
+	tar -xf $(LINUX) -C $(@D).tmp --strip-components=2 --occurrence \
+		$(addprefix linux-source-6.1/scripts/,checkpatch.pl spelling.txt const_structs.checkpatch)
+	mv $(@D).tmp $(@D)
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(INSTALL) python

@@ -90,24 +90,33 @@ static void STRING(const char *text) {
   printf(text ? "\"," : "");
 }
 int main(void) {
-  for (int i = 0; i < 32; i++)
-    printf("%02x", P.fingerprint[i]);
 """
+
+
+def print_statements(plain=()):
+    """Return C that prints the policy `P`. The tables in `plain` hold numbers, not structs."""
+    program = 'for (int i = 0; i < 32; i++) printf("%02x", P.fingerprint[i]);\n'
+    for table, (_, columns) in TABLES.items():
+        program += f'for (unsigned i = 0; i < P.nr_{table}; i++) {{ printf("\\n{table} ");\n'
+        for name, kind, _, _ in columns:
+            printer = kind.upper() if kind in ("string", "slice") else "NUMBER"
+            member = "" if table in plain else f".{name}"
+            program += f"{printer}(P.{table}[i]{member});\n"
+        program += "}\n"
+    return program
 
 
 def read_c(source, folder, compiler="gcc", *flags):
     """Return the same as `read_blob`, by compiling the C file and printing what it holds."""
-    program = _PRINTER
-    for table, (_, columns) in TABLES.items():
-        program += f'for (uint32_t i = 0; i < P.nr_{table}; i++) {{ printf("\\n{table} ");\n'
-        for name, kind, _, _ in columns:
-            printer = kind.upper() if kind in ("string", "slice") else "NUMBER"
-            program += f"{printer}(P.{table}[i].{name});\n"
-        program += "}\n"
     (folder / "tables.c").write_bytes(source)
-    (folder / "print.c").write_text(program + "return P.version != 1; }\n")
+    (folder / "print.c").write_text(_PRINTER + print_statements() + "return P.version != 1; }\n")
     subprocess.run([compiler, *STRICT, *flags, "print.c", "-o", "print"], cwd=folder, check=True)
-    fingerprint, *lines = subprocess.check_output([folder / "print"], text=True).splitlines()
+    return read_printed(subprocess.check_output([folder / "print"], text=True))
+
+
+def read_printed(text):
+    """Return the same as `read_blob`, from the output of `print_statements`."""
+    fingerprint, *lines = text.splitlines()
     counts = Counter(line.split()[0] for line in lines)
     tables = {table: [] for table in TABLES}
     for table, cells in map(str.split, lines):

@@ -171,3 +171,22 @@ def sample(**tables):
         blind_spots=(model.BlindSpot("binary-only", "ipv6", "ipv6.ko", "its writes are unknown"),),
     )
     return replace(policy, **tables)
+
+
+def crowded():
+    """The sample policy with at least two rows in every table, and a cycle of parts."""
+    policy = sample()
+    ring = placement(
+        "struct ring",
+        "share",
+        ("core", "ipv6"),
+        sharing_class="rings",
+        sites=(model.Site("ipv6", "kmalloc", "share", Evidence("ring.c", 7, "ring_new")),),
+        parts=(model.Part("struct ring", None, 0), model.Part(CRED.object, None, 8, 2)),
+    )
+    return sample(
+        classes=(*policy.classes, model.SharingClass("rings", 14, ring.members)),
+        objects=(*policy.objects, ring),
+        pointers=(_POINTER, replace(_POINTER, field="other", offset=104, callers=("core", "ipv6"))),
+        gates=(replace(_GATES[0], aliases=("init_module", "start")), *_GATES[1:]),
+    )

@@ -31,7 +31,7 @@
 #define FIRST_KEY	5
 #define LAST_KEY	15
 
-enum table {
+enum table_id {
 	COMPARTMENTS,
 	SPACES,
 	CLASSES,
@@ -119,7 +119,7 @@ static const char *check_header(const void *data, size_t size)
 	return NULL;
 }
 
-static const void *place(struct parser *p, enum table table, u32 record_size, u32 *count)
+static const void *place(struct parser *p, enum table_id table, u32 record_size, u32 *count)
 {
 	u64 start = p->end;
 
@@ -170,12 +170,12 @@ static void check_strings(struct parser *p)
 
 /* References, none of which is followed yet */
 
-static void check_index(struct parser *p, u32 index, enum table table)
+static void check_index(struct parser *p, u32 index, enum table_id table)
 {
 	require(p, index < p->header->tables[table].count, "an index is outside its table");
 }
 
-static void check_optional_index(struct parser *p, u32 index, enum table table)
+static void check_optional_index(struct parser *p, u32 index, enum table_id table)
 {
 	if (index != BULKHEAD_NONE)
 		check_index(p, index, table);
@@ -194,7 +194,7 @@ static void check_optional_string(struct parser *p, u32 offset)
 		check_string(p, offset);
 }
 
-static void check_slice(struct parser *p, struct bulkhead_slice slice, enum table table)
+static void check_slice(struct parser *p, struct bulkhead_slice slice, enum table_id table)
 {
 	u32 count = p->header->tables[table].count;
 
