@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,19 @@ def git_url(folder):
     for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "copy"]):
         run("git", *words, cwd=clone)
     return f"git+{clone.as_uri()}"
+
+
+def test_the_wheel_carries_every_source_that_a_kernel_build_needs(tmp_path):
+    glue = ROOT / "kernel-glue"
+    sources = {
+        str(path.relative_to(glue))
+        for path in (glue / "bulkhead_kernel").rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    folders = {"monitor", "patches", "ctl", "capture_pass", "gate_pass", "label_pass"}
+    assert folders <= {Path(name).parts[1] for name in sources}
+    with zipfile.ZipFile(wheel(tmp_path)) as archive:
+        assert sources - set(archive.namelist()) == set()
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
