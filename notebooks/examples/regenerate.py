@@ -12,7 +12,7 @@ import bulkhead
 
 HERE = Path(__file__).parent
 
-FIREWALL = ("nf_tables", "nfnetlink", "libcrc32c", "crc32c_generic", "dummy")
+FIREWALL = ("nf_tables", "nfnetlink", "libcrc32c", "crc32c_generic")
 NAT = (
     "nf_conntrack",
     "nf_defrag_ipv4",

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from .model import Evidence, Measures, Operand, Pair, Record, Site, Target
+from .model import Evidence, Measures, Operand, Pair, Part, Record, Site, Target
 
 #: These parts of a record become a column for each of their own fields.
 _SPREAD: dict[str, type[Record]] = {"measures": Measures, "operand": Operand}
@@ -20,6 +20,8 @@ def _flat(value: Any) -> Any:
             return str(value.evidence)
         case Target():
             return value.function
+        case Part():
+            return value.object, value.offset, value.count
         case Pair():
             return value.source, value.target, value.checks
         case tuple():

@@ -80,6 +80,10 @@ WIDER = [
         edit("pointers", 0, targets=(*POINTER.targets, model.Target("ipv6", "f", None))),
         "added pointer ipv6 struct sk_buff.destructor",
     ),
+    (
+        edit("objects", 0, parts=(model.Part(build.SKB.object, build.SKBUFF, 0),)),
+        "added part netfilter nft_counter",
+    ),
     (edit("compartments", 1, origin="binary"), "changed compartment e1000 e1000"),
     (edit("compartments", 1, confined=("calls",)), "changed compartment e1000 e1000"),
     (
@@ -139,7 +143,8 @@ def test_what_widens_both_ways(other):
         (edit("reads", 0, fields=("len",)), "removed read netfilter struct sk_buff.protocol"),
         (drop("spaces", 3), "changed space ipv6 netfilter"),
         (drop("denials", 0), "removed denial e1000 *"),
-        (drop("objects", 3), "removed object e1000 struct e1000_adapter"),
+        (edit("objects", 3, parts=()), "removed part e1000 struct e1000_adapter"),
+        (add("objects", build.placement("own", "private", ("ipv6",))), "added object ipv6 own"),
         (
             add("writes", build.write("core", build.COUNTER, "bytes", 0, 8)),
             "added write core nft_counter.bytes",

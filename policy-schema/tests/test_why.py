@@ -143,6 +143,31 @@ def test_a_write_reaches_the_other_members_of_a_union():
     assert explain(policy, "netfilter", "cred.high").verdict == "no"
 
 
+def test_a_write_holds_wherever_its_struct_lies():
+    link = build.placement("struct list_head", "mediate", ("core", "e1000"), size=16)
+    lock = build.placement("mutex", "mediate", ("core",), parts=(model.Part(link.object, None, 8),))
+    parts = (model.Part("mutex", None, 8), model.Part(link.object, None, 48, None))
+    host = build.placement("net", "mediate", ("core",), parts=parts)
+    fields = {"lock.owner": 8, "lock.wait.next": 16, "lock.wait.prev": 24, "hash": 56}
+    policy = build.sample(
+        objects=(link, lock, host),
+        writes=(
+            build.write("e1000", link, "next", 0, 8),
+            *(build.write("core", host, field, offset, 8) for field, offset in fields.items()),
+        ),
+        reads=(model.Read("e1000", "net", None, ("id",)),),
+    )
+    asked = ("net", "net.lock", *(f"net.{field}" for field in fields), "net.id")
+    verdicts = [explain(policy, "e1000", subject).verdict for subject in asked]
+    assert verdicts == ["yes", "yes", "no", "yes", "no", "yes", "unknown"]
+    assert "it writes struct list_head.next" in list(explain(policy, "e1000", "net").lines())[1]
+    assert explain(policy, "netfilter", "net").verdict == "no"
+
+
+def test_a_cycle_of_parts_ends():
+    assert explain(build.crowded(), "netfilter", "ring").verdict == "yes"
+
+
 def test_static_names_that_repeat_are_each_answered():
     gates = tuple(build.gate(2 * n, "core", m, "probe", m) for n, m in enumerate(["e1000", "ipv6"]))
     assert [line for line in lines("core", "probe", gates=gates) if line.startswith("Yes")] == [

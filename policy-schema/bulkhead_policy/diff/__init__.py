@@ -17,6 +17,7 @@ _COMPARISONS = (
     memory.objects,
     memory.writes,
     memory.access,
+    memory.parts,
     memory.transfers,
     memory.allocations,
     coverage.findings,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from bulkhead_policy import ranges
 from bulkhead_policy.extents import UNNAMED, enclosing, part
 from bulkhead_policy.model import Placement, Policy, Write
+from bulkhead_policy.nesting import Nesting
 from bulkhead_policy.text import counted, dotted
 
 from .change import Change, Pair, grew, verb
@@ -99,6 +100,28 @@ def writes(pair: Pair) -> Iterator[Change]:
             " -> ".join(states),
             (new or old)[0].evidence,
         )
+
+
+def parts(pair: Pair) -> Iterator[Change]:
+    """Yield the structs that come to lie in an object, where their rows then hold too."""
+    matched = pair.match(
+        lambda policy: (
+            ((pair.object(row.object, row.file), pair.object(p.object, p.file)), (row.owner, p))
+            for row in policy.objects
+            for p in row.parts
+        )
+    )
+    nesting = Nesting(pair.new)
+    for (name, inner), (old, new) in matched.items():
+        before, after = (
+            sum(math.inf if p.count is None else p.count for _, p in rows) for rows in (old, new)
+        )
+        if before != after:
+            owner, example = (new or old)[0]
+            widening = after > before and bool(nesting.writers(example) - {owner})
+            counts = ("any number" if n == math.inf else f"{n}" for n in (before, after) if n)
+            detail = f"holds {inner}: {' -> '.join(counts)}"
+            yield Change(verb(old, new), widening, "part", owner, name, detail)
 
 
 def transfers(pair: Pair) -> Iterator[Change]:

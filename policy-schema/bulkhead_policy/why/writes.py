@@ -6,6 +6,7 @@ from bulkhead_policy import ranges
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.extents import enclosing, overlap, part
 from bulkhead_policy.model import UNKNOWN, Compartment, Placement, Policy, Write
+from bulkhead_policy.nesting import Nesting, Span, span
 from bulkhead_policy.text import counted, dotted, listed
 
 from .explanation import (
@@ -60,29 +61,32 @@ def _check_field(policy: Policy, name: str, field: str) -> None:
         )
 
 
-def _bit_span(write: Write) -> tuple[int, float]:
-    if write.bits:
-        return 8 * write.offset + write.bits[0], 8 * write.offset + sum(write.bits)
-    return 8 * write.offset, float("inf") if write.size is None else 8 * (write.offset + write.size)
+def _reaching(
+    policy: Policy, placed: Placement, field: str | None
+) -> tuple[list[Write], list[Write], bool]:
+    """Return the writes that reach `field`, directly and through parts, and if its place is known.
 
-
-def _touching(policy: Policy, placed: Placement, field: str | None) -> list[Write]:
-    """Return the writes that reach `field`, also under the name of another member of a union."""
+    A write also reaches the other members of a union.
+    """
     writes = [w for w in policy.writes if w.object == placed.object and w.file == placed.file]
-    spans = {_bit_span(write) for write in writes if field and write.field == field}
-    return [
-        write
-        for write, (start, end) in zip(writes, map(_bit_span, writes), strict=True)
-        if overlap(part(write, placed), field)
-        or any(start < high and low < end for low, high in spans)
-    ]
+    spans = {span(w) for w in writes if field and w.field and field in enclosing(w.field)}
+    spans = spans or {span(w) for w in writes if field and w.field and w.field in enclosing(field)}
+
+    def meets(bits: Span) -> bool:
+        return any(bits[0] < high and low < bits[1] for low, high in spans)
+
+    direct = [w for w in writes if overlap(part(w, placed), field) or meets(span(w))]
+    inner = Nesting(policy).writes(placed) if placed.parts else ()
+    nested = dict.fromkeys(write for write, bits in inner if not spans or meets(bits))
+    return direct, list(nested), not field or bool(spans)
 
 
 def _answer(
     policy: Policy, asker: Compartment, name: str, field: str | None, placed: Placement | None
 ) -> Answer:
     who, what = asker.name, dotted(name, field)
-    writes = _touching(policy, placed, field) if placed else []
+    writes, nested, is_located = _reaching(policy, placed, field) if placed else ([], [], True)
+    inner = [write for write in nested if write.compartment == who]
     own = sorted((w for w in writes if w.compartment == who), key=lambda w: w.via is not None)
     reads = [
         dotted(name, read)
@@ -102,6 +106,7 @@ def _answer(
     steps = [
         *shortened((_write_step(write) for write in own if write.via is None), "writes"),
         *shortened((_write_step(write) for write in own if write.via), "borrowed-writes"),
+        *shortened((_part_step(write) for write in inner if not own), "writes"),
         *rules,
     ]
     if reads and not own:
@@ -115,6 +120,9 @@ def _answer(
         return Answer("yes", f"{who} may write {what}", tuple(steps))
     if placed and (cause := _open_to(placed, who)):
         return Answer("yes", f"{who} can write {what}: {cause}", tuple(steps))
+    if inner and is_located:
+        cause = "a struct that it writes lies there"
+        return Answer("yes", f"{who} can write {what}: {cause}", tuple(steps))
     missing = f"{who} has no write to {what}"
     if any(write.compartment == who and write.object == UNKNOWN for write in policy.writes):
         steps.append(Step("widened", f"it also writes memory that has no name, as {UNKNOWN!r}"))
@@ -123,6 +131,8 @@ def _answer(
     )
     if cause := unseen(asker, "writes"):
         return Answer("unknown", f"{missing}, but {cause}", tuple(steps))
+    if inner:
+        return Answer("unknown", f"{missing}, but it may lie in one of these parts", tuple(steps))
     cause = "it only reads it" if reads else "the analysis found none"
     return Answer("no", f"{missing}: {'a rule denies it' if rules else cause}", tuple(steps))
 
@@ -152,6 +162,10 @@ def _write_step(write: Write) -> Step:
         f"from {counted(write.sites, 'place')}",
     ]
     return Step("borrowed" if write.via else "write", ", ".join(notes), write.evidence)
+
+
+def _part_step(write: Write) -> Step:
+    return Step("part", f"it writes {dotted(write.object, write.field)}", write.evidence)
 
 
 def _placement_steps(placed: Placement, who: str) -> Iterator[Step]:
