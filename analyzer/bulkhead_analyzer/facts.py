@@ -109,6 +109,10 @@ class Place(Row):
     flags: int
 
     @property
+    def is_allocation(self) -> bool:
+        return self.root == Root.RESULT and self.detail != NONE
+
+    @property
     def struct(self) -> int:
         """The layout that `layout_offset` counts from."""
         return self.host if self.layout == NONE else self.layout
@@ -217,6 +221,7 @@ class Site(Row):
 
 class Facts(Struct, gc=False):
     source: str
+    layout_digest: str
     symbols: list[Symbol]
     #: File, line and function.
     lines: list[tuple[str, int, str]]
@@ -227,7 +232,7 @@ class Facts(Struct, gc=False):
     locals: list[Local]
     allocations: list[Allocation]
     #: The address of a place is stored in another, or is `RETURNED`, or is made an integer
-    #: (`NONE`); and the function that does it.
+    #: (`NONE`); and the function that does it, or `NONE` for an initialiser.
     stores: list[tuple[int, int, int]]
     #: For a layout or a symbol, pairs of offset and size, flattened.
     type_reads: list[tuple[int, list[int]]]

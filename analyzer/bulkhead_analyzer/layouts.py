@@ -1,7 +1,6 @@
 """Struct layouts across all files, and the names of the fields that some bytes belong to."""
 
 import functools
-import hashlib
 import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -31,6 +30,7 @@ class Layout:
     def __init__(self, row: facts.Layout, known: dict[str, "Layout"]) -> None:
         self.identity, self.file, self.size = row.identity, row.file, row.size
         self.name = row.name or f"anonymous struct {row.identity[:6].lower()}"
+        self.is_anonymous = not row.name
         self._raw = bytes(row.members)
         self._known = known
         self._spans: dict[tuple[int, int, int, bool], list[Field]] = {}
@@ -47,6 +47,16 @@ class Layout:
         """This struct and all that it holds by value, at any depth."""
         inner = (self._known[member.struct].embedded for member in self.members if member.embeds)
         return frozenset([self]).union(*inner)
+
+    @functools.cached_property
+    def parts(self) -> list[tuple["Layout", int, int | None]]:
+        """The structs that are its own members: each with its offset, and how many there are."""
+        pairs = ((self._known[member.struct], member) for member in self.members if member.embeds)
+        return [
+            (inner, m.first_bit // 8, m.bits // (8 * inner.size) or None)
+            for inner, m in pairs
+            if inner.size
+        ]
 
     @functools.cached_property
     def pointees(self) -> list[str]:
@@ -72,7 +82,14 @@ class Layout:
 
         With them come the offset if every array index is 0, and the kind of the last member.
         """
-        here = [m for m in self.members if m.first_bit <= 8 * offset < m.first_bit + m.bits]
+        starts = [m for m in self.members if m.first_bit <= 8 * offset]
+        here = [m for m in starts if 8 * offset < m.first_bit + m.bits]
+        here = (
+            [m for m in starts if not m.bits and m.kind == "array"] if offset >= self.size else here
+        )
+        here += [
+            m for m in starts if not m.bits and m.first_bit == 8 * offset and m.kind == "array"
+        ]
         if not here:
             return [(self, offset)], offset, "other"
         member = min(here, key=lambda m: (m.kind != "code", m.kind != "pointer"))
@@ -80,7 +97,7 @@ class Layout:
         if not member.embeds:
             return [(self, start)], start, member.kind
         inner = self._known[member.struct]
-        links, within, kind = inner.chain_at((offset - start) % inner.size)
+        links, within, kind = inner.chain_at((offset - start) % (inner.size or 1))
         return [(self, start), *links] if len(here) == 1 else links, start + within, kind
 
     def find(self, path: str) -> Field | None:
@@ -180,6 +197,9 @@ class Layouts:
             self.by_name.setdefault(layout.name, []).append(layout)
         return layout
 
+    def all(self) -> Iterable[Layout]:
+        return self._known.values()
+
     def reachable(self, start: list[Layout]) -> set[Layout]:
         """Return the structs that `start` leads to, by value or through pointers."""
         seen, work = set(start), list(start)
@@ -212,7 +232,3 @@ class Layouts:
     def count_reachable_fields(self, start: Iterable[Layout]) -> int:
         """Count the scalars and arrays that are declared in the structs of `reachable`."""
         return functools.reduce(operator.or_, map(self._closures.__getitem__, start), 0).bit_count()
-
-    def fingerprint(self) -> str:
-        """Hash the names, sizes and offsets of all structs that the code uses."""
-        return hashlib.sha256(" ".join(sorted(self._known)).encode()).hexdigest()

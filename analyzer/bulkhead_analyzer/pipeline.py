@@ -76,7 +76,7 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
     tool = f"bulkhead {version('bulkhead-pks')}"
     return Policy(
         made_by=Provenance(tool, found.release, use_svf, rules.digest()),
-        fingerprint=program.layouts.fingerprint(),
+        fingerprint=program.fingerprint(),
         compartments=tuple(rows),
         spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes))),
         classes=tuple(sharing.classes),
@@ -90,6 +90,13 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
         denials=tuple(sorted([*denials, *sharing.denials], key=lambda row: row.evidence)),
         blind_spots=tuple(sorted(set(blind_spots), key=_spot_order)),
     )
+
+
+def fingerprint(given: Sequence[StrPath]) -> str:
+    """Return the fingerprint that a policy for some inputs has."""
+    with workers.start(None) as pool, _without_collection():
+        sources = inputs.resolve(given, pool).sources
+        return linking.link(sources, Rules(), pool).fingerprint()
 
 
 def analyze(

@@ -1,5 +1,6 @@
 """Links the facts of all files: which definition each name means, and whose it is."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -212,6 +213,11 @@ class Program:
     def functions(self) -> list[Symbol]:
         """All functions with IR."""
         return [symbol for unit in self.units for symbol, _ in unit.functions]
+
+    def fingerprint(self) -> str:
+        """Hash the names, sizes and offsets of all structs in the debug info."""
+        digests = sorted({unit.facts.layout_digest for unit in self.units})
+        return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
     def named(self, name: str) -> list[Symbol]:
         """Return the symbols with a name that is visible outside their file."""

@@ -44,7 +44,7 @@ def test_modules_that_fit_together_are_not_parted(edges, room):
 @given(st.permutations(NAMES[:12]))
 def test_planted_groups_are_found(order):
     planted = [sorted(order[start : start + 4]) for start in (0, 4, 8)]
-    edges = {pair: 1 for pair in itertools.combinations(NAMES[:12], 2)}
+    edges = dict.fromkeys(itertools.combinations(NAMES[:12], 2), 1)
     edges |= {pair: 10 for group in planted for pair in itertools.combinations(group, 2)}
     assert sorted(grouping.partition(graph_of(edges, NAMES[:12]), 4)) == sorted(planted)
 

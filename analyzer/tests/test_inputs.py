@@ -60,6 +60,15 @@ def test_the_bytes_depend_on_no_path_order_job_count_seed_or_cache(cli, analyse,
     assert os.fsencode(tmp_path) not in only
 
 
+def test_the_fingerprint_follows_the_layouts_and_not_the_code(analyse):
+    def fingerprint(members, body):
+        return analyse(a=f"struct s {{ {members} }}; void f(struct s *p) {{ {body} }}").fingerprint
+
+    first = fingerprint("int a, b;", "p->a = 1;")
+    assert first == fingerprint("int a, b;", "p->b = 2;")
+    assert len({first, fingerprint("int b, a;", ""), fingerprint("int a; long b;", "")}) == 3
+
+
 def test_a_name_puts_inputs_into_one_compartment(files):
     core, a, b = files
     policy = bulkhead.analyze([core, f"my-driver={a}", f"my_driver={b}"], svf=False)
@@ -150,7 +159,7 @@ def test_ir_from_a_newer_llvm_is_refused(analyse):
     analyse.flavour = "text"
     (path,) = analyse.compile(a="int n;")
     path.write_text(path.read_text().replace("clang version 19", "clang version 99"))
-    with pytest.raises(bulkhead.BulkheadError, match="LLVM 99, which is newer.*make LLVM=-19"):
+    with pytest.raises(bulkhead.BulkheadError, match=r"LLVM 99, which is newer.*make LLVM=-19"):
         bulkhead.analyze(path)
 
 
@@ -158,7 +167,7 @@ def test_folders_that_hold_no_build(tmp_path):
     with pytest.raises(bulkhead.BulkheadError, match="holds no kernel build"):
         bulkhead.analyze(tmp_path)
     (tmp_path / ".config").touch()
-    with pytest.raises(bulkhead.BulkheadError, match="vmlinux: is missing.*make LLVM=-19"):
+    with pytest.raises(bulkhead.BulkheadError, match=r"vmlinux: is missing.*make LLVM=-19"):
         bulkhead.analyze(tmp_path)
 
 

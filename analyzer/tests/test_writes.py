@@ -39,6 +39,7 @@ def in_device(*fields):
         ("__atomic_fetch_add(&d->id, 1, __ATOMIC_SEQ_CST);", [("id", 0, 4)]),
         ("set_bit(n, &d->state);", [("state", 8, 8)]),
         ("if (test_bit(n, &d->state)) d->id = 1;", [("id", 0, 4)]),
+        ("((struct { u64 x; } __attribute__((packed)) *)d->name)->x = n;", [("name", 56, 16)]),
         ("writel(n, &d->table[1]);", [("table", 72, 32)]),
         ("memcpy(d->name, &n, n);", [("name", 56, 16)]),
         ("memset(d, 0, sizeof(*d));", [(None, 0, 104)]),

@@ -87,7 +87,7 @@ class Compilation:
         named = re.findall(r'DW_AT_comp_dir\s+\("(/.*)"\)', process.run([*dump, self.obj]).stdout)
         links = "".join(os.fsdecode(cmd.read_bytes()) for cmd in self.top.glob("**/.*.ko.cmd"))
         named += re.findall(r"-T (/\S*)/scripts/module\.lds", links)
-        chosen = filter(None, [os.environ.get("KBUILD_OUTPUT"), kernel])
+        chosen = [str(given) for given in (os.environ.get("KBUILD_OUTPUT"), kernel) if given]
         for folder in [*chosen, *named, *self.roots, *self.top.resolve().parents]:
             if Path(folder, _CONFIGURATION).exists():
                 return Path(folder)

@@ -48,7 +48,8 @@ int64_t Effects::allocationIndex(Body &B, CallBase &Call) {
 /// The outermost struct of a place, as an index and an offset.
 std::pair<int64_t, int64_t> Effects::record(const Place &Where) {
   for (View Outer : reverse(Where.Views)) {
-    if (const DICompositeType *Record = asRecord(element(Outer.Type)); Record && sizeOf(Record))
+    const DICompositeType *Record = asRecord(element(Outer.Type));
+    if (Record && sizeOf(Record) && !U.CTypes.isWrapper(Record))
       return {U.CTypes.index(Record), Outer.Offset % sizeOf(Record)};
   }
   return {None, 0};
@@ -71,6 +72,9 @@ int64_t Effects::placeIndex(Body &B, const Place &Where) {
   } else if (Where.Kind == Root::Loaded) {
     PlaceList From = B.Where.locate(U.Code.loadedFrom(Base), PointerSize, Base);
     auto Field = [&](const Place &P) {
+      // A flexible array in a union has no cells of its own.
+      if (P.Spread && asRecord(P.outermost().Type))
+        return P.outermost();
       SmallVector<Cell, 1> Found = B.Where.cells(P);
       return Found.empty() || Found[0].Chain.empty() ? View() : Found[0].Chain.back();
     };
@@ -82,6 +86,10 @@ int64_t Effects::placeIndex(Body &B, const Place &Where) {
       std::tie(Kind, Reference, Detail) =
           std::tuple(OfGlobalPointer, U.Names.index(From[0].Base), From[0].Offset);
   }
+  return placeIndex(Where, Kind, Reference, Detail);
+}
+
+int64_t Effects::placeIndex(const Place &Where, int64_t Kind, int64_t Reference, int64_t Detail) {
   auto [Type, TypeOffset] = record(Where);
   int64_t Host = U.CTypes.index(Where.Host.Type);
   if (Type == None && Host != None)
@@ -133,7 +141,7 @@ json::Array Effects::writes(Body &B) {
         addRead(B, *Item.I, A);
       if (!A.Writes)
         continue;
-      for (Value *Stored : U.Detailed ? A.Stored : decltype(A.Stored)())
+      for (Value *Stored : A.Stored)
         addStores(B, *Item.I, Stored, A.Pointer);
       for (Place &Where : B.Where.locate(A.Pointer, A.Size, Item.I)) {
         if (Where.Kind == Root::Local || Where.Kind == Root::Constant)
@@ -192,7 +200,7 @@ void Effects::addFunction(Body &B) {
   }
   for (Instruction &I : instructions(B.F)) {
     bool Returns = isa<ReturnInst>(I) && I.getNumOperands();
-    if (U.Detailed && (Returns || (isa<PtrToIntInst>(I) && leaksAsInteger(&I))))
+    if (Returns || (U.Detailed && isa<PtrToIntInst>(I) && leaksAsInteger(&I)))
       addStores(B, I, I.getOperand(0), nullptr);
     if (U.Detailed && isa<AllocaInst>(I))
       localIndex(B, &I);
@@ -206,10 +214,19 @@ void Effects::addGlobal(GlobalVariable &Global) {
   if (isString(&Global))
     return;
   SetVector<int64_t> Mentions;
-  forEachAddress(Global.getInitializer(), U.Layout, [&](Constant *Address, int64_t) {
+  Places Constants(nullptr, U.CTypes, U.Code, U.Steps);
+  auto IndexOf = [&](Constant *Address, int64_t Size, int64_t Offset) {
+    Place Where = Constants.locate(Address, Size, nullptr, Offset).front();
+    return placeIndex(Where, OfGlobal, U.Names.index(Where.Base), None);
+  };
+  forEachAddress(Global.getInitializer(), U.Layout, [&](Constant *Address, int64_t Offset) {
     auto *Target = dyn_cast<GlobalValue>(U.Steps.stripConstant(Address).first);
     if (Target && !isString(Target))
       Mentions.insert(U.Names.index(Target));
+    if (auto *Data = dyn_cast_or_null<GlobalVariable>(Target); Data && !Data->isConstant()) {
+      int64_t What = IndexOf(Address, None, 0);
+      Stores.insert({What, IndexOf(&Global, PointerSize, Offset), None});
+    }
   });
   const DIGlobalVariable *Variable = debugInfo(Global);
   const DIType *Type = Variable ? Variable->getType() : nullptr;

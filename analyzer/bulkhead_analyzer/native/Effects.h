@@ -18,6 +18,7 @@ private:
   using Spans = std::set<std::pair<int64_t, int64_t>>;
 
   int64_t placeIndex(Body &B, const Place &Where);
+  int64_t placeIndex(const Place &Where, int64_t Kind, int64_t Reference, int64_t Detail);
   int64_t localIndex(Body &B, Value *Local);
   int64_t allocationIndex(Body &B, CallBase &Call);
   std::pair<int64_t, int64_t> record(const Place &Where);

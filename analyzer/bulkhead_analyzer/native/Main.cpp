@@ -83,6 +83,7 @@ json::Value extract(Module &M, const Job &J, const Knowledge &Kernel) {
   if (Triple(M.getTargetTriple()).getArch() != Triple::x86_64)
     return refuse("architecture", Triple(M.getTargetTriple()).str());
   StringSet<> Unsettled = J.Detailed ? calledAtCompilersChoice(M) : StringSet<>();
+  std::string Digest = layoutDigest(Debug);
   prepare(M, Kernel);
 
   Unit U(M, Debug, Kernel, J.Roots, J.Detailed);
@@ -113,6 +114,7 @@ json::Value extract(Module &M, const Job &J, const Knowledge &Kernel) {
   json::Object &Facts = *Lines[0].getAsObject();
   Pointers.finish(Facts);
   Accesses.finish(Facts);
+  Facts["layout_digest"] = Digest;
   Facts["symbols"] = U.Names.take();
   Facts["layouts"] = U.CTypes.take();
   Facts["lines"] = U.Lines.take();

@@ -113,6 +113,20 @@ std::string shape(const FunctionType *Function) {
   return Letters;
 }
 
+std::string layoutDigest(const DebugInfoFinder &Debug) {
+  // A sum, so that the order of the types does not matter.
+  uint64_t Sum = 0;
+  for (const DIType *Type : Debug.types())
+    if (Type->getTag() == DW_TAG_member || (isRecordName(Type) && !Type->isForwardDecl())) {
+      const DIScope *Holder = Type->getTag() == DW_TAG_member ? Type->getScope() : nullptr;
+      uint64_t Parts[] = {xxh3_64bits(Holder ? Holder->getName() : ""),
+                          xxh3_64bits(Type->getName()), Type->getOffsetInBits(),
+                          Type->getSizeInBits()};
+      Sum += xxh3_64bits(ArrayRef(reinterpret_cast<const uint8_t *>(Parts), sizeof(Parts)));
+    }
+  return utohexstr(Sum);
+}
+
 Types::Types(const DebugInfoFinder &Debug, const DataLayout &Layout, Sources &Paths)
     : Layout(Layout), Paths(Paths) {
   for (const DIType *Type : Debug.types()) {
@@ -216,6 +230,11 @@ bool Types::isTable(const DIType *Type) {
     It->second = Code && 2 * Code >= All.size();
   }
   return It->second;
+}
+
+bool Types::isWrapper(const DICompositeType *Record) {
+  return Record->getName().empty() && !TypedefNames.contains(Record) &&
+         members(Record).size() == 1 && !asRecord(members(Record)[0].Type);
 }
 
 void Types::collectCells(const DIType *Type, int64_t Offset, Cell Path,

@@ -26,6 +26,10 @@ std::string signature(const DISubroutineType *Type);
 /// Like `signature`, but from IR, where all pointers look alike.
 std::string shape(const FunctionType *Type);
 
+/// Stands for the names, sizes and offsets of all structs in a file. Policies are compared by it,
+/// so it must not depend on what the analysis looks at, or change between releases.
+std::string layoutDigest(const DebugInfoFinder &Debug);
+
 /// What a pointer may lead to, as far as indirect calls care.
 enum class Carries { Data, Code, Table };
 
@@ -76,6 +80,9 @@ public:
   Carries carries(const DIType *Type);
   /// Whether a struct is mostly function pointers, as `file_operations` is.
   bool isTable(const DIType *Type);
+
+  /// Whether a struct without a name only wraps one scalar, as in `put_unaligned()`.
+  bool isWrapper(const DICompositeType *Record);
 
   /// The scalars that start at a position: several where unions overlap.
   SmallVector<Cell, 1> cellsAt(View At);

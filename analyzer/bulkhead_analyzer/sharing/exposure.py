@@ -24,12 +24,11 @@ def _instance(unit: Unit, place: facts.Place) -> Hashable | None:
         return unit.symbols[place.reference]
     if place.root == Root.LOCAL:
         return unit, Root.LOCAL, place.reference
-    is_new = place.root == Root.RESULT and place.detail != NONE
-    return (unit, Root.RESULT, place.detail) if is_new else None
+    return (unit, Root.RESULT, place.detail) if place.is_allocation else None
 
 
 def _struct(unit: Unit, place: facts.Place) -> Layout | None:
-    if place.layout == NONE and place.root == Root.RESULT and place.detail != NONE:
+    if place.layout == NONE and place.is_allocation:
         return unit.layout(unit.facts.allocations[place.detail].layout)
     return unit.layout(place.struct)
 
@@ -90,7 +89,7 @@ class Exposure:
             self._add_function(unit, symbol, function)
         places = unit.facts.places
         for what, where, function_index in unit.facts.stores:
-            if code := unit.symbols[function_index].code:
+            if function_index != NONE and (code := unit.symbols[function_index].code):
                 self._add_origins(unit, code, [places[i] for i in (what, where) if i >= 0])
                 self._add_store(unit, code, places[what], where)
 

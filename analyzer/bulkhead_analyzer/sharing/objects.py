@@ -6,7 +6,7 @@ from typing import NamedTuple
 from bulkhead_policy.model import UNKNOWN, ObjectKind
 
 from .. import facts, knowledge
-from ..callgraph import cell_name
+from ..callgraph import Link, cell_name
 from ..facts import NONE, Root
 from ..layouts import Field, Layout
 from ..program import Symbol, Unit
@@ -74,6 +74,7 @@ class Objects:
     def __init__(self) -> None:
         self._known: dict[tuple[str, str | None], Object] = {}
         self._of: dict[Layout | Symbol, Object] = {}
+        self._behind: dict[Symbol | Link, Object] = {}
         self.unknown = self._intern(Object(UNKNOWN, None, "unknown"))
 
     def _intern(self, new: Object) -> Object:
@@ -116,23 +117,38 @@ class Objects:
         name = f"allocation in {unit.evidence(row.line).function}"
         return self._intern(Object(name, unit.file, "allocation", owner=unit.compartment))
 
-    def _buffer(self, unit: Unit, place: facts.Place, only_known: bool) -> Object | None:
-        """Name untyped memory after the field, variable or function that points to it."""
-        file: str | None
-        if place.root == Root.FIELD:
-            holder = unit.layouts[place.reference]
-            link = holder.chain_at(place.detail)[0][-1]
-            pointer = ".".join(filter(None, cell_name(link)))
-            name, file = f"*{pointer}", link[0].file or None
-        elif place.root in (Root.GLOBAL_POINTER, Root.RESULT) and place.reference != NONE:
-            symbol = unit.symbols[place.reference]
-            pointer, file = symbol.name, symbol.file
-            name = f"*{pointer}()" if symbol.is_function else f"*{pointer}"
-        else:
-            return None
+    def _named_after(self, pointer: str, name: str, file: str | None) -> Object:
         if known := knowledge.buffer_behind(pointer):
             return self._intern(Object(known.name, None, "buffer", known.size, buffer=known))
-        return None if only_known else self._intern(Object(name, file, "buffer"))
+        return self._intern(Object(name, file, "buffer"))
+
+    def behind(self, holder: Symbol | Link) -> Object:
+        """Name untyped memory after the field, variable or function that points to it."""
+        if holder not in self._behind:
+            if isinstance(holder, Symbol):
+                name = f"*{holder.name}()" if holder.is_function else f"*{holder.name}"
+                self._behind[holder] = self._named_after(holder.name, name, holder.file)
+            else:
+                link = holder[0].chain_at(holder[1])[0][-1]
+                pointer = ".".join(filter(None, cell_name(link)))
+                self._behind[holder] = self._named_after(
+                    pointer, f"*{pointer}", link[0].file or None
+                )
+        return self._behind[holder]
+
+    def behind_place(self, unit: Unit, place: facts.Place) -> Object | None:
+        """Name what the pointer that lies at a place points to."""
+        if place.struct != NONE:
+            return self.behind((unit.layouts[place.struct], place.layout_offset))
+        return self.behind(unit.symbols[place.reference]) if place.root == Root.GLOBAL else None
+
+    def buffer(self, unit: Unit, place: facts.Place) -> Object | None:
+        """Name a place after where its pointer came from."""
+        if place.root == Root.FIELD:
+            return self.behind((unit.layouts[place.reference], place.detail))
+        if place.root in (Root.GLOBAL_POINTER, Root.RESULT) and place.reference != NONE:
+            return self.behind(unit.symbols[place.reference])
+        return None
 
     def _in_variable(self, unit: Unit, place: facts.Place) -> Target:
         if place.root == Root.LOCAL:
@@ -168,25 +184,26 @@ class Objects:
         percpu, offset = bool(place.flags & facts.PERCPU), place.layout_offset
         layout, behind = unit.layout(place.layout), unit.layout(place.host)
         if layout:
-            host = self.of_type(behind) if behind else self._buffer(unit, place, only_known=True)
+            buffer = self.buffer(unit, place)
+            host = buffer if buffer and buffer.buffer else self.of_type(behind) if behind else None
             exact = not place.flags & facts.SPREAD
             return Target(
                 self.of_type(layout), layout if exact else None, offset, host, percpu, exact
             )
         if behind:
             return self.in_struct(behind, offset)._replace(percpu=percpu)
-        if place.root == Root.RESULT and place.detail != NONE:
+        if place.is_allocation:
             made = self.of_allocation(unit, place.detail)
             exact = not (made.layout and place.flags & facts.INDEXED)
             return Target(made, made.layout if exact else None, place.offset, None, percpu, exact)
-        declared = _declared_struct(unit, place)
+        declared = declared_struct(unit, place)
         if declared and place.offset >= 0 and not place.flags & facts.INDEXED:
             return self.in_struct(declared, place.offset)._replace(percpu=percpu)
-        buffer = self._buffer(unit, place, only_known=False)
-        return Target(buffer or self.unknown, percpu=percpu, exact=False)
+        buffer = self.buffer(unit, place) or self.unknown
+        return Target(buffer, None, place.offset, percpu=percpu, exact=False)
 
 
-def _declared_struct(unit: Unit, place: facts.Place) -> Layout | None:
+def declared_struct(unit: Unit, place: facts.Place) -> Layout | None:
     """Return what another file declares a pointer to lead to. Optimised code may not say."""
     if place.root not in (Root.GLOBAL_POINTER, Root.RESULT) or place.reference == NONE:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead_policy import ranges
-from bulkhead_policy.model import CORE, Mode, Pair, Placement, SharingClass, Site
+from bulkhead_policy.model import CORE, Mode, Pair, Part, Placement, SharingClass, Site
 
 from .. import knowledge
 from ..layouts import Layout
@@ -39,14 +39,18 @@ class Placer:
         self._embedded = {
             inner for outer in users for inner in outer.embedded if inner is not outer
         }
+        self._has_core = any(CORE in names for names in users.values())
         self._owners = {found: self._owner(found, usage) for found, usage in usages.items()}
 
     def _owner(self, found: Object, usage: Usage) -> str:
         if declared := found.owner or usage.maker():
             return declared
+        users = self._users.get(found.layout, set()) if found.layout else set()
+        # Without the core's IR, a struct that one module alone names may still be the core's.
+        if len(users) == 1 and self._has_core and not (found.hot_part or usage.protected):
+            return min(users)
         if CORE in self._compartments:
             return CORE
-        users = self._users.get(found.layout, set()) if found.layout else set()
         return min(users - usage.writers or usage.writers or users or self._compartments)
 
     def _host(self, found: Object, usage: Usage) -> Object | None:
@@ -65,6 +69,7 @@ class Placer:
         hot = found.hot_part
         # Each of a module's writes to private memory has been left out already.
         is_alone = not others and (owner == CORE or not usage.permissions)
+        is_alone &= not self._parts(found)
         if is_alone and not usage.escapes and (usage.protected or not (hot or found.buffer)):
             return _Choice("private", "no other compartment can get to write it")
         if usage.protected:
@@ -90,7 +95,23 @@ class Placer:
             return _Choice("mediate", "other compartments write it")
         if usage.escapes:
             return _Choice("mediate", "its address leaves its compartment")
+        if self._parts(found):
+            return _Choice("mediate", "other compartments write structs of the kinds that it holds")
         return _Choice("mediate", "it may lie in another compartment's memory")
+
+    def _parts(self, found: Object) -> tuple[Part, ...]:
+        usage = self._usages[found]
+        # Else a module that may write some `atomic_t` or `kuid_t` could write those in a `cred`.
+        if usage.protected and self._owners[found] == CORE:
+            return ()
+        if usage.allocations and all(site.is_private for site in usage.allocations):
+            return ()
+        ordered = sorted(
+            usage.parts, key=lambda part: (part.offset, part.object.order, part.elements or 0)
+        )
+        return tuple(
+            Part(inner.name, inner.file, offset, count) for inner, offset, count in ordered
+        )
 
     def _own_members(self, found: Object) -> set[str]:
         usage = self._usages[found]
@@ -114,6 +135,8 @@ class Placer:
         choices = {found: self._choose(found) for found in self._usages}
         families: dict[Object, set[str]] = defaultdict(set)
         for found, choice in choices.items():
+            if choice.family and choice.mode == "transfer":
+                self._owners[found] = self._owners[choice.family]
             if choice.family:
                 families[choice.family] |= self._own_members(found)
         # A protected object gives no one a key, wherever it was seen.
@@ -160,4 +183,5 @@ class Placer:
                 Site(a.compartment, a.allocator, "private" if a.is_private else mode, a.evidence)
                 for a in usage.allocations
             ),
+            parts=self._parts(found),
         )

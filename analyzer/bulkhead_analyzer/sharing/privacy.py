@@ -3,7 +3,7 @@
 from bulkhead_policy.model import CORE
 
 from .. import facts
-from ..facts import NONE, Root
+from ..facts import Root
 from ..points_to.stage import PointsTo
 from ..program import Symbol, Unit
 from .exposure import Exposure
@@ -37,22 +37,23 @@ class Privacy:
             or self._exposure.is_private((unit, Root.RESULT, index), struct)
         )
 
-    def _place(self, unit: Unit, place: facts.Place) -> bool:
+    def place(self, unit: Unit, place: facts.Place) -> bool:
+        """Say whether a place in a module's code is in that module's private memory."""
         if place.root == Root.GLOBAL:
             symbol = unit.symbols[place.reference]
             return symbol.compartment == unit.compartment and self.variable(symbol)
-        if place.root == Root.RESULT and place.detail != NONE:
+        if place.is_allocation:
             return self.allocation(unit, place.detail)
         return self._exposure.is_private_at(unit, place)
 
     def write(self, unit: Unit, write: facts.Write) -> bool:
         """Say whether a module's write reaches only its own private memory."""
         found = self._points_to.files.get(unit)
-        return bool(found and write.number in found.writes) or self._place(
+        return bool(found and write.number in found.writes) or self.place(
             unit, unit.facts.places[write.place]
         )
 
     def argument(self, unit: Unit, call: facts.Call, position: int, place: facts.Place) -> bool:
         """Say whether a module's call passes only its own private memory."""
         found = self._points_to.files.get(unit)
-        return bool(found and (call.number, position) in found.passes) or self._place(unit, place)
+        return bool(found and (call.number, position) in found.passes) or self.place(unit, place)

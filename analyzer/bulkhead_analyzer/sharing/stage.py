@@ -23,9 +23,12 @@ from ..points_to.stage import PointsTo
 from ..program import Program
 from ..summaries import Summaries
 from . import pointers, reads
+from .aliases import Aliases
+from .casts import Casts
 from .exposure import Exposure
 from .object_rules import ObjectRules
 from .objects import Objects
+from .parts import Parts
 from .placement import Placer
 from .privacy import Privacy
 from .usage import Usage, Usages
@@ -92,11 +95,12 @@ def analyze(
 ) -> Sharing:
     """Find the shared data, and place it."""
     objects, exposure = Objects(), Exposure(program, summaries, interface)
-    privacy = Privacy(exposure, points_to)
-    writes = Writes(program, objects, summaries, interface, privacy)
-    usages = Usages(program, objects, writes, interface, privacy)
+    privacy, aliases = Privacy(exposure, points_to), Aliases(program, graph, objects)
+    writes = Writes(program, objects, summaries, interface, privacy, aliases)
+    usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)
     denials = object_rules.apply_access()
+    Parts(program, objects, usages, aliases, Casts(program, objects, aliases)).add()
     object_rules.protect()
     placed, classes = Placer(usages, objects, exposure.users, compartments).place()
     rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]

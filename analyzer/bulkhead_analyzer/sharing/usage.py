@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence
 
+from ..facts import NONE, Root
 from ..interface import Interface
 from ..program import Program, Unit
+from .aliases import Aliases
 from .objects import Object, Objects
 from .privacy import Privacy
 from .writes import Permission, Writes
@@ -20,10 +22,17 @@ class Allocation(NamedTuple):
     is_private: bool
 
 
+class Inner(NamedTuple):
+    object: Object
+    offset: int
+    elements: int | None
+
+
 @dataclass
 class Usage:
     permissions: list[Permission] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)
+    parts: set[Inner] = field(default_factory=set)
     #: Some instance of it belongs to a module, and its address leaves that module.
     escapes: bool = False
     protected: bool = False
@@ -48,6 +57,7 @@ class Usages(dict[Object, Usage]):
         writes: Writes,
         interface: Interface,
         privacy: Privacy,
+        aliases: Aliases,
     ) -> None:
         self._writes, self._objects = writes, objects
         self.allocations: dict[Object, list[Allocation]] = {}
@@ -56,6 +66,10 @@ class Usages(dict[Object, Usage]):
                 site = (unit.compartment, unit.evidence(row.line), unit.symbols[row.allocator].name)
                 sites = self.allocations.setdefault(objects.of_allocation(unit, index), [])
                 sites.append(Allocation(*site, privacy.allocation(unit, index)))
+        for buffer in (o for o in writes.writers if o.buffer and o.buffer.mode == "share"):
+            for memory in {objects.locate(*found).object for found in aliases.find(buffer)}:
+                if memory.kind == "allocation":
+                    self.allocations.setdefault(buffer, []).extend(self.allocations.pop(memory, ()))
         for written, writers in writes.writers.items():
             if writers != {CORE} or written.owner not in (None, CORE):
                 self.include(written)
@@ -65,6 +79,7 @@ class Usages(dict[Object, Usage]):
         for units in interface.units.values():
             for unit in units:
                 self._add_variables(unit, privacy)
+        self._add_lodgings(program)
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:
             self.include(host)
@@ -73,6 +88,18 @@ class Usages(dict[Object, Usage]):
         for found in {*writes.writers, *self.allocations}:
             if found.hot_part in hot:
                 self.include(found)
+
+    def _add_lodgings(self, program: Program) -> None:
+        """The core may build a struct in a packet, and have a module fill it in."""
+        for unit in (unit for unit in program.units if unit.compartment == CORE):
+            for place in unit.facts.places:
+                if place.layout == NONE or place.root not in (Root.FIELD, Root.RESULT):
+                    continue
+                usage = self.get(self._objects.of_type(unit.layouts[place.layout]))
+                buffer = self._objects.buffer(unit, place) if usage else None
+                if usage and buffer and buffer.buffer and buffer.buffer.mode == "share":
+                    for permission in usage.permissions:
+                        permission.hosts += [buffer] * (buffer not in permission.hosts)
 
     def include(self, found: Object) -> Usage:
         """Return an object's usage, adding it if need be."""

@@ -13,6 +13,7 @@ from ..interface import Interface
 from ..layouts import Field
 from ..program import Program, Symbol, Unit
 from ..summaries import ArgumentWrite, Callee, Summaries
+from .aliases import Aliases
 from .objects import Object, Objects, Target
 from .privacy import Privacy
 
@@ -56,6 +57,7 @@ class Writes:
         summaries: Summaries,
         interface: Interface,
         privacy: Privacy,
+        aliases: Aliases,
     ) -> None:
         self._objects, self._summaries, self._privacy = objects, summaries, privacy
         self._stores: dict[Object, list[_Store]] = defaultdict(list)
@@ -65,6 +67,8 @@ class Writes:
             self._add_unit(unit)
         for symbol in interface.called_unseen:
             self._add_unseen_callers(symbol)
+        for buffer in [o for o in self._stores if o.kind == "buffer" and not o.buffer]:
+            self._add_aliases(buffer, aliases)
         self.writers = {o: {s.rights for s in stores} for o, stores in self._stores.items()}
 
     def _add_unit(self, unit: Unit) -> None:
@@ -147,6 +151,32 @@ class Writes:
                     to = Target(self._objects.unknown, exact=False)
                     shape = (0, write.size, 0, True)
                     self._add(_Store(write.rights, write.via, to, *shape, False, symbol.unit, at))
+
+    def _alias_target(self, unit: Unit, place: facts.Place) -> Target | None:
+        to = self._objects.locate(unit, place)
+        if place.root != Root.LOCAL and self._privacy.place(unit, place):
+            return None
+        if to.object.kind == "type" and to.layout and to.offset < to.layout.size:
+            inner, offset = to.layout.chain_at(to.offset)[0][-1]
+            return self._objects.in_struct(inner, offset)
+        return to._replace(host=None) if to.object.kind in ("global", "local") else None
+
+    def _add_aliases(self, buffer: Object, aliases: Aliases) -> None:
+        """A write to a buffer is also one to each variable or field that the buffer may be.
+
+        A module counts only for the addresses that it stored itself. Else each one with a sysctl
+        handler would get to write every sysctl.
+        """
+        targets: dict[str, set[Target]] = defaultdict(set)
+        for unit, place in aliases.find(buffer):
+            if unit.compartment != CORE and (to := self._alias_target(unit, place)):
+                targets[unit.compartment].add(to)
+                targets[CORE].add(to)
+        for store in self._stores[buffer] if targets else ():
+            offset = store.offset + store.target.offset
+            for to in targets[store.rights]:
+                if to.object.owner != store.rights or to.object.kind == "global":
+                    self._add(store._replace(target=to, offset=offset, exact=False))
 
     def permissions(self, written: Object) -> Iterator[Permission]:
         """Name the fields of an object that each compartment writes."""
