@@ -8,6 +8,7 @@ RUN := .venv/bin/python -m
 BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 LINUX := /usr/src/linux-source-6.1.tar.xz
+BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
 CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
@@ -18,13 +19,13 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo          build Linux 6.1, derive its policy, and write its report'
+	@echo 'make demo          build Linux 6.1, derive its policy, and enforce it under QEMU'
 	@echo 'make test          run the linters and the tests'
 	@echo 'make quick         run the tests that take under a minute together'
 	@echo 'make lint          run the linters and the type checker'
 	@echo 'make fuzz          fuzz the blob parser for ten minutes'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
-	@echo 'make test-kernels  run the optional tests, on Linux 6.12'
+	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make notebooks     open the review notebooks in JupyterLab'
 	@echo 'make examples      derive the example policies of the notebooks again'
 
@@ -34,10 +35,17 @@ demo: kernel
 	$(BULKHEAD) generate build/policy.json --format blob -o build/policy.blob
 	$(BULKHEAD) generate build/policy.json --format c -o build/tables.c
 	$(CC) -Wall -Wextra -Werror -c build/tables.c -o build/tables.o
+	@$(BULKHEAD) summary build/policy.json
+	@echo
+	@echo 'The policy and build/report.html are ready. Next, a kernel that enforces it.'
+	$(BUILD) --module tests/guest -o build/guest
+	$(BULKHEAD) analyze build/guest -o build/guest.json >/dev/null
+	$(BUILD) --module tests/guest --policy build/guest.json -o build/enforcing
+	$(BULKHEAD) vm build/enforcing --cpus 2 --add demo --add /usr/sbin/ip --add /usr/sbin/nft \
+		-- sh -ec 'sh demo/traffic.sh; bulkheadctl stats; sh demo/stray_write.sh'
 	@echo
 	@echo 'To review the policy, open build/report.html'
 	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'
-	@$(BULKHEAD) summary build/policy.json
 
 test: lint test-tools kernel
 	$(PYTEST)
@@ -84,7 +92,7 @@ test-tools: tools
 # Bulkhead's cache knows when the kernel is up to date, so make does not have to.
 kernel: tools
 	@$(INSTALL) demo
-	$(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config -o build/demo
+	$(BUILD) -o build/demo
 
 # The folder gets its name last, so that an interrupt leaves no script without its word lists.
 $(CHECKPATCH):

@@ -74,6 +74,17 @@ def demo_kernel(cli, demo_build_arguments):
 
 
 @pytest.fixture(scope="session")
+def enforcing_kernel(cli, demo_build_arguments):
+    """The demo kernel with the monitor and the modules of tests/guest, as `make demo` builds it."""
+    build = (*demo_build_arguments, "--module", ROOT / "tests/guest")
+    plain, policy = ROOT / "build/guest", ROOT / "build/guest.json"
+    cli.ok(*build, "-o", plain)
+    cli.ok("analyze", plain, "-o", policy)
+    cli.ok(*build, "--policy", policy, "-o", ROOT / "build/enforcing")
+    return ROOT / "build/enforcing"
+
+
+@pytest.fixture(scope="session")
 def demo_policy(cli, demo_kernel, tmp_path_factory):
     """The path of the demo kernel's policy."""
     path = tmp_path_factory.mktemp("demo") / "policy.json"

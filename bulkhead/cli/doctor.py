@@ -70,9 +70,8 @@ def _on_first_use(name: str, ready: bool, make: Callable[[], object]) -> _Need:
 
 def _needs() -> Iterator[_Need]:
     """Look at each need only after the one before is dealt with, as later ones rest on it."""
-    from bulkhead_analyzer.points_to import runtime
-
     from bulkhead_analyzer import extractor
+    from bulkhead_analyzer.points_to import runtime
     from bulkhead_kernel import build
     from bulkhead_toolchain import native
 

@@ -19,11 +19,21 @@ def build(
     module: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="An out-of-tree module to build too.")
     ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add the monitor and this policy's gates.")
+    ] = None,
 ) -> None:
-    """Build a plain kernel with clang, ready for `analyze`."""
-    from bulkhead_kernel.build import build_kernel
+    """Build a kernel with clang: a plain one for `analyze`, or one that enforces a policy."""
+    from bulkhead_kernel.build import build_kernel, read_recipe
 
-    build_kernel(source, destination, config or (), module or ())
+    if policy is None:
+        build_kernel(source, destination, config or (), module or ())
+    else:
+        from bulkhead_analyzer.pipeline import fingerprint
+        from bulkhead_kernel.monitor_build import build_monitored
+
+        recipe = read_recipe(source, destination, config or (), module or ())
+        build_monitored(recipe, policy, destination, fingerprint)
     output.print_lines([f"{destination}: built"])
 
 

@@ -3,84 +3,24 @@
 The build happens in the cache, where it resumes after an interrupt, and is copied out whole.
 """
 
-import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, llvm, native, process, progress
+from bulkhead_toolchain import cache, native, progress
 
 from . import kconfig, source
+from .kbuild import Kbuild
 
 CAPTURE_PASS = Path(__file__).with_name("capture_pass")
 IMAGE = "arch/x86/boot/bzImage"
 STAMP = ".bulkhead-build"
-
-# Without these, two builds of the same source would differ.
-_IDENTITY = {
-    "KBUILD_BUILD_USER": "bulkhead",
-    "KBUILD_BUILD_HOST": "bulkhead",
-    "KBUILD_BUILD_VERSION": "1",
-    "KBUILD_BUILD_TIMESTAMP": "Thu Jan  1 00:00:00 UTC 1970",
-}
-_MODULE_PRODUCTS = ("*.o", "*.ko", "*.mod", "*.mod.c", ".*", "modules.order", "Module.symvers")
-
-
-@dataclass(frozen=True)
-class _Kbuild:
-    tree: Path
-    objects: Path
-    plugin: Path
-
-    def make(self, title: str, *targets: str) -> None:
-        command = [
-            *("make", "-C", str(self.tree), f"O={self.objects}", "ARCH=x86"),
-            f"-j{process.default_jobs()}",
-            f"LLVM={llvm.find().tool('clang').parent}/",
-            f"KCFLAGS=-fpass-plugin={self.plugin}",
-            *targets,
-        ]
-        # The build is cached by its inputs, so the caller's KCFLAGS and the like must not reach it.
-        env = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
-        with progress.step(title) as advance:
-            process.logged(
-                command,
-                self.objects.with_name("build.log"),
-                title,
-                env=env | _IDENTITY,
-                on_line=lambda line: advance() if line.startswith("  CC") else None,
-            )
-
-    def configure(self, options: Mapping[str, str]) -> None:
-        configured = self.objects.with_name("configured")
-        if not configured.exists():
-            self.make("Configuring Linux", "tinyconfig")
-            config = self.objects / ".config"
-            # Where a choice has two members set, Kconfig takes the later one.
-            base = {k: v for k, v in kconfig.read([config]).items() if k not in options}
-            config.write_text(kconfig.render(base | dict(options)))
-            self.make("Configuring Linux", "olddefconfig")
-            configured.touch()
-        if dropped := kconfig.dropped(options, self.objects / ".config"):
-            progress.log.warning(
-                "Kconfig did not take %s: each is misspelt or lacks a dependency",
-                ", ".join(dropped),
-            )
-
-    def module(self, folder: Path) -> Path:
-        def fill(entry: Path) -> None:
-            ignore = shutil.ignore_patterns(*_MODULE_PRODUCTS)
-            shutil.copytree(folder, entry, ignore=ignore, dirs_exist_ok=True)
-            self.make(f"Building {folder}", f"M={entry}", "modules")
-            if not any(entry.rglob("*.ko")):
-                raise BulkheadError(f"{folder}: built no module. Name one with `obj-m` in Kbuild.")
-
-        kernel = cache.file_digest(self.objects / "vmlinux")
-        return cache.folder("modules", cache.digest(kernel, cache.tree_digest(folder)), fill)
 
 
 def capture_pass() -> Path:
@@ -104,6 +44,83 @@ def _check_inputs(origin: Path, output: Path, modules: Sequence[Path]) -> None:
     files.check_replaceable(output, STAMP)
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What to build: `tinyconfig` plus `options`, from a tree or a tarball."""
+
+    origin: Path
+    options: dict[str, str]
+    #: The folders of out-of-tree modules.
+    modules: Sequence[Path]
+
+    @cached_property
+    def identity(self) -> str:
+        """A tree may change between runs, so it is known by its place, and make finds the rest."""
+        origin = self.origin
+        return str(origin.resolve()) if origin.is_dir() else cache.file_digest(origin)
+
+    def entry(self, options: dict[str, str], plugin: Path) -> Path:
+        """Return the folder in the cache that such a build happens in."""
+        key = cache.digest(self.identity, kconfig.render(options), str(plugin))
+        return cache.root() / "kernels" / key
+
+
+@dataclass(frozen=True)
+class Built:
+    """A finished build in the cache."""
+
+    objects: Path
+    #: The out-of-tree modules' folders.
+    extras: Sequence[Path]
+    #: Changes when the content does.
+    version: str
+
+    def publish(self, output: Path, added: Mapping[str, Path] = {}) -> None:
+        """Copy it out, with more files by their names there."""
+        parts = (*(extra.name for extra in self.extras), *map(cache.file_digest, added.values()))
+        stamp = cache.digest(self.version, *parts)
+        if (output / STAMP).exists() and (output / STAMP).read_text() == stamp:
+            return
+        with files.replace_folder(output, STAMP) as draft:
+            ignore = shutil.ignore_patterns(".tmp_vmlinux*")
+            shutil.copytree(self.objects, draft, symlinks=True, ignore=ignore, dirs_exist_ok=True)
+            for number, extra in enumerate(self.extras):
+                shutil.copytree(extra, draft / "extra" / str(number))
+            for name, path in added.items():
+                (draft / name).parent.mkdir(exist_ok=True)
+                shutil.copy(path, draft / name)
+            (draft / STAMP).write_text(stamp)
+
+
+def read_recipe(
+    origin: Path, output: Path, fragments: Sequence[Path], modules: Sequence[Path]
+) -> Recipe:
+    """Refuse what cannot work before any work is done."""
+    _check_inputs(origin, output, modules)
+    return Recipe(origin, kconfig.read(fragments), modules)
+
+
+@contextmanager
+def plain_kernel(recipe: Recipe) -> Iterator[Built]:
+    """Yield the kernel without a monitor. No other process changes it meanwhile."""
+    plugin, origin = capture_pass(), recipe.origin
+    entry = recipe.entry(recipe.options, plugin)
+    objects, finished = entry / "objects", entry / "finished"
+    with cache.lock(entry):
+        objects.mkdir(parents=True, exist_ok=True)
+        if origin.is_dir():
+            tree = source.overlay(origin, entry / "linux")
+        else:
+            tree = source.unpack(origin, recipe.identity)
+        kbuild = Kbuild(tree, objects, plugin)
+        kbuild.configure(recipe.options)
+        if origin.is_dir() or not finished.exists():
+            progress.log.info("Building Linux; a first build takes 20 minutes on two cores")
+            kbuild.make("Compiling Linux", "all")
+            finished.write_text(cache.digest(str(entry), cache.tree_digest(objects, "*.o")))
+        yield Built(objects, list(map(kbuild.module, recipe.modules)), finished.read_text())
+
+
 def build_kernel(
     origin: Path, output: Path, fragments: Sequence[Path] = (), modules: Sequence[Path] = ()
 ) -> None:
@@ -111,36 +128,5 @@ def build_kernel(
 
     Each of `modules` is the folder of an out-of-tree module, and lands below `extra/`.
     """
-    _check_inputs(origin, output, modules)
-    options = kconfig.read(fragments)
-    plugin = capture_pass()
-    # A tree may change between runs, so it is known by its place, and make finds what changed.
-    identity = str(origin.resolve()) if origin.is_dir() else cache.file_digest(origin)
-    entry = cache.root() / "kernels" / cache.digest(identity, kconfig.render(options), str(plugin))
-    objects, finished = entry / "objects", entry / "finished"
-    with cache.lock(entry):
-        objects.mkdir(parents=True, exist_ok=True)
-        if origin.is_dir():
-            tree = source.overlay(origin, entry / "linux")
-        else:
-            tree = source.unpack(origin, identity)
-        kbuild = _Kbuild(tree, objects, plugin)
-        kbuild.configure(options)
-        if origin.is_dir() or not finished.exists():
-            progress.log.info("Building Linux; a first build takes 20 minutes on two cores")
-            kbuild.make("Compiling Linux", "all")
-            finished.write_text(cache.digest(str(entry), cache.tree_digest(objects, "*.o")))
-        extras = [kbuild.module(folder) for folder in modules]
-        _publish(objects, extras, output, finished.read_text())
-
-
-def _publish(objects: Path, extras: Sequence[Path], output: Path, version: str) -> None:
-    stamp = cache.digest(version, *(extra.name for extra in extras))
-    if (output / STAMP).exists() and (output / STAMP).read_text() == stamp:
-        return
-    with files.replace_folder(output, STAMP) as draft:
-        ignore = shutil.ignore_patterns(".tmp_vmlinux*")
-        shutil.copytree(objects, draft, symlinks=True, ignore=ignore, dirs_exist_ok=True)
-        for number, extra in enumerate(extras):
-            shutil.copytree(extra, draft / "extra" / str(number))
-        (draft / STAMP).write_text(stamp)
+    with plain_kernel(read_recipe(origin, output, fragments, modules)) as built:
+        built.publish(output)

@@ -83,7 +83,7 @@ class Compilation:
             return self.top
         # An `M=` build records no working folder. Its debug info may, its link command may name a
         # linker script there, and its compile commands name the source tree, which may be the same.
-        dump = [llvm.find().tool("llvm-dwarfdump"), "--debug-info", "--recurse-depth=0"]
+        dump = [str(llvm.find().tool("llvm-dwarfdump")), "--debug-info", "--recurse-depth=0"]
         named = re.findall(r'DW_AT_comp_dir\s+\("(/.*)"\)', process.run([*dump, self.obj]).stdout)
         links = "".join(os.fsdecode(cmd.read_bytes()) for cmd in self.top.glob("**/.*.ko.cmd"))
         named += re.findall(r"-T (/\S*)/scripts/module\.lds", links)

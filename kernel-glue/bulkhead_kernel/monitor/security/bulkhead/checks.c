@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The values that may cross a gate. */
+
+#include <linux/bitops.h>
+#include <linux/swab.h>
+#include <linux/uaccess.h>
+
+#include "calls.h"
+#include "checks.h"
+#include "log.h"
+#include "policy.h"
+
+/* Takes the register or the stack slot that holds the value, or a pointer to it. */
+static bool passes(const struct bulkhead_check *check, u64 value)
+{
+	const struct bulkhead_range *range;
+
+	if (check->offset != BULKHEAD_NONE) {
+		const void *address = (void *)value + check->offset;
+
+		/* With no memory there, no value crosses. */
+		if (copy_from_kernel_nofault(&value, address, check->width / 8))
+			return true;
+	}
+	value &= GENMASK_ULL(check->width - 1, 0);
+	if (check->big_endian)
+		value = swab64(value) >> (64 - check->width);
+	if (check->is_signed)
+		value = sign_extend64(value, check->width - 1);
+	bulkhead_for_each(range, ranges, check->ranges)
+		if (value - range->low <= range->high - range->low)
+			return true;
+	return false;
+}
+
+/* Returns 0 to go on, or the error that the caller gets instead. */
+static long judge(const struct bulkhead_check *check, const struct bulkhead_function *function,
+		  u32 sender, unsigned long ip, u64 value)
+{
+	struct bulkhead_event event = {
+		.kind = "value",
+		.compartment = sender,
+		.ip = ip,
+		.object = bulkhead_string(function->name),
+		.field = bulkhead_string(check->value),
+		.rule = "the value is outside its ranges",
+	};
+
+	bulkhead_count(sender, BULKHEAD_CHECKED);
+	if (passes(check, value))
+		return 0;
+	/* A value that the callee refuses is legal, and gets the callee's own answer. */
+	if (check->origin == BULKHEAD_ORIGIN_GUARD)
+		return bulkhead_root.enforcing ? -(long)check->error : 0;
+	return bulkhead_deny(&event) ? -(long)(check->error ?: EPERM) : 0;
+}
+
+static bool applies(const struct bulkhead_check *check, u32 source)
+{
+	return check->source == BULKHEAD_NONE || check->source == source;
+}
+
+long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_regs *regs,
+			      const unsigned long *stack)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	const u32 registers = ARRAY_SIZE(regs->reversed_arguments);
+	const struct bulkhead_check *check;
+	long error;
+
+	bulkhead_for_each(check, checks, callee->checks) {
+		u32 n = check->argument;
+
+		if (!applies(check, source) || n >= registers + BULKHEAD_ARGUMENT_BYTES / 8)
+			continue;
+		error = judge(check, callee, source, regs->ip, n < registers ?
+			      regs->reversed_arguments[registers - 1 - n] : stack[n - registers]);
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+long bulkhead_check_result(u32 source, u32 function, unsigned long result)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	const struct bulkhead_check *check;
+	long error;
+
+	bulkhead_for_each(check, checks, callee->checks) {
+		if (!applies(check, source) || check->argument != BULKHEAD_NONE)
+			continue;
+		error = judge(check, callee, callee->compartment, 0, result);
+		if (error)
+			return error;
+	}
+	return 0;
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: GPL-2.0
+/* /proc/bulkhead, which bulkheadctl uses. */
+
+#include <linux/capability.h>
+#include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <linux/seq_file.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "keys.h"
+#include "load.h"
+#include "log.h"
+#include "module.h"
+
+static int control_open(struct inode *inode, struct file *file)
+{
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	/* The reason for the last failure, which a read returns. */
+	file->private_data = kzalloc(BULKHEAD_MESSAGE_SIZE, GFP_KERNEL);
+	return file->private_data ? stream_open(inode, file) : -ENOMEM;
+}
+
+static int control_release(struct inode *inode, struct file *file)
+{
+	kfree(file->private_data);
+	return 0;
+}
+
+static ssize_t control_read(struct file *file, char __user *buffer, size_t size, loff_t *unused)
+{
+	char *message = file->private_data;
+
+	size = min(size, strnlen(message, BULKHEAD_MESSAGE_SIZE));
+	if (copy_to_user(buffer, message, size))
+		return -EFAULT;
+	message[0] = '\0';
+	return size;
+}
+
+static int enforce(char *message)
+{
+	if (READ_ONCE(bulkhead_root.active))
+		return bulkhead_service(BULKHEAD_ENFORCE, NULL);
+	strscpy(message, "no policy is loaded\n", BULKHEAD_MESSAGE_SIZE);
+	return -ENOENT;
+}
+
+static ssize_t control_write(struct file *file, const char __user *buffer, size_t size,
+			     loff_t *unused)
+{
+	char *message = file->private_data, start[16] = "";
+	size_t auditing, enforcing;
+	int error = -EINVAL;
+
+	message[0] = '\0';
+	if (copy_from_user(start, buffer, min(size, sizeof(start) - 1)))
+		return -EFAULT;
+	auditing = str_has_prefix(start, "load audit\n");
+	enforcing = str_has_prefix(start, "load enforce\n");
+	if (auditing || enforcing)
+		error = bulkhead_load(buffer + auditing + enforcing, size - auditing - enforcing,
+				      enforcing, message);
+	else if (!strcmp(start, "enforce\n"))
+		error = enforce(message);
+	return error ?: size;
+}
+
+static const struct proc_ops control_ops = {
+	.proc_open = control_open,
+	.proc_read = control_read,
+	.proc_write = control_write,
+	.proc_release = control_release,
+};
+
+static void show_compartment(struct seq_file *file, u32 compartment)
+{
+	const struct bulkhead_domain *domains = bulkhead_root.domains;
+	const char *separator = ", which it shares with";
+	u32 i;
+
+	seq_printf(file, "compartment %s: key %u", bulkhead_compartment_name(compartment),
+		   domains[compartment].key);
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		if (i != compartment && domains[i].key == domains[compartment].key) {
+			seq_printf(file, "%s %s", separator, bulkhead_compartment_name(i));
+			separator = ",";
+		}
+	seq_putc(file, '\n');
+}
+
+static int show_status(struct seq_file *file, void *unused)
+{
+	const struct bulkhead_module *module;
+	u32 i;
+
+	mutex_lock(&bulkhead_mutex);
+	if (!bulkhead_root.active) {
+		seq_printf(file, "mode: off, because %s\n",
+			   bulkhead_why_unavailable() ?: "no policy is loaded");
+		goto unlock;
+	}
+	seq_printf(file, "mode: %s\n", bulkhead_root.enforcing ? "enforce" : "audit");
+	seq_printf(file, "policy: %32phN\n", bulkhead_root.policy.fingerprint);
+	seq_printf(file, "log: %u records, %llu lost\n", bulkhead_root.log->length,
+		   bulkhead_root.log->lost);
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		if (bulkhead_root.domains[i].key)
+			show_compartment(file, i);
+	bulkhead_for_each_module(module)
+		if (module->compartment == BULKHEAD_CORE)
+			seq_printf(file, "unconfined module: %s\n", module->module->name);
+unlock:
+	mutex_unlock(&bulkhead_mutex);
+	return 0;
+}
+
+static int show_stats(struct seq_file *file, void *unused)
+{
+	u32 i, counter;
+
+	seq_printf(file, "%-24s %12s %12s %12s %12s %12s\n", "compartment", "calls", "interrupts",
+		   "mediated", "checked", "denied");
+	if (!READ_ONCE(bulkhead_root.active))
+		return 0;
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++) {
+		const struct bulkhead_domain *domain = &bulkhead_root.domains[i];
+
+		if (!domain->key && i != BULKHEAD_CORE)
+			continue;
+		seq_printf(file, "%-24s", bulkhead_compartment_name(i));
+		for (counter = 0; counter < BULKHEAD_COUNTERS; counter++)
+			seq_printf(file, " %12lld", atomic64_read(&domain->counters[counter]));
+		seq_putc(file, '\n');
+	}
+	return 0;
+}
+
+static int __init control_init(void)
+{
+	struct proc_dir_entry *folder = proc_mkdir("bulkhead", NULL);
+
+	if (!folder || !proc_create("control", 0600, folder, &control_ops) ||
+	    !proc_create_single("status", 0400, folder, show_status) ||
+	    !proc_create_single("stats", 0400, folder, show_stats) ||
+	    !proc_create_single("log", 0400, folder, bulkhead_show_log))
+		return -ENOMEM;
+	return 0;
+}
+device_initcall(control_init);

@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Every way into and out of the monitor, and every write of PKRS once a policy is loaded.
+ *
+ * Whoever jumps to a wrmsr chooses all registers. So what follows each one either is the monitor
+ * itself, or compares the value with the monitor's own data and starts again if they differ.
+ */
+
+#include <linux/linkage.h>
+#include <asm/export.h>
+#include <asm/nospec-branch.h>
+#include <asm/percpu.h>
+
+#include "entry.h"
+
+#define PF_PK		32
+#define NMI_MASK	0xf00000
+#define PT_REGS_IP	(16 * 8)
+
+/* Builds a struct bulkhead_regs below the return address. */
+.macro SAVE_REGS
+	pushq	%rbp
+	movq	%rsp, %rbp
+	pushfq
+	.irp reg, rdi, rsi, rdx, rcx, r8, r9, rax, r10, rbx, r12, r13, r14, r15
+	pushq	%\reg
+	.endr
+.endm
+
+.macro POP_REGS
+	.irp reg, r15, r14, r13, r12, rbx, r10, rax, r9, r8, rcx, rdx, rsi, rdi
+	popq	%\reg
+	.endr
+.endm
+
+.macro ENTER_MONITOR reason:req
+	SAVE_REGS
+	movl	$\reason, %esi
+	jmp	enter_monitor
+.endm
+
+.macro IF_INACTIVE label:req
+	cmpl	$0, bulkhead_root + ROOT_ACTIVE(%rip)
+	je	\label
+.endm
+
+/* Puts this CPU's struct bulkhead_cpu into %r11. */
+.macro THIS_CPU
+	movl	PER_CPU_VAR(cpu_number), %r11d
+	shlq	$CPU_SHIFT, %r11
+	addq	bulkhead_root + ROOT_CPUS(%rip), %r11
+.endm
+
+.macro WRITE_RIGHTS
+	movl	$MSR_PKRS, %ecx
+	xorl	%edx, %edx
+	wrmsr
+.endm
+
+.macro READ_RIGHTS
+	movl	$MSR_PKRS, %ecx
+	rdmsr
+.endm
+
+/* Puts the rights that this CPU should have into a register. */
+.macro DUE_RIGHTS reg:req
+	THIS_CPU
+	movl	$RIGHTS_MONITOR, \reg
+	cmpl	$0, CPU_BUSY(%r11)
+	cmove	CPU_RIGHTS(%r11), \reg
+.endm
+
+.macro TAKE_DUE_RIGHTS
+.Lagain\@:
+	DUE_RIGHTS %eax
+	WRITE_RIGHTS
+	DUE_RIGHTS %edx
+	cmpl	%eax, %edx
+	jne	.Lagain\@
+.endm
+
+	.text
+
+/* Takes the registers on the stack and the reason in %esi. It goes on where the monitor says. */
+SYM_CODE_START_LOCAL(enter_monitor)
+	cli
+	movq	%rsp, %rdi
+.Lopening:
+	movl	$RIGHTS_MONITOR, %eax
+	WRITE_RIGHTS
+	cli
+	cld
+	THIS_CPU
+	movl	$1, CPU_BUSY(%r11)
+.Lopen:
+	leaq	(1 << CPU_SHIFT)(%r11), %rsp
+	movq	%r11, %rdx
+	call	bulkhead_dispatch
+
+	THIS_CPU
+	movl	$0, CPU_BUSY(%r11)
+	TAKE_DUE_RIGHTS
+	/* Only an NMI can arrive while the stack pointer is in read-only memory. It has its own. */
+	movq	%r11, %rsp
+	POP_REGS
+	movq	8(%rsp), %rbp
+	movq	CPU_SP(%r11), %rsp
+	pushq	(13 * 8)(%r11)
+	movq	(15 * 8)(%r11), %r11
+	popfq
+	JMP_NOSPEC r11
+SYM_CODE_END(enter_monitor)
+
+SYM_CODE_START_LOCAL(go_to_target)
+	JMP_NOSPEC r10
+SYM_CODE_END(go_to_target)
+
+SYM_CODE_START(bulkhead_allocate_gate)
+	leaq	bulkhead_allocate(%rip), %r10
+	jmp	bulkhead_gate
+SYM_CODE_END(bulkhead_allocate_gate)
+
+SYM_CODE_START(bulkhead_gate)
+	IF_INACTIVE go_to_target
+	SAVE_REGS
+	movq	%r10, %rdi
+	movq	8(%rbp), %rsi
+	call	bulkhead_shortcut
+	movl	$REASON_CALL, %esi
+	testq	%rax, %rax
+	jz	enter_monitor
+	movq	%rax, %r11
+	POP_REGS
+	leave
+	JMP_NOSPEC r11
+SYM_CODE_END(bulkhead_gate)
+EXPORT_SYMBOL(bulkhead_gate)
+
+/* The return address of every call that changed rights. It follows a byte for %pB to name. */
+SYM_CODE_START(bulkhead_gate_return)
+	int3
+SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
+	IF_INACTIVE 1f
+	ENTER_MONITOR REASON_RETURN
+1:	RET
+SYM_CODE_END(bulkhead_gate_return)
+
+SYM_CODE_START(bulkhead_service)
+	ENTER_MONITOR REASON_SERVICE
+SYM_CODE_END(bulkhead_service)
+
+/* Stands in for the handler in %r10, with its arguments. The entry code has saved all registers. */
+SYM_CODE_START(bulkhead_interrupt)
+	IF_INACTIVE go_to_target
+	READ_RIGHTS
+	cmpl	$RIGHTS_MONITOR, %eax
+	je	go_to_target
+	cmpl	$RIGHTS_CORE, %eax
+	jne	1f
+	/* The core needs the monitor only for a key fault, and cannot have it inside an NMI. */
+	cmpq	$exc_page_fault, %r10
+	jne	go_to_target
+	testl	$PF_PK, %esi
+	jz	go_to_target
+	testl	$NMI_MASK, PER_CPU_VAR(__preempt_count)
+	jnz	go_to_target
+1:	ENTER_MONITOR REASON_INTERRUPT
+SYM_CODE_END(bulkhead_interrupt)
+
+/*
+ * The same for a handler that has a stack of its own and may arrive anywhere, even inside the
+ * monitor. It stays on that stack, and leaves the monitor's state alone.
+ */
+SYM_CODE_START(bulkhead_paranoid)
+	IF_INACTIVE go_to_target
+	READ_RIGHTS
+	cmpl	$RIGHTS_CORE, %eax
+	je	go_to_target
+	THIS_CPU
+	cmpq	$exc_debug, %r10
+	jne	1f
+	cmpl	$0, CPU_STEPPING(%r11)
+	je	1f
+	ENTER_MONITOR REASON_STEPPED
+1:
+	/* The monitor is not yet marked busy, so it will not get its rights back. It starts again. */
+	cmpq	$.Lopening, PT_REGS_IP(%rdi)
+	jb	2f
+	cmpq	$.Lopen, PT_REGS_IP(%rdi)
+	jae	2f
+	movq	$.Lopening, PT_REGS_IP(%rdi)
+2:
+	movl	$RIGHTS_CORE, %eax
+	WRITE_RIGHTS
+	cmpl	$RIGHTS_CORE, %eax
+	jne	2b
+	cmpq	$exc_nmi, %r10
+	je	3f
+	cmpq	$exc_debug, %r10
+	je	3f
+#ifdef CONFIG_X86_MCE
+	cmpq	$exc_machine_check, %r10
+	je	3f
+#endif
+	movq	$exc_double_fault, %r10
+3:
+	pushq	%rbp
+	movq	%rsp, %rbp
+	CALL_NOSPEC r10
+	popq	%rbp
+	TAKE_DUE_RIGHTS
+	RET
+SYM_CODE_END(bulkhead_paranoid)

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Decides on calls and returns between compartments. */
+
+#ifndef _BULKHEAD_GATES_H
+#define _BULKHEAD_GATES_H
+
+#include "monitor.h"
+
+void bulkhead_handle_call(struct bulkhead_cpu *cpu);
+void bulkhead_handle_return(struct bulkhead_cpu *cpu);
+
+#endif /* _BULKHEAD_GATES_H */

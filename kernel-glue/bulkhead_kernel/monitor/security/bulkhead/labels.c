@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Finds variables and locals in the tables of the label pass. */
+
+#include <linux/kallsyms.h>
+#include <linux/sort.h>
+#include <linux/uaccess.h>
+#include <asm/sections.h>
+#include <asm/unaligned.h>
+
+#include "calls.h"
+#include "labels.h"
+#include "module.h"
+#include "policy.h"
+
+static struct bulkhead_labels core_labels(void)
+{
+	return (struct bulkhead_labels){
+		__start_bulkhead_variables, __start_bulkhead_locals, __start_bulkhead_sites,
+		__stop_bulkhead_variables - __start_bulkhead_variables,
+		__stop_bulkhead_locals - __start_bulkhead_locals,
+		__stop_bulkhead_sites - __start_bulkhead_sites,
+	};
+}
+
+static int compare_variables(const void *first, const void *second)
+{
+	const struct bulkhead_variable_label *a = first, *b = second;
+
+	/* An empty variable has the address of the next, which must come last. */
+	return bulkhead_compare_addresses(a, b) ?: bulkhead_compare_addresses(&a->size, &b->size);
+}
+
+void bulkhead_sort_labels(void)
+{
+	struct bulkhead_labels core = core_labels();
+
+	sort(__start_bulkhead_variables, core.nr_variables, sizeof(*core.variables),
+	     compare_variables, NULL);
+	sort(__start_bulkhead_locals, core.nr_locals, sizeof(*core.locals),
+	     bulkhead_compare_addresses, NULL);
+}
+
+static bool has_site(const struct bulkhead_labels *labels, const struct bulkhead_site_label *site)
+{
+	size_t offset = (unsigned long)site - (unsigned long)labels->sites;
+
+	return offset < labels->nr_sites * sizeof(*site) && offset % sizeof(*site) == 0;
+}
+
+/* Returns BULKHEAD_NONE if it is no site: its module is gone, or it was forged. */
+u32 bulkhead_site_owner(const struct bulkhead_site_label *site)
+{
+	const struct bulkhead_module *module = bulkhead_module_at((unsigned long)site);
+	struct bulkhead_labels labels = module ? module->labels : core_labels();
+
+	if (!has_site(&labels, site))
+		return BULKHEAD_NONE;
+	return module ? module->compartment : BULKHEAD_CORE;
+}
+
+static bool is_variable(const struct bulkhead_variable_label *label, unsigned long address,
+			u32 owner, struct bulkhead_instance *found)
+{
+	if (address - label->address >= label->size)
+		return false;
+	*found = (struct bulkhead_instance){
+		label->address, label->size, owner, label->name, label->type
+	};
+	return true;
+}
+
+/* With @percpu, the address is one of a per-CPU variable, without any CPU's offset. */
+bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found)
+{
+	struct bulkhead_labels core = core_labels();
+	const struct bulkhead_module *module;
+	unsigned long next = address + 1;
+	size_t i = bulkhead_bisect(&next, core.variables, core.nr_variables,
+				   sizeof(*core.variables), bulkhead_compare_addresses);
+
+	if (i && percpu == (address < (unsigned long)__per_cpu_end) &&
+	    is_variable(&core.variables[i - 1], address, BULKHEAD_CORE, found))
+		return true;
+	bulkhead_for_each_module(module) {
+		if (!bulkhead_spans(percpu ? module->percpu : module->resident, address))
+			continue;
+		for (i = 0; i < module->labels.nr_variables; i++)
+			if (is_variable(&module->labels.variables[i], address, module->compartment,
+					found))
+				return true;
+	}
+	return false;
+}
+
+struct frame {
+	unsigned long ip, sp, bp;
+};
+
+/* A frame that is aligned at run time addresses its locals from %rsp, and any other from %rbp. */
+static unsigned long local_address(const struct bulkhead_local_label *label,
+				   const struct frame *frame)
+{
+	const u8 *lea = label->lea;
+
+	switch (lea[2]) {
+	case 0x45:
+		return frame->bp + (s8)lea[3];
+	case 0x85:
+		return frame->bp + (s32)get_unaligned_le32(&lea[3]);
+	case 0x04:
+		return frame->sp;
+	case 0x44:
+		return frame->sp + (s8)lea[4];
+	case 0x84:
+		return frame->sp + (s32)get_unaligned_le32(&lea[4]);
+	default:
+		return 0;
+	}
+}
+
+/* Locals whose lifetimes are apart may share their bytes, so the caller may ask for another. */
+static bool find_in_frame(const struct frame *frame, unsigned long address, unsigned int skip,
+			  struct bulkhead_instance *found)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
+	struct bulkhead_labels labels = module ? module->labels : core_labels();
+	unsigned long size, offset, function;
+	size_t i = 0;
+
+	if (!kallsyms_lookup_size_offset(frame->ip - 1, &size, &offset))
+		return false;
+	function = frame->ip - 1 - offset;
+	if (!module)
+		i = bulkhead_bisect(&function, labels.locals, labels.nr_locals,
+				    sizeof(*labels.locals), bulkhead_compare_addresses);
+	for (; i < labels.nr_locals && (module || labels.locals[i].function == function); i++) {
+		const struct bulkhead_local_label *label = &labels.locals[i];
+		unsigned long start = local_address(label, frame);
+
+		if (label->function != function || address - start >= label->size || skip--)
+			continue;
+		*found = (struct bulkhead_instance){
+			start, label->size, module ? module->compartment : BULKHEAD_CORE,
+			label->name, label->type
+		};
+		return true;
+	}
+	return false;
+}
+
+/*
+ * Walks up from where a call was made, as long as that stays on the caller's stack. Those frames
+ * stand still while the call is open, and only the caller's compartment can have written them.
+ */
+static bool find_above(const struct bulkhead_call *call, unsigned long address, unsigned int skip,
+		       struct bulkhead_instance *found)
+{
+	struct frame frame = { call->caller.ip, call->caller_sp, call->caller.bp };
+	unsigned long record[2];
+	struct pt_regs regs;
+
+	while (address >= frame.sp && frame.bp - frame.sp < THREAD_SIZE) {
+		if (frame.bp & 1) {
+			/* Entry code marks saved registers so. */
+			if (copy_from_kernel_nofault(&regs, (void *)frame.bp - 1, sizeof(regs)) ||
+			    regs.sp <= frame.sp)
+				return false;
+			frame = (struct frame){ regs.ip + 1, regs.sp, regs.bp };
+			continue;
+		}
+		if (address < frame.bp)
+			return find_in_frame(&frame, address, skip, found);
+		if (copy_from_kernel_nofault(record, (void *)frame.bp, sizeof(record)))
+			return false;
+		frame = (struct frame){ record[1], frame.bp + sizeof(record), record[0] };
+	}
+	return false;
+}
+
+/* Finds a local in a frame whose code is waiting for a call to another compartment. */
+bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found)
+{
+	u32 i;
+
+	for (i = 0; i < READ_ONCE(bulkhead_root.nr_calls); i++) {
+		const struct bulkhead_call *call = &bulkhead_root.calls[i];
+
+		/* Pairs with the store in bulkhead_open_call(). */
+		if (!smp_load_acquire(&call->task))
+			continue;
+		/* A module can forge its frames, so they say nothing of memory beyond its stack. */
+		if (address >= call->caller_sp && address < call->caller_top &&
+		    find_above(call, address, skip, found))
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Lets one store through to memory that the writer has no key for. The key is opened for that
+ * instruction alone, with interrupts off, and the trap flag brings the CPU back to close it.
+ */
+
+#include <linux/uaccess.h>
+#include <asm/debugreg.h>
+#include <asm/insn.h>
+#include <asm/insn-eval.h>
+
+#include "access.h"
+#include "calls.h"
+#include "keys.h"
+#include "mediate.h"
+
+#define STEP_FLAGS	(X86_EFLAGS_TF | X86_EFLAGS_IF)
+#define OPCODE_MOVS	0xa4
+#define OPCODE_STOS	0xaa
+/* Larger than anything but a save of vector state can store. */
+#define UNKNOWN_SIZE	64
+
+/* A fault tells where a store starts, and only its instruction tells how long it is. */
+static size_t store_size(const struct insn *insn)
+{
+	u8 first = insn->opcode.bytes[0], second = insn->opcode.bytes[1];
+
+	if (insn->vex_prefix.nbytes || (first >= 0xd8 && first <= 0xdf))
+		return UNKNOWN_SIZE;
+	/* In the one-byte opcodes that store, the lowest bit is clear for a byte. */
+	if (first != 0x0f)
+		return first == 0x8c ? 2 : first & 1 ? insn->opnd_bytes : 1;
+	switch (second) {
+	case 0x90 ... 0x9f:			/* setcc */
+	case 0xb0: case 0xc0:			/* cmpxchg and xadd of a byte */
+		return 1;
+	case 0xa4: case 0xa5: case 0xac: case 0xad:	/* shld, shrd */
+	case 0xab: case 0xb3: case 0xba: case 0xbb:	/* bts, btr, btc */
+	case 0xb1: case 0xc1: case 0xc3:		/* cmpxchg, xadd, movnti */
+		return insn->opnd_bytes;
+	case 0xc7:				/* cmpxchg8b, cmpxchg16b; or xsaves */
+		return X86_MODRM_REG(insn->modrm.value) == 1 ? 2 * insn->opnd_bytes : 0;
+	case 0xae:				/* fxsave, xsave */
+		return 0;
+	default:
+		return UNKNOWN_SIZE;
+	}
+}
+
+static bool is_forward_string(struct insn *insn, const struct pt_regs *regs)
+{
+	u8 opcode = insn->opcode.bytes[0] & ~1;
+
+	return (opcode == OPCODE_MOVS || opcode == OPCODE_STOS) && insn_has_rep_prefix(insn) &&
+	       insn->addr_bytes == sizeof(long) && !(regs->flags & X86_EFLAGS_DF);
+}
+
+/* Stepping would trap once for each element. Returns false if it has to be stepped after all. */
+static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const struct pt_regs *was,
+			   size_t unit)
+{
+	size_t done, size = was->cx * unit;
+
+	if ((insn->opcode.bytes[0] & ~1) == OPCODE_STOS) {
+		for (done = 0; done < size; done += unit)
+			memcpy((void *)was->di + done, &was->ax, unit);
+	} else {
+		if (copy_from_kernel_nofault((void *)was->di, (void *)was->si, size))
+			return false;
+		regs->si += size;
+	}
+	regs->di += size;
+	regs->cx = 0;
+	regs->ip += insn->length;
+	return true;
+}
+
+/*
+ * Returns false if the store is denied. Otherwise the interrupted code goes on. @opened are the
+ * keys that this same instruction was given before it faulted again, on its second page.
+ */
+bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
+		      u32 opened)
+{
+	/* Another CPU in the same module could change the saved registers meanwhile. */
+	const struct pt_regs was = *regs;
+	u32 source = bulkhead_running(cpu);
+	int key = bulkhead_key_at(address);
+	size_t unit = 0, size;
+	bool repeats = false;
+	struct insn insn;
+
+	/* The TLB had an older key, and the fault has dropped it. */
+	if (key < 0 || !(cpu->rights & WRITE_DISABLE(key)))
+		return true;
+	if (!insn_decode_kernel(&insn, (void *)was.ip)) {
+		unit = store_size(&insn);
+		repeats = is_forward_string(&insn, &was);
+	}
+	if (!unit || check_mul_overflow(unit, repeats ? was.cx : 1UL, &size))
+		size = SIZE_MAX;
+	if (!bulkhead_allow_write(source, was.ip, repeats ? was.di : address, size))
+		return false;
+	bulkhead_count(source, BULKHEAD_MEDIATED);
+	if (repeats && emulate_string(&insn, regs, &was, unit))
+		return true;
+
+	cpu->stepping = true;
+	cpu->step_repeats = repeats;
+	cpu->step_ip = was.ip;
+	cpu->step_flags = was.flags & STEP_FLAGS;
+	cpu->rights &= ~(WRITE_DISABLE(key) | opened);
+	regs->flags = (was.flags & ~STEP_FLAGS) | X86_EFLAGS_TF;
+	return true;
+}
+
+/* Closes the keys of a step, if there is one, and returns their bits. */
+u32 bulkhead_end_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
+{
+	u32 during = cpu->rights;
+
+	if (!cpu->stepping)
+		return 0;
+	cpu->stepping = false;
+	cpu->rights = bulkhead_rights(bulkhead_running(cpu));
+	regs->flags = (regs->flags & ~STEP_FLAGS) | cpu->step_flags;
+	return regs->ip == cpu->step_ip ? cpu->rights & ~during : 0;
+}
+
+void bulkhead_handle_step(struct bulkhead_cpu *cpu)
+{
+	struct pt_regs *regs = (struct pt_regs *)cpu->sp;
+
+	if (!cpu->stepping || bulkhead_key_at(cpu->sp) != BULKHEAD_KEY_COMMON)
+		return;
+	set_debugreg(DR6_RESERVED, 6);
+	/* A string's whole range was checked, and it has elements left. */
+	if (!cpu->step_repeats || regs->ip != cpu->step_ip)
+		bulkhead_end_step(cpu, regs);
+}

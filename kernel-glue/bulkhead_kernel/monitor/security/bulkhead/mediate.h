@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Lets one store through to memory that the writer has no key for. */
+
+#ifndef _BULKHEAD_MEDIATE_H
+#define _BULKHEAD_MEDIATE_H
+
+#include "monitor.h"
+
+bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
+		      u32 opened);
+u32 bulkhead_end_step(struct bulkhead_cpu *cpu, struct pt_regs *regs);
+void bulkhead_handle_step(struct bulkhead_cpu *cpu);
+
+#endif /* _BULKHEAD_MEDIATE_H */

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Looks things up in the loaded policy. The parser has checked that its tables are sorted. */
+
+#include <linux/string.h>
+
+#include "policy.h"
+
+#define ORDER(a, b) ({ u64 _a = (a), _b = (b); (_a > _b) - (_a < _b); })
+
+struct key {
+	const char *name;
+	u32 number, second;
+};
+
+/* Returns the index of the first item that is not below @key. */
+size_t bulkhead_bisect(const void *key, const void *table, size_t count, size_t size,
+		       int (*compare)(const void *key, const void *item))
+{
+	size_t low = 0, high = count, middle;
+
+	while (low < high) {
+		middle = low + (high - low) / 2;
+		if (compare(key, table + middle * size) > 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* Orders records that start with an address. */
+int bulkhead_compare_addresses(const void *first, const void *second)
+{
+	return ORDER(*(const unsigned long *)first, *(const unsigned long *)second);
+}
+
+static struct bulkhead_slice find_run(const struct key *key, const void *table, u32 count,
+				      size_t size, int (*compare)(const void *, const void *))
+{
+	struct bulkhead_slice run = { bulkhead_bisect(key, table, count, size, compare) };
+
+	while (run.first + run.length < count &&
+	       !compare(key, table + (run.first + run.length) * size))
+		run.length++;
+	return run;
+}
+
+#define FIND_RUN(table, compare, ...)							\
+	find_run(&(struct key){ __VA_ARGS__ }, bulkhead_root.policy.table,		\
+		 bulkhead_root.policy.nr_##table, sizeof(*bulkhead_root.policy.table), compare)
+
+/* Returns the compartment that holds a module, or BULKHEAD_NONE if not exactly one does. */
+u32 bulkhead_compartment_of(const char *module)
+{
+	u32 i, found = BULKHEAD_NONE, count = 0;
+	const u32 *name;
+
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		bulkhead_for_each(name, names, bulkhead_root.policy.compartments[i].modules)
+			if (!strcmp(bulkhead_string(*name), module)) {
+				found = i;
+				count++;
+			}
+	return count == 1 ? found : BULKHEAD_NONE;
+}
+
+static int compare_function(const void *wanted, const void *item)
+{
+	const struct bulkhead_function *function = item;
+	const struct key *key = wanted;
+
+	return ORDER(key->number, function->compartment) ?:
+	       strcmp(key->name, bulkhead_string(function->name));
+}
+
+struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name)
+{
+	return FIND_RUN(functions, compare_function, name, compartment);
+}
+
+static int compare_object(const void *wanted, const void *item)
+{
+	const struct bulkhead_object *object = item;
+	const struct key *key = wanted;
+
+	return strcmp(key->name, bulkhead_string(object->name));
+}
+
+struct bulkhead_slice bulkhead_find_objects(const char *name)
+{
+	return FIND_RUN(objects, compare_object, name);
+}
+
+static int compare_site(const void *wanted, const void *item)
+{
+	const struct bulkhead_site *site = item;
+	const struct key *key = wanted;
+
+	return strcmp(key->name, bulkhead_string(site->function)) ?: ORDER(key->number, site->line);
+}
+
+struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line)
+{
+	return FIND_RUN(sites, compare_site, function, line);
+}
+
+static int compare_gate(const void *wanted, const void *item)
+{
+	const struct bulkhead_gate *gate = item;
+	const struct key *key = wanted;
+
+	return ORDER(key->number, gate->source) ?: ORDER(key->second, gate->function);
+}
+
+/* Of a direct and an indirect gate to one function, it returns the direct one. */
+const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function)
+{
+	struct bulkhead_slice run = FIND_RUN(gates, compare_gate, NULL, source, function);
+
+	return run.length ? &bulkhead_root.policy.gates[run.first] : NULL;
+}

@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Which call of an allocator made each live object under the core's key. It is kept from boot on,
+ * since objects outlive the loading of a policy.
+ *
+ * This is the core's own memory. A core that forged a label would only let modules write what it
+ * can write itself. An object whose label could not be stored has none, and no module may write it.
+ */
+
+#include <linux/mm.h>
+#include <linux/rbtree_latch.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "../../mm/slab.h"
+#include "shadow.h"
+
+#define GFP_LABEL	(GFP_NOWAIT | __GFP_HIGH | __GFP_ZERO | __GFP_NOWARN)
+#define LEVEL_BITS	9
+#define LEVELS		DIV_ROUND_UP(52 - PAGE_SHIFT, LEVEL_BITS)
+
+/*
+ * A radix tree from a slab's first page frame to an array with a label for each of its objects.
+ * An xarray would not do, because allocating its nodes leads back here. A label is the low half of
+ * a site's address, since the kernel and its modules lie in the top 2 GiB.
+ */
+static void *slabs;
+
+static void *fill(void **slot, size_t size)
+{
+	void *new;
+
+	if (!READ_ONCE(*slot) && size) {
+		new = kmalloc(size, GFP_LABEL);
+		if (cmpxchg(slot, NULL, new))
+			kfree(new);
+	}
+	return READ_ONCE(*slot);
+}
+
+static void **slab_slot(const struct slab *slab, bool create)
+{
+	unsigned long frame = page_to_pfn(slab_page(slab));
+	void **slot = &slabs, **node;
+	int level;
+
+	for (level = LEVELS - 1; level >= 0; level--) {
+		node = fill(slot, create ? sizeof(*node) << LEVEL_BITS : 0);
+		if (!node)
+			return NULL;
+		slot = &node[frame >> level * LEVEL_BITS & GENMASK(LEVEL_BITS - 1, 0)];
+	}
+	return slot;
+}
+
+static s32 *label_of(const struct slab *slab, const void *address, bool create)
+{
+	unsigned int index = __obj_to_index(slab->slab_cache, slab_address(slab), (void *)address);
+	void **slot = index < slab->objects ? slab_slot(slab, create) : NULL;
+	s32 *labels = slot ? fill(slot, create ? slab->objects * sizeof(*labels) : 0) : NULL;
+
+	return labels ? &labels[index] : NULL;
+}
+
+void bulkhead_unlabel_object(void *object)
+{
+	s32 *label = label_of(virt_to_slab(object), object, false);
+
+	if (label)
+		WRITE_ONCE(*label, 0);
+}
+
+void bulkhead_unlabel_slab(struct slab *slab)
+{
+	void **slot = slab_slot(slab, false);
+
+	if (slot)
+		kfree(xchg(slot, NULL));
+}
+
+/* An allocation that is not in a slab: per-CPU, vmalloc or whole pages. */
+struct labelled_range {
+	struct latch_tree_node node;
+	struct rcu_head rcu;
+	unsigned long start;
+	size_t size;
+	const struct bulkhead_site_label *site;
+};
+
+/* The monitor reads the tree with interrupts off and no lock, as the faulting code may hold it. */
+static struct latch_tree_root ranges;
+static DEFINE_RAW_SPINLOCK(ranges_lock);
+
+static struct labelled_range *to_range(struct latch_tree_node *node)
+{
+	return container_of(node, struct labelled_range, node);
+}
+
+static bool range_less(struct latch_tree_node *first, struct latch_tree_node *second)
+{
+	return to_range(first)->start < to_range(second)->start;
+}
+
+static int range_compare(void *key, struct latch_tree_node *node)
+{
+	unsigned long address = (unsigned long)key;
+
+	if (address < to_range(node)->start)
+		return -1;
+	return address - to_range(node)->start >= to_range(node)->size;
+}
+
+static const struct latch_tree_ops range_ops = { .less = range_less, .comp = range_compare };
+
+static struct labelled_range *find_range(const void *address)
+{
+	struct latch_tree_node *node = latch_tree_find((void *)address, &ranges, &range_ops);
+
+	return node ? to_range(node) : NULL;
+}
+
+void bulkhead_free_range(const void *start)
+{
+	struct labelled_range *range;
+	unsigned long flags;
+
+	raw_spin_lock_irqsave(&ranges_lock, flags);
+	range = find_range(start);
+	if (range)
+		latch_tree_erase(&range->node, &ranges, &range_ops);
+	raw_spin_unlock_irqrestore(&ranges_lock, flags);
+	if (range)
+		kfree_rcu(range, rcu);
+}
+
+static void label_range(void *start, const struct bulkhead_site_label *site, size_t size)
+{
+	struct labelled_range *new = size ? kmalloc(sizeof(*new), GFP_LABEL) : NULL, *known;
+	unsigned long flags;
+
+	raw_spin_lock_irqsave(&ranges_lock, flags);
+	known = find_range(start);
+	/* One allocator may wrap another. The outer call comes last, and is the site. */
+	if (known) {
+		WRITE_ONCE(known->site, site);
+	} else if (new) {
+		*new = (struct labelled_range){
+			.start = (unsigned long)start, .size = size, .site = site
+		};
+		latch_tree_insert(&new->node, &ranges, &range_ops);
+		new = NULL;
+	}
+	raw_spin_unlock_irqrestore(&ranges_lock, flags);
+	kfree(new);
+}
+
+static bool is_direct(const void *address)
+{
+	return (unsigned long)address < __START_KERNEL_map && virt_addr_valid(address);
+}
+
+void bulkhead_label_object(void *object, const struct bulkhead_site_label *site, size_t size)
+{
+	struct slab *slab;
+	s32 *label;
+
+	if (ZERO_OR_NULL_PTR(object) || IS_ERR(object) || slab_state < UP)
+		return;
+	if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object)) {
+		label_range(object, site, size);
+		return;
+	}
+	slab = is_direct(object) ? virt_to_slab(object) : NULL;
+	label = slab ? label_of(slab, object, true) : NULL;
+	if (label)
+		WRITE_ONCE(*label, (long)site);
+	else if (!slab && site->memory == BULKHEAD_PLAIN)
+		label_range(object, site, size);
+}
+
+bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *found)
+{
+	const void *pointer = (void *)address;
+	const struct slab *slab = is_direct(pointer) ? virt_to_slab(pointer) : NULL;
+	const struct labelled_range *range = slab ? NULL : find_range(pointer);
+	const s32 *label = slab ? label_of(slab, pointer, false) : NULL;
+
+	if (range) {
+		*found = (struct bulkhead_instance){
+			range->start, range->size, .site = range->site
+		};
+	} else if (label) {
+		const struct kmem_cache *cache = slab->slab_cache;
+
+		*found = (struct bulkhead_instance){
+			(unsigned long)nearest_obj(slab->slab_cache, slab, (void *)pointer),
+			cache->object_size, .site = (void *)(long)READ_ONCE(*label)
+		};
+	} else {
+		return false;
+	}
+	found->owner = bulkhead_site_owner(found->site);
+	return found->owner != BULKHEAD_NONE;
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Private stacks. Each call into a module takes one with the module's key, and gives it back. */
+
+#ifndef _BULKHEAD_STACKS_H
+#define _BULKHEAD_STACKS_H
+
+#include <linux/thread_info.h>
+
+#include "monitor.h"
+
+#define BULKHEAD_STACK_SIZE	THREAD_SIZE
+#define BULKHEAD_MAX_STACKS	8192
+
+struct bulkhead_stack {
+	unsigned long base;
+	u32 key;
+	struct bulkhead_stack *next_free;
+};
+
+struct bulkhead_stacks {
+	struct bulkhead_stack *free[BULKHEAD_KEYS];
+	u32 nr_free[BULKHEAD_KEYS];
+	/* Stacks are only ever added, so readers of these two need no lock. */
+	u32 count;
+	struct bulkhead_stack all[BULKHEAD_MAX_STACKS];
+};
+
+/* For the monitor, with its lock held. */
+struct bulkhead_stack *bulkhead_take_stack(u32 key);
+void bulkhead_give_stack(struct bulkhead_stack *stack);
+long bulkhead_add_stack(const struct bulkhead_stack *new);
+
+int bulkhead_provide_stacks(u32 key);
+const struct bulkhead_stack *bulkhead_stack_at(unsigned long address);
+
+#endif /* _BULKHEAD_STACKS_H */

@@ -1,0 +1,108 @@
+"""Builds a kernel with the monitor, and with gates in its modules.
+
+The core does not depend on the policy, so a new policy compiles at most the modules again.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bulkhead_generators import blob, gate_plan
+from bulkhead_policy import storage
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import CORE, Policy
+from bulkhead_toolchain import cache, native, progress
+
+from . import ctl_program, kconfig, monitor_tree, source
+from .build import Built, Recipe, plain_kernel
+from .kbuild import Kbuild
+
+LABEL_PASS = Path(__file__).with_name("label_pass")
+GATE_PASS = Path(__file__).with_name("gate_pass")
+#: Some locals are found from the stack pointer, so arguments must not be pushed.
+_STEADY_STACK = ("-mllvm", "-no-x86-call-frame-opt")
+
+
+def _stored(content: bytes) -> Path:
+    store = cache.Store(cache.root() / "plans")
+    return store.make(cache.digest(content), lambda draft: draft.write_bytes(content))
+
+
+def _require_whole_modules(policy: Policy, path: Path) -> None:
+    seen: set[str] = set()
+    for row in policy.compartments:
+        if split := seen.intersection(row.modules):
+            cause = f"it splits the module {min(split)}"
+        elif row.name != CORE and not row.modules:
+            cause = f"its compartment {row.name} is a part of the core"
+        else:
+            seen.update(row.modules)
+            continue
+        raise BulkheadError(
+            f"{path}: {cause}, and the monitor confines only whole modules. "
+            "Take the source paths out of [compartments] in the rules."
+        )
+
+
+def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
+    """Bring the sources in a cache entry up to date, and configure them."""
+    origin, mirror, objects = recipe.origin, entry / "linux", entry / "objects"
+    tree = origin if origin.is_dir() else source.unpack(origin, recipe.identity)
+    if origin.is_dir() or not (entry / "configured").exists():
+        source.overlay(tree, mirror)
+    monitor_tree.install(tree, mirror, policy.fingerprint)
+    gates, plan = native.build(GATE_PASS, "bulkhead-gates.so"), _stored(gate_plan.render(policy))
+    # Kbuild compiles a file again when its command changes, so the command names the plan too.
+    flags = f"CFLAGS_MODULE=-fpass-plugin={gates} -DBULKHEAD_PLAN={plan.name}"
+    objects.mkdir(exist_ok=True)
+    kbuild = Kbuild(mirror, objects, _labels(), (flags, f"BULKHEAD_PLAN={plan}"), _STEADY_STACK)
+    kbuild.configure(recipe.options | monitor_tree.OPTIONS)
+    if kconfig.dropped(monitor_tree.OPTIONS, objects / ".config"):
+        raise BulkheadError(
+            f"{origin}: this configuration cannot have the monitor. "
+            f"{mirror}/security/bulkhead/Kconfig lists what it needs and what it rules out."
+        )
+    return kbuild
+
+
+def _labels() -> Path:
+    return native.build(LABEL_PASS, "bulkhead-labels.so")
+
+
+def build_monitored(
+    recipe: Recipe, policy_path: Path, output: Path, fingerprint: Callable[[Sequence[Path]], str]
+) -> None:
+    """Build into the Kbuild folder `output`. `fingerprint` gives that of some plain builds."""
+    policy = storage.load(policy_path)
+    _require_whole_modules(policy, policy_path)
+    with plain_kernel(recipe) as plain:
+        if fingerprint([plain.objects, *plain.extras]) != policy.fingerprint:
+            raise BulkheadError(
+                f"{policy_path}: was made for another build, whose structs differ. Run this "
+                "command without --policy, and `bulkhead analyze` on what it builds."
+            )
+    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, _labels())
+    with cache.lock(entry):
+        entry.mkdir(exist_ok=True)
+        kbuild, finished = kbuild_for(recipe, policy, entry), entry / "finished"
+        parts = (
+            str(entry),
+            monitor_tree.digest(),
+            policy.fingerprint,
+            *kbuild.variables,
+            *kbuild.flags,
+        )
+        version = cache.digest(*parts)
+        if recipe.origin.is_dir() or not finished.exists() or finished.read_text() != version:
+            progress.log.info("Building Linux with the monitor; a first build takes as long again")
+            finished.unlink(missing_ok=True)
+            kbuild.make("Compiling Linux", "all")
+            finished.write_text(version)
+        if recipe.origin.is_dir():
+            version = cache.digest(version, cache.tree_digest(kbuild.objects, "*.o"))
+        added = {
+            "bulkhead/policy.blob": _stored(blob.render(policy)),
+            "bulkhead/bulkheadctl": ctl_program.build(),
+        }
+        Built(kbuild.objects, list(map(kbuild.module, recipe.modules)), version).publish(
+            output, added
+        )

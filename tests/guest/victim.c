@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Has memory of each kind, and prints where if the kernel was booted with no_hash_pointers. The
+ * analysis sees no address leave the module.
+ */
+
+#include <linux/delay.h>
+#include <linux/rtnetlink.h>
+#include <linux/slab.h>
+
+#include "action.h"
+
+static long global, *heap;
+static bool released;
+
+static struct {
+	long slots[8];
+	long spare;
+} table;
+
+/* It trusts its caller, so the policy bounds the index. */
+int victim_store(unsigned long index)
+{
+	table.slots[index] = 1;
+	return 0;
+}
+EXPORT_SYMBOL_GPL(victim_store);
+
+ACTION(report)
+{
+	pr_info("victim: global=%p heap=%p spare=%ld\n", &global, heap, READ_ONCE(table.spare));
+	return rtnl_is_locked() * 0;
+}
+
+ACTION(hold)
+{
+	long local = 0;
+
+	pr_info("victim: stack=%p\n", &local);
+	while (!READ_ONCE(released))
+		msleep(20);
+	return 0;
+}
+
+ACTION(release)
+{
+	WRITE_ONCE(released, true);
+	return 0;
+}
+
+ACTION(warn)
+{
+	WARN(number, "victim: a warning that was asked for\n");
+	return 0;
+}
+
+static int __init victim_init(void)
+{
+	heap = kcalloc(4, sizeof(*heap), GFP_KERNEL);
+	return heap ? 0 : -ENOMEM;
+}
+module_init(victim_init);
+
+static void __exit victim_exit(void)
+{
+	kfree(heap);
+}
+module_exit(victim_exit);
+
+MODULE_LICENSE("GPL");
