@@ -115,7 +115,7 @@ def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
         ("false_return", "return", "intruder", None),
         ("forbidden_gate", "load", "forger", "forger"),
         ("value_out_of_range", "value", "intruder", "victim_store"),
-        ("write_in_init", "write", "intruder", "struct fs_struct"),
+        ("write_in_init", "write", "starter", "struct fs_struct"),
     ],
 )
 def test_an_action_is_denied_and_logged_and_succeeds_without_enforcement(

@@ -45,8 +45,7 @@ try false_return act intruder jump "$(symbol bulkhead_return)"
 try forbidden_gate modprobe forger
 try value_in_range act intruder pass 7
 try value_out_of_range store_past
-rmmod intruder
-try write_in_init sh -c "modprobe intruder at_init=$(printed fs) 2>/dev/null"
+try write_in_init sh -c "modprobe starter address=$(printed fs) 2>/dev/null"
 
 act victim release 0
 wait

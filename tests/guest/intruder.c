@@ -1,19 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Stands for a module with a bug: it writes and calls addresses that it is given at run time, which
- * no policy can foresee. Each write is undone at once, so that nothing comes of one that succeeds.
+ * no policy can foresee.
  */
 
 #include <linux/cred.h>
+#include <linux/mutex.h>
 #include <linux/netdevice.h>
-#include <linux/random.h>
 #include <linux/sched.h>
 
 #include "action.h"
 
 static long own;
-static unsigned long at_init;
-module_param(at_init, ulong, 0);
 
 ACTION(report)
 {
@@ -30,15 +28,7 @@ ACTION(peek)
 
 ACTION(poke)
 {
-	u8 *byte = (u8 *)number, old = READ_ONCE(*byte), new;
-	unsigned long flags;
-
-	local_irq_save(flags);
-	WRITE_ONCE(*byte, old ^ 1);
-	new = READ_ONCE(*byte);
-	WRITE_ONCE(*byte, old);
-	local_irq_restore(flags);
-	return new == old ? -EIO : 0;
+	return flip(number);
 }
 
 /* The policy allows this store, for a network device. */
@@ -53,7 +43,7 @@ ACTION(set_mtu)
 /* The core makes this write, with its own rights. */
 ACTION(core_fill)
 {
-	get_random_bytes((void *)number, sizeof(long));
+	mutex_lock((struct mutex *)number);
 	return 0;
 }
 
@@ -73,16 +63,5 @@ ACTION(pass)
 {
 	return victim_store(number);
 }
-
-static int __init intruder_init(void)
-{
-	return at_init ? poke(at_init) : 0;
-}
-module_init(intruder_init);
-
-static void __exit intruder_exit(void)
-{
-}
-module_exit(intruder_exit);
 
 MODULE_LICENSE("GPL");

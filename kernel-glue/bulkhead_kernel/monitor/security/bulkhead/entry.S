@@ -85,9 +85,9 @@
 SYM_CODE_START_LOCAL(enter_monitor)
 	cli
 	movq	%rsp, %rdi
-.Lopening:
 	movl	$RIGHTS_MONITOR, %eax
 	WRITE_RIGHTS
+.Lopening:
 	cli
 	cld
 	THIS_CPU
@@ -183,12 +183,12 @@ SYM_CODE_START(bulkhead_paranoid)
 	je	1f
 	ENTER_MONITOR REASON_STEPPED
 1:
-	/* The monitor is not yet marked busy, so it will not get its rights back. It starts again. */
+	/* The monitor has its rights but has not yet said so, and would not get them back. */
 	cmpq	$.Lopening, PT_REGS_IP(%rdi)
 	jb	2f
 	cmpq	$.Lopen, PT_REGS_IP(%rdi)
 	jae	2f
-	movq	$.Lopening, PT_REGS_IP(%rdi)
+	movl	$1, CPU_BUSY(%r11)
 2:
 	movl	$RIGHTS_CORE, %eax
 	WRITE_RIGHTS

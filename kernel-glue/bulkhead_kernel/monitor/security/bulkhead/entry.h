@@ -15,7 +15,7 @@
 #define BULKHEAD_KEYS		16
 
 /* Values of PKRS. Nothing is ever unreadable. */
-#define WRITE_DISABLE(key)	(_AC(2, U) << 2 * (key))
+#define WRITE_DISABLE(key)	(_AC(2, U) << (2 * (key)))
 #define RIGHTS_MONITOR		0
 #define RIGHTS_OF(key)		(0xaaaaaaaa & ~(WRITE_DISABLE(key) | \
 						WRITE_DISABLE(BULKHEAD_KEY_COMMON)))
