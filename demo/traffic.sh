@@ -32,3 +32,8 @@ httpd -p 80 -h /tmp/www
 wget -q -O - 'http://[fd00::1]/data' | cmp - /tmp/www/data
 echo 'fetched 300000 bytes over TCP, unchanged'
 $NFT list chain inet filter web | grep -o 'counter packets [1-9][0-9]*'
+
+$NFT add rule inet filter web counter
+$NFT flush ruleset
+$IP link delete d0
+rmmod dummy nf_tables

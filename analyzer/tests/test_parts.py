@@ -71,6 +71,22 @@ def test_storage_on_the_stack_has_the_struct_that_a_callback_casts_it_to(analyse
     assert parts(policy, "local room in get") == [("struct address6", 0, 1)]
 
 
+def test_whoever_is_handed_a_struct_at_a_run_time_offset_may_write_around_it(analyse):
+    policy = analyse(
+        "void defer(struct list_head *); struct blob { long size; char data[]; };",
+        core="struct list_head *last; void defer(struct list_head *node) { last = node; }",
+        a="""
+        struct trailer { long n; struct list_head node; };
+        struct blob *make(long size) { return kmalloc(size, 0); }
+        void f(struct blob *blob) {
+            struct trailer *end = (void *)blob + sizeof(*blob) + blob->size;
+            defer(&end->node);
+        }
+        """,
+    )
+    assert written(policy, "core") == [("struct blob", "data", False)]
+
+
 def test_packet_data_gets_the_sites_that_allocate_it(analyse):
     policy = analyse(
         core="void fill(struct sk_buff *skb, size_t size) { skb->data = kmalloc(size, 0); }",

@@ -81,7 +81,7 @@ static bool widen(Place &Found, View Outer, int64_t Size, int64_t &Stride, Types
     Outer.Offset = (Outer.Offset % Whole + Whole) % Whole;
   if (!holds(Outer, Size) || Whole < sizeOf(Found.outermost().Type)) {
     if (Outer.Offset >= 0 && asRecord(Outer.Type) && Outer.Type != Found.outermost().Type &&
-        Outer.Offset - Found.outermost().Offset > 0)
+        (Outer.Offset > Found.outermost().Offset || (Stride && !Found.Views.empty())))
       Found.Host = Outer;
     return false;
   }

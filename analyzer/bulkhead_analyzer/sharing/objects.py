@@ -170,12 +170,15 @@ class Objects:
             return Target(found, percpu=percpu, exact=False)
         return Target(found, found.layout, place.offset, percpu=percpu)
 
+    def tail(self, layout: Layout) -> Object:
+        """Return the untyped memory behind a struct."""
+        return self._intern(Object(f"tail of {layout.name}", layout.file or None, "buffer"))
+
     def in_struct(self, layout: Layout, offset: int) -> Target:
         """Return a position that is counted from a struct's start, and may lie past its end."""
         if offset < layout.size or layout.is_flexible_at(offset):
             return Target(self.of_type(layout), layout, offset)
-        tail = self._intern(Object(f"tail of {layout.name}", layout.file or None, "buffer"))
-        return Target(tail, host=self.of_type(layout), exact=False)
+        return Target(self.tail(layout), host=self.of_type(layout), exact=False)
 
     def locate(self, unit: Unit, place: facts.Place) -> Target:
         """Return what a place is part of."""

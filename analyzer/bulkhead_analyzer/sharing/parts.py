@@ -114,8 +114,15 @@ class Parts:
                     if memory.kind == "allocation" and place.offset >= 0:
                         self._holder(memory).parts.add(Inner(buffer, place.offset, 1))
 
+    def _add_tails(self) -> None:
+        for found, usage in self._usages.items():
+            layout = found.layout if found.kind == "type" else None
+            if layout and (tail := self._objects.tail(layout)) in self._usages:
+                usage.parts.add(Inner(tail, layout.size, 1))
+
     def add(self) -> None:
         self._add_structs()
         self._add_larger_structs()
         self._add_casts()
         self._add_buffers()
+        self._add_tails()

@@ -12,7 +12,7 @@ from ..facts import NONE, Root
 from ..interface import Interface
 from ..layouts import Field
 from ..program import Program, Symbol, Unit
-from ..summaries import ArgumentWrite, Callee, Summaries
+from ..summaries import ArgumentWrite, Callee, Summaries, passes
 from .aliases import Aliases
 from .objects import Object, Objects, Target
 from .privacy import Privacy
@@ -94,12 +94,28 @@ class Writes:
                 if not call.passes:
                     continue
                 callee = self._summaries.callee(unit, call)
+                if is_module and isinstance(callee, Symbol) and callee.compartment != rights:
+                    self._add_floating(unit, call, callee)
                 if written := self._summaries.writes.get(callee):
                     for position, index in zip(call.passes[::2], call.passes[1::2], strict=True):
                         if position in written:
                             self._add_call(
                                 unit, call, callee, position, places[index], target(index)
                             )
+
+    def _add_floating(self, unit: Unit, call: facts.Call, callee: Symbol) -> None:
+        """A struct at a run-time offset behind another is no part that a monitor could find.
+
+        Whoever is handed its address gets to write all that lies behind the other.
+        """
+        for position, place in passes(unit, call):
+            is_floating = place.layout != NONE and place.flags & facts.INDEXED
+            host = unit.layout(place.host) if is_floating else None
+            if host and self._summaries.escapes(unit.compartment, callee, position):
+                to = self._objects.in_struct(host, host.size)
+                self._add(
+                    _Store(callee.compartment, None, to, 0, NONE, 0, True, False, unit, call.line)
+                )
 
     def _add(self, store: _Store) -> None:
         self._stores[store.target.object].append(store)

@@ -21,7 +21,7 @@
 struct query {
 	u32 source;
 	unsigned int visits;
-	/* For the log: the innermost field that the policy has a name for. */
+	/* For the log: the first field that the policy has a name for. */
 	const char *field;
 };
 
@@ -68,7 +68,7 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 
 		if (write->compartment == query->source)
 			most = max(most, bytes);
-		if (bytes && !depth && write->field != BULKHEAD_NONE)
+		if (bytes && !depth && !query->field && write->field != BULKHEAD_NONE)
 			query->field = bulkhead_string(write->field);
 	}
 	if (most)
