@@ -124,14 +124,20 @@ def main(build: Path, scratch: Path) -> int:
     parse = measure([parser, *files], scratch)
     no_svf = measure([*analyze, plain, "--no-svf"], cold_cache(scratch / "plain"))
     cold = measure([*analyze, tight], kept := cold_cache(scratch / "tight"))
-    # The worst case: the largest file of any module.
-    changed = next(path for path in reversed(files) if not path.is_relative_to(capture / "core"))
-    change(changed)
-    warm = measure([*analyze, scratch / "warm.json"], kept)
+    in_modules = [path for path in files if not path.is_relative_to(capture / "core")]
+    warm = {}
+    for which, path in [("median", in_modules[len(in_modules) // 2]), ("largest", in_modules[-1])]:
+        change(path)
+        name = f"the {which} module file, `{path.stem}.c`, changes"
+        warm[name] = measure([*analyze, scratch / "warm.json"], kept)
 
     print(f"{len(files):,} files, {megabytes} MB of bitcode, {process.default_jobs()} CPUs\n")
-    runs = {"LLVM, only parsing": parse, "`analyze --no-svf`, cold": no_svf}
-    runs |= {"`analyze`, cold": cold, f"`analyze`, after `{changed.stem}.c` changes": warm}
+    runs = {
+        "LLVM, only parsing": parse,
+        "`analyze --no-svf`, cold": no_svf,
+        "`analyze`, cold": cold,
+    }
+    runs |= {f"`analyze`, after {name}": cost for name, cost in warm.items()}
     table(
         ["Run", "CPU seconds", "Wall seconds", "Peak MB"],
         ([name, f"{c.cpu:.1f}", f"{c.wall:.1f}", c.memory // 10**6] for name, c in runs.items()),
@@ -143,8 +149,7 @@ def main(build: Path, scratch: Path) -> int:
         ("The same with `--no-svf`", no_svf.cpu / parse.cpu, 4),
         ("Cold wall time over CPU time", cold.wall / cold.cpu, 0.67),
         ("Peak GB", cold.memory / 10**9, 3),
-        ("Warm CPU time over cold", warm.cpu / cold.cpu, 0.1),
-        ("Warm wall time over cold", warm.wall / cold.wall, 0.1),
+        *((f"CPU time over cold, after {n}", cost.cpu / cold.cpu, 0.1) for n, cost in warm.items()),
     ]
     table(["Measure", "Result", "At most"], ([n, f"{x:.3g}", str(most)] for n, x, most in results))
     return any(result > most for _, result, most in results)

@@ -68,6 +68,7 @@ def is_modelled(function: str) -> bool:
     return function in INERT or function in FORMATTING or function in ALLOCATORS
 
 
+@functools.cache
 def borrowed_arguments(function: str) -> list[int] | None:
     """Return the arguments that a function known to keep the caller's rights writes through."""
     return next((written for names, written in _BORROWING if function in names), None)

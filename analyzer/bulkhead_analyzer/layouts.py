@@ -121,10 +121,15 @@ class Layout:
             self._spans[key] = list(self._cover(8 * offset, 8 * (offset + size), mask, is_block))
         return self._spans[key]
 
+    @functools.cached_property
+    def _bounds(self) -> list[tuple[int, int, int, facts.Member]]:
+        return [(n, m.first_bit, m.first_bit + m.bits, m) for n, m in enumerate(self.members)]
+
     def _cover(self, start: int, end: int, mask: int, is_block: bool) -> Iterator[Field]:
         choices = []
-        for order, member in enumerate(self.members):
-            first, last = member.first_bit, member.first_bit + member.bits
+        for order, first, last, member in self._bounds:
+            if first >= end or (last <= start and first != last):
+                continue
             if not member.bits and member.kind == "array" and end > 8 * self.size:
                 last = end
             if last <= start or first >= end or first == last:

@@ -1,5 +1,6 @@
 """Commands that read a kernel."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -54,6 +55,9 @@ def analyze(
     files.check_distinct(
         destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules]
     )
+    # The process ends soon, and collecting the analysis would be a fifth of a cached run.
+    gc.disable()
     policy = pipeline.analyze(inputs, rules, jobs=jobs, use_svf=not no_svf, use_cache=not no_cache)
+    gc.freeze()
     storage.save(policy, destination)
     print_summary(policy, destination)

@@ -197,10 +197,13 @@ class Writes:
     def permissions(self, written: Object) -> Iterator[Permission]:
         """Name the fields of an object that each compartment writes."""
         found: dict[tuple[str, Field, str | None], Permission] = {}
+        named: dict[tuple[object, ...], list[Field]] = {}
         for store in self._stores.get(written, ()):
-            to = store.target
+            to, shape = store.target, store[2:7]
+            if shape not in named:
+                named[shape] = to.fields(store.offset, store.size, store.mask, store.is_block)
             at = store.at if isinstance(store.at, Evidence) else store.unit.evidence(store.at)
-            for part in to.fields(store.offset, store.size, store.mask, store.is_block):
+            for part in named[shape]:
                 key = (store.rights, part, store.via)
                 if key not in found:
                     found[key] = Permission(*key)
