@@ -3,7 +3,6 @@
 Nothing here comes from the generators, so a test that passes also shows that the page is right.
 """
 
-import errno
 import json
 import re
 import struct
@@ -11,6 +10,8 @@ import subprocess
 import zlib
 from collections import Counter
 from pathlib import Path
+
+from bulkhead_policy import errno_names
 
 _PAGE = (Path(__file__).parents[1] / "docs/monitor-tables.md").read_text()
 #: For each table, its record size and its columns as (name, type, argument, may be absent).
@@ -183,7 +184,7 @@ def meaning_of_policy(policy):
     def check(row):
         where = (row.value, row.source, row.operand.argument, row.operand.offset)
         how = (row.width, row.signed, row.operand.big_endian, row.origin)
-        return (*where, *how, vars(errno).get(row.error, 0), ranges(row.ranges))
+        return (*where, *how, errno_names.NUMBERS.get(row.error, 0), ranges(row.ranges))
 
     def placed(row):
         what = (row.size, row.object, row.file, row.kind, row.mode, row.owner, row.sharing_class)

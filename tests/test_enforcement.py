@@ -63,6 +63,16 @@ def test_real_modules_carry_traffic_with_no_denial(boot, nmis):
     assert counted["ipv6"]["interrupts"]
 
 
+def test_a_module_uses_the_cores_ordinary_services_with_no_denial(boot):
+    run = boot(
+        "modprobe idioms level=3 label=first word=w && cd /sys/module/idioms/parameters"
+        " && echo go 20000 >/proc/idioms && echo go 300000 >/proc/idioms && echo 4 >level"
+        " && printf second >label && cat /proc/idioms /dev/idioms && rmmod idioms"
+    )
+    assert (run.status, run.log, TROUBLE.findall(run.console)) == (0, [], [])
+    assert run.output == "idioms: 320002 4 second w\n320002\n"
+
+
 def offset(binary, struct, member):
     text = subprocess.check_output(["pahole", "-C", struct, binary], text=True)
     return int(re.search(rf"\b{member};\s+/\*\s+(\d+)", text)[1])
@@ -147,7 +157,7 @@ def test_a_backtrace_crosses_the_private_stack_and_the_module_goes_on(boot):
 )
 def test_without_the_monitor_the_kernel_works_and_load_says_why_not(boot, options, cause):
     run = boot(
-        f"bulkheadctl load {BLOB}; echo $?; sh {ROOT}/demo/traffic.sh", mode="off", **options
+        f"bulkheadctl load {BLOB} 2>&1; echo $?; sh {ROOT}/demo/traffic.sh", mode="off", **options
     )
     assert re.search(f"{cause}.*\n2\n", run.output)
     assert (run.status, TROUBLE.findall(run.console)) == (0, [])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 import networkx as nx
 
-from . import facts
+from . import facts, knowledge
 
 _decode_members = msgspec.json.Decoder(list[facts.Member]).decode
 
@@ -47,6 +47,12 @@ class Layout:
         """This struct and all that it holds by value, at any depth."""
         inner = (self._known[member.struct].embedded for member in self.members if member.embeds)
         return frozenset([self]).union(*inner)
+
+    @functools.cached_property
+    def hot_part(self) -> "Layout | None":
+        """The struct in it that is known to be written for each packet or block."""
+        hot = [inner for inner in self.embedded if inner.name in knowledge.HOT]
+        return min(hot, key=lambda x: (knowledge.HOT.index(x.name), x.identity), default=None)
 
     @functools.cached_property
     def parts(self) -> list[tuple["Layout", int, int | None]]:

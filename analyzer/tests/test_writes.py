@@ -184,6 +184,20 @@ def test_a_struct_that_a_file_has_no_debug_info_for_is_named_from_another(analys
     assert rows(policy) == [("first", "stats.bytes", 24, 8), *in_device(("state", 8, 8))]
 
 
+@pytest.mark.parametrize(
+    "origin", ["&outside", "(struct holder *)number", "(struct holder *)fetch()"]
+)
+def test_a_struct_that_one_module_names_but_does_not_make_is_not_its_own(analyse, origin):
+    policy = analyse(
+        a=f"""
+        struct inner {{ long a, b; }}; struct holder {{ long n; struct inner *inner; }};
+        extern struct holder outside; void *fetch(void);
+        void f(long number) {{ struct holder *h = {origin}; h->inner->b = 1; }}
+        """
+    )
+    assert rows(policy) == [("struct inner", "b", 8, 8)]
+
+
 def test_a_flexible_array_has_no_end(analyse_each):
     policy = analyse_each(
         a="struct set { long n; u32 items[]; }; void f(struct set *s, long i) { s->items[i] = 1; }"

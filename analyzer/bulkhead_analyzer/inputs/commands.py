@@ -152,6 +152,8 @@ class Replayer:
         output = arguments.index("-o")
         del arguments[output : output + 2]
         command = [compiler, *(word for word in arguments if not _DROPPED.match(word)), *_ADDED]
+        # An external module may be analysed alone, with no other file to name its structs' fields.
+        command += ["-fno-eliminate-unused-debug-types"] * os.path.isabs(made.target)
 
         def produce(draft: Path) -> None:
             result = process.run([*command, "-o", draft], cwd=folder)

@@ -1,8 +1,8 @@
 """What types alone show to be private. This needs no points-to analysis, and is its floor.
 
-A struct is private if one compartment alone names it, and pointers to it never change their
-type or pass through anything that others can reach. A variable or an allocation is private if its
-struct is, or if its address is never kept anywhere.
+A struct is private if one compartment alone names and makes it, and pointers to it never change
+their type or pass through anything that others can reach. A variable or an allocation is private if
+its struct is, or if its address is never kept anywhere.
 """
 
 from collections import defaultdict
@@ -33,6 +33,13 @@ def _struct(unit: Unit, place: facts.Place) -> Layout | None:
     return unit.layout(place.struct)
 
 
+def _instantiated(unit: Unit) -> set[Layout]:
+    indices = [row.layout for row in unit.facts.allocations]
+    indices += [row.layout for row in unit.facts.locals]
+    indices += [row.layout for row in unit.facts.globals]
+    return {unit.layouts[index] for index in indices if index != NONE}
+
+
 def _points_to(holder: Layout | None, offset: int, wanted: Layout) -> bool:
     """Say whether a member is declared as a pointer to one struct."""
     members = holder.members if holder else []
@@ -53,12 +60,13 @@ class Exposure:
                 users[layout].add(unit.compartment)
         self.users = users
         units = [unit for found in interface.units.values() for unit in found]
+        made = set[Layout]().union(*(own.embedded for unit in units for own in _instantiated(unit)))
         for layout in {layout for unit in units for layout in unit.layouts}:
             pointees = (
                 p for name in layout.pointees for p in program.layouts.by_name.get(name, ())
             )
             self._implies[layout].update(layout.embedded, pointees)
-            if len(users[layout]) > 1:
+            if len(users[layout]) > 1 or layout not in made:
                 self._expose(layout)
         for unit in units:
             self._add_unit(unit)

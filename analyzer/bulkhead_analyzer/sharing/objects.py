@@ -1,6 +1,5 @@
 """Names the object that a pointer leads to: a variable, any instance of a struct, or a buffer."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,17 +32,7 @@ class Object:
 
     @property
     def hot_part(self) -> Layout | None:
-        """The struct in a type that is known to be written for each packet or block."""
-        return _hot_part(self.layout) if self.layout and self.kind == "type" else None
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _hot_part(layout: Layout) -> Layout | None:
-    parts = layout.embedded
-    ranked = [
-        (knowledge.HOT.index(p.name), p.identity, p) for p in parts if p.name in knowledge.HOT
-    ]
-    return min(ranked)[2] if ranked else None
+        return self.layout.hot_part if self.layout and self.kind == "type" else None
 
 
 class Target(NamedTuple):

@@ -170,12 +170,14 @@ void bulkhead_label_object(void *object, const struct bulkhead_site_label *site,
 		label_range(object, site, size);
 		return;
 	}
-	slab = is_direct(object) ? virt_to_slab(object) : NULL;
+	if (!is_direct(object))
+		return;
+	slab = virt_to_slab(object);
 	label = slab ? label_of(slab, object, true) : NULL;
 	if (label)
 		WRITE_ONCE(*label, (long)site);
-	else if (!slab && site->memory == BULKHEAD_PLAIN)
-		label_range(object, site, size);
+	else if (!slab && PageHead(virt_to_page(object)))	/* too large for a slab */
+		label_range(object, site, page_size(virt_to_page(object)));
 }
 
 bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *found)
