@@ -52,6 +52,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "demo_build_arguments" in item.fixturenames:
             item.add_marker(pytest.mark.kernel)
+        if "cli" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

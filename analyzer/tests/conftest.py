@@ -18,7 +18,7 @@ FLAVOURS = {
     "clang-14-unoptimised": "clang-14 -O2 -Xclang -disable-llvm-passes",
     "clang-16": "clang-16 -O2",
 }
-QUICK = ("unoptimised", "O2")
+QUICK = ("unoptimised",)
 
 
 class Snippets:
