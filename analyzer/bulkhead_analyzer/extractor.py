@@ -117,6 +117,7 @@ class _Process:
             "roots": [os.fsencode(root).hex() for root in source.roots],
             "is_object": source.is_object,
             "detailed": source.detailed,
+            "verify": source.is_loose,
         }
         with suppress(BrokenPipeError):
             os.write(self.child.stdin.fileno(), self.pending + msgspec.json.encode(job) + b"\n")

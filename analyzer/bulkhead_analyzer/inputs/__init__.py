@@ -57,7 +57,7 @@ def _loose(path: Path) -> Source:
         raise BulkheadError(f"{path}: not a kind of file that Bulkhead reads. {_KINDS}")
     stem = re.sub(r"(?i)(\.mod)?(\.(k?o|c))?(\.(bc|ll))?$", "", _text(path.name).lstrip("."))
     module = CORE if stem == "vmlinux" else names.module_name(stem) or "unnamed"
-    return Source(path, is_object, module, module, f"{module}.ko", str(path))
+    return Source(path, is_object, module, module, f"{module}.ko", str(path), is_loose=True)
 
 
 def _read(path: Path, workers: Workers, kernel: Path | None) -> Inputs:

@@ -20,6 +20,8 @@ class Source:
     roots: tuple[str, ...] = ()
     #: Also extract what matters only outside the core, which costs time.
     detailed: bool = True
+    #: Given by itself, and so perhaps not straight from clang. Only such IR is verified.
+    is_loose: bool = False
 
     @property
     def is_module(self) -> bool:

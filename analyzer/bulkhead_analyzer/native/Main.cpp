@@ -14,6 +14,7 @@
 #include "llvm/Bitcode/BitcodeReader.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IRReader/IRReader.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/TargetParser/Triple.h"
@@ -28,7 +29,7 @@ namespace {
 struct Job {
   std::string Input, Output;
   std::vector<std::string> Roots;
-  bool IsObject, Detailed;
+  bool IsObject, Detailed, Verify;
 };
 
 bool fromJSON(const json::Value &Value, Job &Out, json::Path Path) {
@@ -41,7 +42,8 @@ bool fromJSON(const json::Value &Value, Job &Out, json::Path Path) {
     *Hex = fromHex(*Hex);
   for (std::string &Hex : Out.Roots)
     Hex = fromHex(Hex);
-  return O.map("is_object", Out.IsObject) && O.map("detailed", Out.Detailed);
+  return O.map("is_object", Out.IsObject) && O.map("detailed", Out.Detailed) &&
+         O.map("verify", Out.Verify);
 }
 
 json::Value refuse(StringRef Reason, const Twine &Detail = "") {
@@ -133,6 +135,9 @@ json::Value run(const Job &J, const Knowledge &Kernel) {
   // A newer LLVM's IR may parse and yet mean something else.
   if (unsigned Major = producer(**Buffer); Major > LLVM_VERSION_MAJOR)
     return refuse("newer", Twine(Major));
+  // Reading IR runs the verifier as part of this upgrade, which is a quarter of the time.
+  if (cl::Option *Skip = cl::getRegisteredOptions().lookup("disable-auto-upgrade-debug-info"))
+    static_cast<cl::opt<bool> *>(Skip)->setValue(!J.Verify);
   LLVMContext Context;
   SMDiagnostic Problem;
   // An editor may have put a byte order mark before IR text.
