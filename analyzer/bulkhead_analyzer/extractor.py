@@ -18,7 +18,7 @@ from bulkhead_toolchain import cache, llvm, native, process
 
 from . import knowledge
 from .inputs.source import Source
-from .workers import Workers
+from .workers import Workers, decode_entry
 
 SOURCE = Path(__file__).with_name("native")
 
@@ -54,20 +54,12 @@ class Extracted:
             return stream.readline()
 
     def read(self, section: _Section, kind: type[_T]) -> _T:
-        return self._decode(self.raw(section), kind)
+        return decode_entry(self.path, self.raw(section), kind)
 
     def facts(self, kind: type[_T]) -> tuple[_T, str]:
         """Return the facts and their digest."""
         raw = self.raw("facts")
-        return self._decode(raw, kind), blake3(raw).hexdigest(16)
-
-    def _decode(self, raw: bytes, kind: type[_T]) -> _T:
-        try:
-            return msgspec.json.decode(raw, type=kind)
-        except msgspec.DecodeError as error:
-            raise BulkheadError(
-                f"{self.path}: damaged cache entry ({error}). Delete it, or use --no-cache."
-            ) from error
+        return decode_entry(self.path, raw, kind), blake3(raw).hexdigest(16)
 
 
 class _Refusal(msgspec.Struct):

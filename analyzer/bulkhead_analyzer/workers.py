@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
+
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, process, progress
 
@@ -36,6 +38,16 @@ class Workers:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         return results
+
+
+def decode_entry(path: Path, content: bytes, kind: type[_Result]) -> _Result:
+    """Decode what was read from an entry in the store."""
+    try:
+        return msgspec.json.decode(content, type=kind)
+    except msgspec.DecodeError as error:
+        raise BulkheadError(
+            f"{path}: damaged cache entry ({error}). Delete it, or use --no-cache."
+        ) from error
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from ..callgraph import CallGraph
 from ..interface import Interface
 from ..program import Symbol, Unit
 from ..summaries import OPENED, WRITTEN, Summaries
-from ..workers import Workers
+from ..workers import Workers, decode_entry
 from . import job, runtime
 
 _LIMITS = {"BULKHEAD_SVF_SECONDS": 600, "BULKHEAD_SVF_MEGABYTES": 2048}
@@ -97,13 +97,9 @@ class _Runner:
         key = cache.digest(self._version, request)
         try:
             path = self._store.make(key, lambda output: self._run(request, output))
-            return msgspec.json.decode(path.read_bytes(), type=job.Answer)
         except _Failure as failure:
             return str(failure)
-        except msgspec.DecodeError as error:
-            raise BulkheadError(
-                f"{path}: damaged cache entry ({error}). Delete it, or use --no-cache."
-            ) from error
+        return decode_entry(path, path.read_bytes(), job.Answer)
 
 
 def _describe(

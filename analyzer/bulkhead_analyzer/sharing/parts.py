@@ -13,7 +13,7 @@ from ..program import Program
 from .aliases import Aliases
 from .casts import Casts
 from .objects import Object, Objects
-from .usage import Inner, Usage, Usages
+from .usage import Inner, Usages
 
 
 def _is_plain_storage(memory: Object) -> bool:
@@ -44,18 +44,11 @@ class Parts:
             if any(not layouts.isdisjoint(guest.embedded) for guest, _ in guests)
         }
 
-    def _holder(self, found: Object) -> Usage:
-        """An object that is only here for its parts needs none of its owner's rows."""
-        if found not in self._usages:
-            allocations = sorted(set(self._usages.allocations.get(found, ())))
-            self._usages[found] = Usage(allocations=allocations)
-        return self._usages[found]
-
     def _struct(self, layout: Layout) -> Object:
         found = self._objects.of_type(layout)
         if layout not in self._done:
             self._done.add(layout)
-            usage = self._holder(found)
+            usage = self._usages.holder(found)
             guests = [(guest, at, 1) for guest, at in self._casts.after.get(layout, ())]
             for inner, offset, count in [*layout.parts, *guests]:
                 if not self._written.isdisjoint(inner.embedded):
@@ -92,7 +85,7 @@ class Parts:
             while first := [inner for inner, offset, _ in base.parts if offset == 0]:
                 base = first[0]
                 if (allocated := self._objects.of_type(base)) in made and allocated.hot_part:
-                    self._holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))
+                    self._usages.holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))
 
     def _add_casts(self) -> None:
         for pointer, guests in self._casts.behind.items():
@@ -104,7 +97,7 @@ class Parts:
                 for layout, at in wanted:
                     start = place.offset + at
                     if memory.size is None or start + layout.size <= memory.size:
-                        self._holder(memory).parts.add(Inner(self._struct(layout), start, 1))
+                        self._usages.holder(memory).parts.add(Inner(self._struct(layout), start, 1))
 
     def _add_buffers(self) -> None:
         for buffer, usage in list(self._usages.items()):
@@ -112,7 +105,7 @@ class Parts:
                 for unit, place in self._aliases.find(buffer):
                     memory = self._objects.locate(unit, place).object
                     if memory.kind == "allocation" and place.offset >= 0:
-                        self._holder(memory).parts.add(Inner(buffer, place.offset, 1))
+                        self._usages.holder(memory).parts.add(Inner(buffer, place.offset, 1))
 
     def _add_tails(self) -> None:
         for found, usage in self._usages.items():

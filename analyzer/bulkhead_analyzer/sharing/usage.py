@@ -104,8 +104,13 @@ class Usages(dict[Object, Usage]):
     def include(self, found: Object) -> Usage:
         """Return an object's usage, adding it if need be."""
         if found not in self:
-            permissions = list(self._writes.permissions(found))
-            self[found] = Usage(permissions, sorted(set(self.allocations.get(found, ()))))
+            self.holder(found).permissions += self._writes.permissions(found)
+        return self[found]
+
+    def holder(self, found: Object) -> Usage:
+        """The same for an object that is only here for its parts, and so needs no rows."""
+        if found not in self:
+            self[found] = Usage(allocations=sorted(set(self.allocations.get(found, ()))))
         return self[found]
 
     def _add_instance(self, instance: Object, escapes: bool) -> None:
