@@ -12,6 +12,7 @@ def analyze(
     inputs: StrPath | Iterable[StrPath],
     *,
     rules: StrPath | None = None,
+    crossings: StrPath | None = None,
     jobs: int | None = None,
     svf: bool = True,
     cache: bool = True,
@@ -20,10 +21,13 @@ def analyze(
 
     Each input is a Kbuild output folder, a capture folder, or a `.bc`, `.ll` or `.ko` file.
     A string of the form `NAME=PATH` puts it into the compartment `NAME`.
+    `crossings` is a file with the output of `bulkheadctl stats`.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
     from bulkhead_analyzer import pipeline
 
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    return Policy(pipeline.analyze(given, rules, jobs=jobs, use_svf=svf, use_cache=cache))
+    return Policy(
+        pipeline.analyze(given, rules, crossings=crossings, jobs=jobs, use_svf=svf, use_cache=cache)
+    )

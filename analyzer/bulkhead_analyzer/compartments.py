@@ -52,6 +52,11 @@ def _measures(
     }
 
 
+def by_name(program: Program, names: Iterable[str]) -> dict[str, str]:
+    """Return the compartment that each name stands for: its own, or a module's in it."""
+    return {part.module: part.compartment for part in program.parts} | {n: n for n in names}
+
+
 def describe(
     program: Program, graph: CallGraph, boundary: Boundary, sharing: Sharing, names: Iterable[str]
 ) -> list[Compartment]:

@@ -8,19 +8,24 @@ import networkx as nx
 
 from bulkhead_policy import keys
 from bulkhead_policy.model import CORE, Gate, Residence
+from bulkhead_policy.profile import Profile
 
 if TYPE_CHECKING:
     Graph = nx.Graph[str]
 
 
-def traffic(modules: Iterable[str], gates: Iterable[Gate]) -> "Graph":
-    """Weigh each pair of modules by the places that call from one into the other."""
+def traffic(modules: Iterable[str], gates: Iterable[Gate], profile: Profile) -> "Graph":
+    """Weigh each pair of modules by the calls counted between them, and then by calling places."""
     graph: Graph = nx.Graph()
     graph.add_nodes_from(sorted(modules))
     weights: Counter[tuple[str, ...]] = Counter()
     for gate in gates:
         if CORE not in (gate.source, gate.target):
             weights[tuple(sorted((gate.source, gate.target)))] += gate.sites
+    per_call = weights.total() + 1
+    for pair, count in profile.crossings.items():
+        if CORE not in pair:
+            weights[tuple(sorted(pair))] += count * per_call
     graph.add_weighted_edges_from((a, b, weight) for (a, b), weight in sorted(weights.items()))
     return graph
 
@@ -95,10 +100,12 @@ def partition(graph: "Graph", room: int) -> list[list[str]]:
     return sorted(map(sorted, packed), key=lambda s: (-graph.subgraph(s).size("weight"), s))
 
 
-def group(modules: Iterable[str], gates: Iterable[Gate], classes: int) -> list[Residence]:
+def group(
+    modules: Iterable[str], gates: Iterable[Gate], classes: int, profile: Profile
+) -> list[Residence]:
     """Give each module a space and a key, leaving the top keys to the classes."""
     usable = keys.ASSIGNABLE[: len(keys.ASSIGNABLE) - classes]
-    spaces = partition(traffic(modules, gates), len(usable))
+    spaces = partition(traffic(modules, gates, profile), len(usable))
     return [
         Residence(number, name, key, home=True)
         for number, space in enumerate(spaces)

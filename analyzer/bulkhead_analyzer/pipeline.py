@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from bulkhead_policy import names, validate
+from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.files import StrPath
 from bulkhead_policy.model import CORE, BlindSpot, Policy, Provenance
+from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
@@ -45,7 +47,7 @@ def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
     return spot.kind, spot.compartment, spot.subject, spot.detail, str(spot.evidence)
 
 
-def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy:
+def _derive(found: Inputs, rules: Rules, profile: Profile, pool: Workers, use_svf: bool) -> Policy:
     program = linking.link(found.sources, rules, pool)
     with progress.step("Finding gates"):
         graph = CallGraph(program)
@@ -58,10 +60,11 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
     if points_to.narrowed_gates:
         boundary = Boundary(program, graph, summaries)
     known = boundary.compartments()
+    profile = profile.resolve(compartments.by_name(program, known))
     denials = call_rules.apply(program, boundary, rules)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
-            program, graph, summaries, interface, points_to, rules, known
+            program, graph, summaries, interface, points_to, rules, known, profile.faults
         )
     values = constraints.derive(program, boundary, rules, pool)
     gates = boundary.gates()
@@ -75,10 +78,10 @@ def _derive(found: Inputs, rules: Rules, pool: Workers, use_svf: bool) -> Policy
     ]
     tool = f"bulkhead {version('bulkhead-pks')}"
     return Policy(
-        made_by=Provenance(tool, found.release, use_svf, rules.digest()),
+        made_by=Provenance(tool, found.release, use_svf, rules.digest(), profile.digest()),
         fingerprint=program.fingerprint(),
         compartments=tuple(rows),
-        spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes))),
+        spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes), profile)),
         classes=tuple(sharing.classes),
         gates=tuple(gates),
         objects=tuple(sharing.objects),
@@ -103,14 +106,16 @@ def analyze(
     given: Sequence[StrPath],
     rules_path: StrPath | None = None,
     *,
+    crossings: StrPath | None = None,
     jobs: int | None = None,
     use_svf: bool = True,
     use_cache: bool = True,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
+    profile = Profile() if crossings is None else profile_file.load(crossings)
     with workers.start(jobs, use_cache) as pool, _without_collection():
-        policy = _derive(inputs.resolve(given, pool), rules, pool, use_svf)
+        policy = _derive(inputs.resolve(given, pool), rules, profile, pool, use_svf)
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
     return policy

@@ -4,6 +4,7 @@ import networkx as nx
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bulkhead
 from bulkhead_analyzer import grouping
 
 NAMES = [f"m{n:02}" for n in range(14)]
@@ -60,3 +61,20 @@ def test_callers_share_a_space_with_what_they_call(analyse):
     spaces = {row["compartment"]: row["space"] for row in analyse(**sources).query("spaces")}
     assert set(spaces.values()) == {0, 1}
     assert all(spaces[f"p{n}"] == spaces[f"u{n}"] for n in range(7))
+
+
+def test_a_profile_outweighs_the_static_graph(analyse, tmp_path):
+    sources = {f"p{n}": f"static volatile int n; void p{n}(void) {{ n++; }}" for n in range(14)}
+    declared = "".join(f"void p{n}(void);" for n in range(14))
+    calls = "".join(f"p{n}();\n" * (14 - n) for n in range(14))
+    paths = analyse.compile(declared, user=f"void user(void) {{ {calls} }}", **sources)
+    stats = tmp_path / "stats"
+    stats.write_text('{"kind":"crossing","source":"user","target":"p13","count":1}')
+
+    def beside_user(**options):
+        rows = bulkhead.analyze(paths, svf=False, **options).query("spaces")
+        (home,) = (row["space"] for row in rows if row["compartment"] == "user" and row["home"])
+        return {row["compartment"] for row in rows if row["space"] == home}
+
+    assert beside_user() == {"user", *(f"p{n}" for n in range(10))}
+    assert beside_user(crossings=stats) == {"user", "p13", *(f"p{n}" for n in range(9))}

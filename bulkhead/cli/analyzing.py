@@ -40,6 +40,10 @@ def analyze(
     ],
     destination: Annotated[Path, typer.Option("-o", "--output", metavar="POLICY")],
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A rules file.")] = None,
+    crossings: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The output of `bulkheadctl stats`, to say what is hot."),
+    ] = None,
     jobs: Jobs = None,
     no_svf: Annotated[
         bool, typer.Option("--no-svf", help="Skip points-to analysis: quicker, less precise.")
@@ -53,11 +57,13 @@ def analyze(
 
     files.check_writable(destination)
     files.check_distinct(
-        destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules]
+        destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules, crossings]
     )
     # The process ends soon, and collecting the analysis would be a fifth of a cached run.
     gc.disable()
-    policy = pipeline.analyze(inputs, rules, jobs=jobs, use_svf=not no_svf, use_cache=not no_cache)
+    policy = pipeline.analyze(
+        inputs, rules, crossings=crossings, jobs=jobs, use_svf=not no_svf, use_cache=not no_cache
+    )
     gc.freeze()
     storage.save(policy, destination)
     print_summary(policy, destination)

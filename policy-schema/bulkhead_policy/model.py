@@ -317,6 +317,8 @@ class Provenance(Record, frozen=True):
     points_to: bool
     #: A digest of the meaning of the rules file.
     rules: str | None
+    #: A digest of the counts given with `--crossings`.
+    profile: str | None = None
 
 
 class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):

@@ -1,7 +1,7 @@
 """Runs the shared-data analysis, and turns its results into rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead_policy.model import (
@@ -92,8 +92,9 @@ def analyze(
     points_to: PointsTo,
     rules: Rules,
     compartments: Collection[str],
+    faults: Mapping[tuple[str, str], int],
 ) -> Sharing:
-    """Find the shared data, and place it."""
+    """Find the shared data, and place it. `faults` are a profile's, by compartment and object."""
     objects, exposure = Objects(), Exposure(program, summaries, interface)
     privacy, aliases = Privacy(exposure, points_to), Aliases(program, graph, objects)
     writes = Writes(program, objects, summaries, interface, privacy, aliases)
