@@ -14,6 +14,7 @@ def analyze(
     rules: StrPath | None = None,
     crossings: StrPath | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     svf: bool = True,
     cache: bool = True,
 ) -> Policy:
@@ -21,7 +22,8 @@ def analyze(
 
     Each input is a Kbuild output folder, a capture folder, or a `.bc`, `.ll` or `.ko` file.
     A string of the form `NAME=PATH` puts it into the compartment `NAME`.
-    `crossings` is a file with the output of `bulkheadctl stats`.
+    `crossings` is a file with the output of `bulkheadctl stats`, and `scheduler` is the address of
+    a Dask scheduler.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
@@ -29,5 +31,13 @@ def analyze(
 
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     return Policy(
-        pipeline.analyze(given, rules, crossings=crossings, jobs=jobs, use_svf=svf, use_cache=cache)
+        pipeline.analyze(
+            given,
+            rules,
+            crossings=crossings,
+            jobs=jobs,
+            scheduler=scheduler,
+            use_svf=svf,
+            use_cache=cache,
+        )
     )

@@ -9,6 +9,7 @@ import pytest
 
 import bulkhead
 import judges
+from loopback_cluster import Loopback
 
 CORE_FILES = ["lib/string.o", "net/ethernet/eth.o", "arch/x86/lib/memcpy_64.o"]
 MODULES = ["drivers/net/dummy", "net/netfilter/nfnetlink"]
@@ -46,6 +47,16 @@ def test_repeating_the_recorded_commands_gives_the_same_policy_and_changes_nothi
     before = snapshot(small_build)
     assert bulkhead.analyze(small_build, cache=False) == saved
     assert snapshot(small_build) == before
+
+
+def test_a_cluster_compiles_from_the_files_that_it_is_sent(small_build, tmp_path):
+    saved = bulkhead.analyze(small_build)
+    for path in small_build.rglob(".*.bc"):
+        path.unlink()
+    with Loopback(tmp_path) as cluster:
+        moved = small_build.rename(cluster.private / "my build")
+        cluster.add_workers(1)
+        assert bulkhead.analyze(moved, scheduler=cluster.address, cache=False) == saved
 
 
 def test_a_gcc_build_gets_the_command_that_fixes_it(cli, small_build, tmp_path):

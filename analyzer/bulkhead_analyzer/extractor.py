@@ -1,5 +1,8 @@
 """Runs the C++ fact extractor on each file, side by side, and caches its results by content."""
 
+import dataclasses
+import functools
+import io
 import os
 import queue
 import resource
@@ -93,7 +96,7 @@ class _Process:
     """One running extractor."""
 
     def __init__(self, program: Path) -> None:
-        self.errors = os.memfd_create("errors")
+        self.errors = io.FileIO(os.memfd_create("errors"))
         self.child = subprocess.Popen(
             [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors
         )
@@ -117,7 +120,7 @@ class _Process:
         if answer := self.child.stdout.readline():
             refusal = msgspec.json.decode(answer, type=_Refusal | None)
         else:
-            said = os.pread(self.errors, 4096, 0).decode(errors="replace")
+            said = os.pread(self.errors.fileno(), 4096, 0).decode(errors="replace")
             refusal = _Refusal("crash", process.cause(said or f"status {self.child.wait()}"))
         if refusal and refusal.reason == "output":
             raise OSError(int(refusal.detail), os.strerror(int(refusal.detail)))
@@ -129,29 +132,58 @@ class _Process:
         self.child.wait()
 
 
+class _Processes:
+    """Running extractors, which are used again since starting one costs as much as a small file."""
+
+    def __init__(self) -> None:
+        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        self._started: set[_Process] = set()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _of_this_worker, ()
+
+    def extract(self, source: Source, output: Path, path: Path) -> None:
+        try:
+            child = self._idle.get_nowait()
+        except queue.Empty:
+            self._started.add(child := _Process(build()))
+        try:
+            child.extract(dataclasses.replace(source, path=path), output)
+        except BaseException:
+            self._stop(child)
+            raise
+        self._idle.put(child)
+
+    def _stop(self, child: _Process) -> None:
+        child.stop()
+        self._started.discard(child)
+
+    def stop(self) -> None:
+        for child in list(self._started):
+            self._stop(child)
+
+
+@functools.cache
+def _of_this_worker() -> _Processes:
+    """Return the extractors of a cluster's worker. They end with it, as their input closes."""
+    return _Processes()
+
+
 def extract(sources: Sequence[Source], workers: Workers) -> list[Extracted]:
     """Return the facts of each source, in order."""
-    program = build()
-    version = cache.digest(program.parent.name, knowledge.for_extractor())
-    idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
-    started: list[_Process] = []
-
-    def run(source: Source, output: Path) -> None:
-        try:
-            worker = idle.get_nowait()
-        except queue.Empty:
-            started.append(worker := _Process(program))
-        worker.extract(source, output)
-        idle.put(worker)
+    if not workers.cluster:
+        build()
+    version = cache.digest(native.key(SOURCE), knowledge.for_extractor())
+    processes = _Processes()
 
     def one(source: Source) -> Extracted:
         options = (f"{source.is_object} {source.detailed}", *source.roots)
         # With SHA-256, hashing the bitcode would be a third of a run that finds all else cached.
         key = cache.digest(version, blake3().update_mmap(source.path).digest(), *options)
-        return Extracted(source, workers.store.make(key, lambda output: run(source, output)))
+        task = functools.partial(processes.extract, source)
+        return Extracted(source, workers.make(key, task, source.path))
 
     try:
         return workers.map("Extracting facts", one, sources)
     finally:
-        for worker in started:
-            worker.stop()
+        processes.stop()

@@ -108,13 +108,14 @@ def analyze(
     *,
     crossings: StrPath | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     use_svf: bool = True,
     use_cache: bool = True,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = Profile() if crossings is None else profile_file.load(crossings)
-    with workers.start(jobs, use_cache) as pool, _without_collection():
+    with workers.start(jobs, use_cache, scheduler) as pool, _without_collection():
         policy = _derive(inputs.resolve(given, pool), rules, profile, pool, use_svf)
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"

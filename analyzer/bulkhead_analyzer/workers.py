@@ -1,17 +1,28 @@
-"""Runs jobs side by side. Threads suffice: the work is done by child processes, or inside z3."""
+"""Runs jobs side by side. Threads suffice: the work is done by child processes, z3 or a cluster.
 
+A job runs here: it works out a cache key, and asks `Workers.make` for that entry. What fills a
+missing entry is a task, which may run on another machine.
+"""
+
+import operator
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, process, progress
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
+
+# Tasks on a cluster, which may grow after the start. Each takes a thread here, and holds its input.
+_FEWEST_UNDER_WAY, _MOST_UNDER_WAY = 16, 512
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -23,6 +34,16 @@ class Workers:
 
     count: int
     store: cache.Store
+    #: Where tasks run; None for this machine.
+    cluster: "Cluster | None" = None
+
+    def make(self, key: str, task: Callable[..., object], *files: Path) -> Path:
+        """Return the entry for `key`. If it is missing, `task(output, *files)` writes it.
+
+        The task has to be picklable, and to read no input but `files`, under whatever names.
+        """
+        run = self.cluster.run if self.cluster else operator.call
+        return self.store.make(key, lambda output: run(task, output, *files))
 
     def map(
         self, title: str, work: Callable[[_Job], _Result], jobs: Sequence[_Job]
@@ -50,14 +71,31 @@ def decode_entry(path: Path, content: bytes, kind: type[_Result]) -> _Result:
         ) from error
 
 
+def _connect(address: str) -> "AbstractContextManager[Cluster]":
+    try:
+        from . import cluster
+    except ImportError as error:
+        raise BulkheadError(
+            f"--scheduler needs Dask ({error}). Run `pip install 'bulkhead-pks[cluster]'`."
+        ) from error
+    return cluster.connect(address)
+
+
 @contextmanager
-def start(jobs: int | None, use_cache: bool = True) -> Iterator[Workers]:
+def start(
+    jobs: int | None, use_cache: bool = True, scheduler: str | None = None
+) -> Iterator[Workers]:
     """Yield workers. Without the cache, their results last only as long as the block."""
     if jobs is not None and jobs < 1:
         raise BulkheadError(f"{jobs} jobs cannot do the work. Ask for at least 1.")
-    count = jobs or process.default_jobs()
-    if use_cache:
-        yield Workers(count, cache.Store(cache.root() / "analysis"))
-    else:
-        with tempfile.TemporaryDirectory(prefix="bulkhead-", ignore_cleanup_errors=True) as folder:
-            yield Workers(count, cache.Store(Path(folder)))
+    with ExitStack() as stack:
+        folder = cache.root() / "analysis"
+        if not use_cache:
+            scratch = tempfile.TemporaryDirectory(prefix="bulkhead-", ignore_cleanup_errors=True)
+            folder = Path(stack.enter_context(scratch))
+        count, remote = process.default_jobs(), None
+        if scheduler is not None:
+            remote = stack.enter_context(_connect(scheduler))
+            # While one task runs, the next is on its way.
+            count = min(max(2 * remote.threads(), _FEWEST_UNDER_WAY), _MOST_UNDER_WAY)
+        yield Workers(jobs or count, cache.Store(folder), remote)

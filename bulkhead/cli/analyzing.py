@@ -45,6 +45,10 @@ def analyze(
         typer.Option(metavar="FILE", help="The output of `bulkheadctl stats`, to say what is hot."),
     ] = None,
     jobs: Jobs = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Do the work on this Dask scheduler's cluster."),
+    ] = None,
     no_svf: Annotated[
         bool, typer.Option("--no-svf", help="Skip points-to analysis: quicker, less precise.")
     ] = False,
@@ -62,7 +66,13 @@ def analyze(
     # The process ends soon, and collecting the analysis would be a fifth of a cached run.
     gc.disable()
     policy = pipeline.analyze(
-        inputs, rules, crossings=crossings, jobs=jobs, use_svf=not no_svf, use_cache=not no_cache
+        inputs,
+        rules,
+        crossings=crossings,
+        jobs=jobs,
+        scheduler=scheduler,
+        use_svf=not no_svf,
+        use_cache=not no_cache,
     )
     gc.freeze()
     storage.save(policy, destination)

@@ -10,14 +10,15 @@ from pathlib import Path
 from . import cache, llvm, process, progress
 
 
-def _key(source: Path) -> str:
+def key(source: Path) -> str:
+    """Return what stands for the product of `source`, whether or not it is built."""
     toolchain = llvm.find()
     return cache.digest(cache.tree_digest(source), toolchain.version, str(toolchain.libdir))
 
 
 def is_built(source: Path) -> bool:
     """Say whether `build` would return at once."""
-    return cache.is_complete("native", _key(source))
+    return cache.is_complete("native", key(source))
 
 
 def build(source: Path, product: str) -> Path:
@@ -44,4 +45,4 @@ def build(source: Path, product: str) -> Path:
         (work / product).rename(entry / product)
         shutil.rmtree(work)
 
-    return cache.folder("native", _key(source), fill) / product
+    return cache.folder("native", key(source), fill) / product

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from bulkhead_toolchain import cache
 
 from ..boundary import Boundary
 from ..program import Program, Symbol, Unit
-from ..workers import Workers
+from ..workers import Workers, decode_entry
 from .answers import Answers
 from .problems import Problems
 
@@ -40,6 +41,13 @@ def _questions(
     return {unit: asked[unit] for unit in program.units if asked.get(unit)}
 
 
+def _solve(entry: Path, problems: bytes, asked: set[int], limit: int, output: Path) -> None:
+    from . import solving
+
+    answers = solving.solve(decode_entry(entry, problems, Problems), asked, limit)
+    output.write_bytes(msgspec.json.encode(answers))
+
+
 def ask(
     program: Program, boundary: Boundary, entries: Collection[Symbol], workers: Workers
 ) -> dict[Unit, Answers]:
@@ -53,11 +61,8 @@ def ask(
     }
 
     def solve(unit: Unit) -> None:
-        from . import solving
-
-        problems = unit.extracted.read("problems", Problems)
-        answers = msgspec.json.encode(solving.solve(problems, questions[unit], RESOURCE_LIMIT))
-        workers.store.make(keys[unit], lambda output: output.write_bytes(answers))
+        entry, problems = unit.extracted.path, unit.extracted.raw("problems")
+        workers.make(keys[unit], partial(_solve, entry, problems, questions[unit], RESOURCE_LIMIT))
 
     missing = [unit for unit, key in keys.items() if not workers.store.path(key).exists()]
     if missing:

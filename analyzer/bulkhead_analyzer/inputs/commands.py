@@ -1,6 +1,5 @@
 """Gets a file's unoptimised IR by repeating the command that Kbuild recorded for it."""
 
-import functools
 import os
 import re
 import shlex
@@ -11,6 +10,9 @@ from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm, process
+
+from ..workers import Workers
+from .compiling import Compiling, compiler_version
 
 _COMMAND = re.compile(r"^(?:saved)?cmd_(\S+) := (.*)$", re.MULTILINE)
 _SOURCE = re.compile(r"^source_\S+ := (.*)$", re.MULTILINE)
@@ -97,15 +99,10 @@ class Compilation:
         )
 
 
-@functools.cache
-def _version(compiler: str) -> str:
-    return process.output([compiler, "--version"]).partition("\n")[0]
-
-
 def _usable_compiler(made: Compilation, compiler: str) -> str:
     major = llvm.find().major
     rebuild = f"Build it with `make LLVM=-{major}`, or with `bulkhead kernel build`."
-    version = _version(compiler) if shutil.which(compiler) else None
+    version = compiler_version(compiler) if shutil.which(compiler) else None
     clang = re.search(r"clang version (\d+)", version or "")
     if "clang" not in compiler and not clang:
         raise BulkheadError(
@@ -126,8 +123,8 @@ def _usable_compiler(made: Compilation, compiler: str) -> str:
 class Replayer:
     """Repeats commands, unless the cache has the result for the same sources and headers."""
 
-    def __init__(self, store: cache.Store, kernel: Path | None) -> None:
-        self._store = store
+    def __init__(self, workers: Workers, kernel: Path | None) -> None:
+        self._workers = workers
         self._kernel = kernel
         self._digests: dict[tuple[Path, str], str] = {}
 
@@ -155,12 +152,8 @@ class Replayer:
         # An external module may be analysed alone, with no other file to name its structs' fields.
         command += ["-fno-eliminate-unused-debug-types"] * os.path.isabs(made.target)
 
-        def produce(draft: Path) -> None:
-            result = process.run([*command, "-o", draft], cwd=folder)
-            if result.returncode:
-                raise BulkheadError(
-                    f"{folder / made.source}: cannot compile it to IR: "
-                    f"{process.cause(result.stderr)}. Check that `make` still works there."
-                )
-
-        return self._store.make(cache.digest(version, *command, *digests), produce)
+        task = Compiling(command, version, folder, made.source)
+        key = cache.digest(version, *command, *digests)
+        if self._workers.cluster and not self._workers.store.path(key).exists():
+            return self._workers.make(key, task.packed(used))
+        return self._workers.make(key, task.run)

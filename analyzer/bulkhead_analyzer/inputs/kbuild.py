@@ -87,7 +87,7 @@ def read(folder: Path, workers: Workers, kernel: Path | None = None) -> Inputs:
             members += [(name, order.parent, obj) for obj in objects]
     if not members:
         raise _unbuilt(folder / "*.ko")
-    replayer = Replayer(workers.store, folder if is_kernel(folder) else kernel)
+    replayer = Replayer(workers, folder if is_kernel(folder) else kernel)
 
     def locate(member: tuple[str, Path, Path]) -> Source:
         module, top, obj = member

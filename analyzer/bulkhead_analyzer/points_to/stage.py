@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgspec
@@ -38,7 +38,7 @@ class PointsTo:
 
 
 class _Failure(Exception):
-    """The worker gave no answer."""
+    """The worker gave no answer. The arguments are why, and any warning for the user."""
 
 
 def _limits() -> tuple[int, int]:
@@ -52,23 +52,22 @@ def _limits() -> tuple[int, int]:
 
 
 class _Runner:
-    def __init__(self, store: cache.Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._limits = _limits()
         self._version = cache.tree_digest(Path(__file__).parent, "*.py")
 
     @cached_property
-    def python(self) -> list[str] | str:
+    def python(self) -> list[str] | BulkheadError:
         """The words that start the worker's Python, or why there are none."""
         try:
             return runtime.command()
         except BulkheadError as error:
-            progress.log.warning("Going on without points-to analysis: %s", error)
-            return "SVF's runtime could not be installed"
+            return error
 
     def _run(self, request: bytes, output: Path) -> None:
-        if isinstance(self.python, str):
-            raise _Failure(self.python)
+        if isinstance(self.python, BulkheadError):
+            warning = f"Going on without points-to analysis: {self.python}"
+            raise _Failure("SVF's runtime could not be installed", warning)
         with tempfile.TemporaryDirectory(prefix="bulkhead-") as scratch:
             arguments = [scratch, str(output), *map(str, self._limits)]
             result = subprocess.run(
@@ -88,17 +87,17 @@ class _Runner:
         if result.returncode == -signal.SIGXCPU:
             raise _Failure("SVF ran out of time (BULKHEAD_SVF_SECONDS)")
         if result.returncode:
-            progress.log.warning("SVF's worker failed: %s", process.cause(said[-400:]))
-            raise _Failure("SVF crashed, or ran out of memory (BULKHEAD_SVF_MEGABYTES)")
+            warning = f"SVF's worker failed: {process.cause(said[-400:])}"
+            raise _Failure("SVF crashed, or ran out of memory (BULKHEAD_SVF_MEGABYTES)", warning)
 
-    def answer(self, work: job.Job) -> job.Answer | str:
+    def answer(self, workers: Workers, work: job.Job) -> job.Answer | _Failure:
         """Return the answer, or why there is none. A failure is not cached."""
         request = msgspec.json.encode(work)
         key = cache.digest(self._version, request)
         try:
-            path = self._store.make(key, lambda output: self._run(request, output))
+            path = workers.make(key, partial(self._run, request))
         except _Failure as failure:
-            return str(failure)
+            return failure
         return decode_entry(path, path.read_bytes(), job.Answer)
 
 
@@ -153,16 +152,20 @@ def analyze(
     graph: CallGraph, summaries: Summaries, interface: Interface, workers: Workers
 ) -> PointsTo:
     """Find what stays private, and take from indirect calls the targets that cannot reach them."""
-    runner, result = _Runner(workers.store), PointsTo()
+    runner, result = _Runner(), PointsTo()
     # The largest go first, so that no core is left idle at the end.
     names = sorted(interface.units, key=lambda name: -len(interface.units[name]))
     jobs = [_job(name, graph, summaries, interface) for name in names]
-    if jobs and not runtime.is_installed():
+    if jobs and not workers.cluster and not runtime.is_installed():
         _ = runner.python
-    answers = workers.map("Analysing pointers", runner.answer, [work for work, _ in jobs])
+    ask = partial(runner.answer, workers)
+    answers = workers.map("Analysing pointers", ask, [work for work, _ in jobs])
+    failures = (answer for answer in answers if isinstance(answer, _Failure))
+    for warning in dict.fromkeys(text for failure in failures for text in failure.args[1:]):
+        progress.log.warning("%s", warning)
     for name, (_, symbols), answer in zip(names, jobs, answers, strict=True):
-        if isinstance(answer, str):
-            detail = f"{answer}, so only types tell what is private"
+        if isinstance(answer, _Failure):
+            detail = f"{answer.args[0]}, so only types tell what is private"
             result.blind_spots.append(BlindSpot("points-to", name, name, detail))
             continue
         result.variables.update(symbols[index] for index in answer.variables)
