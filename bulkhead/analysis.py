@@ -17,10 +17,12 @@ def analyze(
     scheduler: str | None = None,
     svf: bool = True,
     cache: bool = True,
+    skip_damaged: bool = False,
 ) -> Policy:
     """Derive a policy, as `bulkhead analyze` does. Raises `BulkheadError` on bad input.
 
-    Each input is a Kbuild output folder, a capture folder, or a `.bc`, `.ll` or `.ko` file.
+    Each input is a Kbuild output folder, a capture folder, a folder of modules, a `.bc`, `.ll` or
+    `.ko` file, `vmlinuz`, `Module.symvers` or `modules.dep`.
     A string of the form `NAME=PATH` puts it into the compartment `NAME`.
     `crossings` is a file with the output of `bulkheadctl stats`, and `scheduler` is the address of
     a Dask scheduler.
@@ -39,5 +41,6 @@ def analyze(
             scheduler=scheduler,
             use_svf=svf,
             use_cache=cache,
+            skip_damaged=skip_damaged,
         )
     )

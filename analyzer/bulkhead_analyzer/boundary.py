@@ -1,11 +1,13 @@
 """The gates: every call that may cross from one compartment into another."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from bulkhead_policy.model import CORE, BlindSpot, Evidence, Gate, GateKind
 
 from . import knowledge
+from .binary.callers import Callers
 from .callgraph import CallGraph
 from .facts import NONE, Root
 from .layouts import Layout
@@ -13,7 +15,7 @@ from .program import Program, Symbol, Unit
 from .summaries import Summaries, passes
 
 
-@dataclass
+@dataclass(slots=True)
 class Crossing:
     """The calls from one compartment to one function."""
 
@@ -29,14 +31,16 @@ class Crossing:
 class Boundary:
     """All crossings. Rules may add and remove some before they become gates."""
 
-    def __init__(self, program: Program, graph: CallGraph, summaries: Summaries) -> None:
+    def __init__(
+        self, program: Program, graph: CallGraph, summaries: Summaries, callers: Callers
+    ) -> None:
         self._program, self._graph, self._summaries = program, graph, summaries
         self._handlers = graph.interrupt_handlers()
         self.crossings: dict[tuple[str, Symbol, str, GateKind], Crossing] = {}
         imports = {
             binary.module: {row.name for row in binary.facts.symbols if row.linkage == "undefined"}
             for binary in program.binaries
-            if binary.extracted.source.is_module
+            if binary.source.is_module
         }
         for unit in program.units:
             self._add_calls(unit, imports.get(unit.module))
@@ -48,6 +52,9 @@ class Boundary:
             if unit.compartment != CORE:
                 self._add_unseen_callers(unit)
         self._add_unseen_callbacks()
+        for source, function, at, through in callers:
+            self._add_guess(source, function, at, through)
+        self._add_unused_exports()
 
     def _is_called(self, *key: object) -> bool:
         return key in self.crossings
@@ -71,11 +78,14 @@ class Boundary:
             if at not in sites or (exact and sites[at][0]):
                 sites[at] = (not exact, through)
 
+    def _kind(self, source: str, callee: Symbol) -> GateKind:
+        return "interrupt" if source == CORE and callee in self._handlers else "callback"
+
     def add_callback(
         self, source: str, callee: Symbol, at: Evidence | None, through: str, exact: bool
     ) -> None:
         """Note a call through a pointer."""
-        kind: GateKind = "interrupt" if source == CORE and callee in self._handlers else "callback"
+        kind = self._kind(source, callee)
         self.add(source, callee, callee.name, kind, at or Evidence("", 0), through, exact)
 
     def _add_calls(self, unit: Unit, imports: set[str] | None) -> None:
@@ -101,7 +111,7 @@ class Boundary:
         for unit in self._program.units:
             compartments.setdefault(unit.module, set()).add(unit.compartment)
         for binary in self._program.binaries:
-            is_module = binary.extracted.source.is_module
+            is_module = binary.source.is_module
             sources = sorted(
                 (is_module and compartments.get(binary.module)) or [binary.compartment]
             )
@@ -155,13 +165,27 @@ class Boundary:
             c.callee.compartment == CORE or c.source == CORE for c in self.crossings.values()
         ):
             candidates = [f for f in candidates if not self._is_resolved(f)]
-        for binary in self._program.binaries:
-            rows = zip(binary.facts.symbols, binary.symbols, strict=True)
-            candidates += [symbol for row, symbol in rows if binary.is_opaque and row.taken]
         for function in candidates:
-            if not any(self._is_called(CORE, function, function.name, k) for k in _INDIRECT):
-                at = function.taken or function.definition
-                self.add_callback(CORE, function, at, "code whose IR was not seen", exact=False)
+            at = function.taken or function.definition
+            self._add_guess(CORE, function, at, "code whose IR was not seen")
+
+    def _add_guess(self, source: str, callee: Symbol, at: Evidence | None, through: str) -> None:
+        """Note a callback that no call is known for, unless there is one already."""
+        if (source, callee, callee.name, self._kind(source, callee)) not in self.crossings:
+            self.add_callback(source, callee, at, through, exact=False)
+
+    def _add_unused_exports(self) -> None:
+        """An export is an entry point even if no input imports it. Its user then runs as core."""
+        entries = self.entries()
+        for binary in self._program.binaries:
+            for symbol in binary.symbols if binary.is_opaque else ():
+                if (
+                    symbol.is_binary
+                    and symbol.exported
+                    and symbol.is_function
+                    and symbol not in entries
+                ):
+                    self._add_guess(CORE, symbol, symbol.definition, "a module that is no input")
 
     def _is_resolved(self, function: Symbol) -> bool:
         return any(
@@ -222,20 +246,30 @@ class Boundary:
 
     def blind_spots(self) -> Iterable[BlindSpot]:
         """Yield the called functions that no input defines."""
+        program = self._program
+        opaque = {binary.evidence for binary in program.binaries if binary.is_opaque}
+        # With nothing known of the core, nearly every import of a distribution would get a row.
+        summed: Counter[tuple[str, Evidence]] = Counter()
         for crossing in self.crossings.values():
-            if crossing.callee.definition is None:
+            if crossing.callee.definition or crossing.name in program.elsewhere:
+                continue
+            if (at := min(crossing.sites)) in opaque and not program.knows_core:
+                summed[crossing.source, at] += crossing.kind == "call"
+            else:
                 yield BlindSpot(
                     "undefined",
                     crossing.source,
                     crossing.name,
                     "no input defines it; it is taken to be the core's",
-                    min(crossing.sites),
+                    at,
                     len(crossing.sites),
                 )
+        for (source, at), count in summed.items():
+            detail = "no input defines some of its imports; they are taken to be the core's"
+            yield BlindSpot("undefined", source, at.file, detail, at, count or 1)
 
 
 _MOST_ARGUMENTS = 16
-_INDIRECT = ("callback", "interrupt")
 _BY_POINTER = "it is called through a pointer"
 
 

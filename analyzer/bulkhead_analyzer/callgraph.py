@@ -340,6 +340,11 @@ class CallGraph:
         node = self._nodes.get(("parameter", callee, position))
         return node.holds - {_OTHER, _ANY} if node else set()
 
+    def static_targets(self, trampoline: Symbol) -> set[Symbol]:
+        """Return the functions that a static call may be aimed at."""
+        node = self._nodes.get(("static", trampoline))
+        return node.holds - {_OTHER, _ANY} if node else set()
+
     def stored_in(self, layouts: set[Layout] | None) -> set[Symbol]:
         """Return the functions in members of these structs; for None, in any shared memory."""
         nodes = [

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import get_args
 
-from bulkhead_policy.model import CORE, BlindSpot, Compartment, Confinement, Measures
+from bulkhead_policy.model import CORE, BlindSpot, Compartment, Confinement, Measures, Seen
 from bulkhead_toolchain import cache
 
+from .binary import unknowns
 from .boundary import Boundary
 from .callgraph import CallGraph, Site
 from .layouts import Layout
@@ -57,6 +59,22 @@ def by_name(program: Program, names: Iterable[str]) -> dict[str, str]:
     return {part.module: part.compartment for part in program.parts} | {n: n for n in names}
 
 
+def _seen(parts: Iterable[Unit | Binary]) -> tuple[Seen, ...]:
+    found: set[Seen] = set()
+    for part in parts:
+        if isinstance(part, Unit):
+            found |= {"ir", "types"}
+        else:
+            found.add("symbols")
+            found.update(["types"] if part.is_opaque and not part.facts.why_untyped else [])
+    return tuple(what for what in get_args(Seen) if what in found)
+
+
+def _exports(parts: Iterable[Unit | Binary]) -> tuple[str, ...]:
+    own = (part for part in parts if part.compartment != CORE)
+    return tuple(sorted({row.name for part in own for row in part.facts.symbols if row.exported}))
+
+
 def describe(
     program: Program, graph: CallGraph, boundary: Boundary, sharing: Sharing, names: Iterable[str]
 ) -> list[Compartment]:
@@ -74,6 +92,8 @@ def describe(
             Compartment(
                 name=name,
                 origin="ir" if has_ir else "binary",
+                seen=_seen(own),
+                exports=_exports(own),
                 confined=_EVERYTHING if has_ir else ("calls",) if own else (),
                 modules=tuple(sorted({part.module for part in own} - {CORE})),
                 files=tuple(sorted({part.file for part in own})),
@@ -101,13 +121,9 @@ def blind_spots(program: Program, graph: CallGraph, rows: list[Compartment]) -> 
         if not row.files:
             detail = "none of its code is among the inputs, so its calls and writes are unknown"
             yield BlindSpot("binary-only", row.name, row.name, detail)
+    yield from unknowns.blind_spots(program, rows)
     for binary in program.binaries:
-        if binary.is_opaque:
-            detail = "it has no IR, so its writes and its indirect calls are unknown"
-            yield BlindSpot(
-                "binary-only", binary.compartment, binary.module, detail, binary.evidence
-            )
-        elif not binary.extracted.source.is_module:
+        if not binary.is_opaque and not binary.source.is_module:
             detail = "it is assembly, so its writes and its indirect calls are unknown"
             yield BlindSpot("assembly", binary.compartment, binary.file, detail, binary.evidence)
     empty: dict[tuple[str, str, str], list[Site]] = defaultdict(list)

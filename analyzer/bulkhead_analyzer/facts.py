@@ -253,12 +253,36 @@ class ObjectSymbol(Row):
     linkage: Linkage
     exported: bool
     called: bool
-    taken: bool
+    alias_of: int
+    #: The rest is known only for a module without IR.
+    taken: bool = False
+    #: The first function or variable that holds its address.
+    holder: str = ""
+    #: Its type, as `binary.btf` spells it.
+    spelling: str = ""
+    #: For an export, the symbols whose addresses it holds or hands out.
+    gives: tuple[int, ...] = ()
+    #: Which of several static functions with this name it is, from 1.
+    namesake: int = 0
+    #: If false, it has no symbol, and is called by its section and offset.
+    is_named: bool = True
 
 
 class ObjectFacts(Struct, gc=False):
-    """What an ELF object says."""
+    """What an ELF file says."""
 
-    #: From a module's `.modinfo`.
+    #: These three are from a module's `.modinfo`.
     name: str
+    release: str
+    depends: list[str]
     symbols: list[ObjectSymbol]
+    #: The rest is known only for a module without IR, or for the kernel's image.
+    calls_pointers: bool = False
+    #: The names that it may pass to `symbol_get()`.
+    looked_up: tuple[str, ...] = ()
+    #: Empty if its types were read.
+    why_untyped: str = ""
+    #: The function types that it has pointers to.
+    pointed_to: tuple[str, ...] = ()
+    #: The image's own types.
+    btf: bytes = b""

@@ -72,6 +72,6 @@ class Interface:
                 used.update(*(variable.mentions for variable in unit.facts.globals))
                 self.handed.update(foreign[index] for index in used & foreign.keys())
         for binary in program.binaries:
-            if binary.is_opaque or not binary.extracted.source.is_module:
+            if binary.is_opaque or not binary.source.is_module:
                 self.handed.update(symbol for symbol in binary.symbols if symbol.data)
                 self.called_unseen.update(symbol for symbol in binary.symbols if symbol.code)

@@ -51,7 +51,14 @@ _BORROWING = [(Names([name]), written) for name, written in _functions["borrowin
 MODULE_ENTRIES: list[str] = _DATA["symbols"]["module_entries"]
 MODULE_DATA: list[str] = _DATA["symbols"]["module_data"]
 LINK_ERRORS = Names(_DATA["symbols"]["link_errors"])
+EXPORT_PREFIXES: list[str] = _DATA["symbols"]["export_prefixes"]
+EXPORT_SECTIONS = Names(_DATA["binary"]["export_sections"])
+BOOKKEEPING_SECTIONS = Names(_DATA["binary"]["bookkeeping_sections"])
+INDIRECT_THUNKS = Names(_DATA["binary"]["indirect_thunks"])
+SYMBOL_LOOKUPS: list[str] = _DATA["binary"]["symbol_lookups"]
 STATIC_CALL_KEY: str = _DATA["static_calls"]["key"]
+STATIC_CALL_TRAMPOLINE: str = _DATA["static_calls"]["trampoline"]
+STATIC_CALL_UPDATERS: list[str] = _DATA["static_calls"]["updaters"]
 INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 
@@ -78,6 +85,12 @@ def borrowed_arguments(function: str) -> list[int] | None:
 def buffer_behind(pointer: str) -> Buffer | None:
     """Return the buffer that a field, a variable or a function's result points into."""
     return next((buffer for names, buffer in _BUFFER_POINTERS if pointer in names), None)
+
+
+def for_binaries() -> bytes:
+    """Return the part that the facts of an ELF file depend on."""
+    parts = ("symbols", "binary", "static_calls", "interrupts")
+    return msgspec.json.encode([_DATA[part] for part in parts])
 
 
 def for_extractor() -> bytes:

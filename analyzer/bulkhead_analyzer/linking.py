@@ -2,17 +2,17 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from bulkhead_policy import names
-from bulkhead_policy.errors import closest
+from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import CORE
 from bulkhead_policy.rules import Member, Rules
 
 from . import facts
+from .binary import reading
 from .extractor import extract
-from .inputs.source import Source
+from .inputs.source import Inputs, Source
 from .program import Binary, Program, Unit
 from .workers import Workers
 
@@ -71,29 +71,33 @@ def _holds(rule: Member, path: str) -> bool:
     return fnmatchcase(path, rule.pattern) or fnmatchcase(path, f"{rule.pattern.rstrip('/')}/*")
 
 
-def _read(sources: Sequence[Source], workers: Workers) -> tuple[list[Unit], list[Binary]]:
-    units, binaries = [], []
-    for found in extract(sources, workers):
-        source = found.source
-        if not source.is_object:
-            units.append(Unit(found, *found.facts(facts.Facts), source.compartment))
-            continue
-        content, digest = found.facts(facts.ObjectFacts)
-        # A module is called what it calls itself, whatever its file was renamed to.
-        module = names.module_name(content.name) if source.is_module else ""
-        module = module or source.module
-        compartment = module if source.compartment == source.module else source.compartment
-        binaries.append(Binary(found, content, digest, module, compartment))
-    return units, binaries
+def _read(sources: Sequence[Source], workers: Workers) -> list[Unit]:
+    extracted = extract(sources, workers) if sources else []
+    return [Unit(found, *found.facts(facts.Facts), found.source.compartment) for found in extracted]
 
 
-def _assign(units: Sequence[Unit], binaries: Sequence[Binary], rules: Rules) -> None:
+def _require_one_release(binaries: Sequence[Binary]) -> None:
+    first: dict[str, Binary] = {}
+    for binary in (binary for binary in binaries if binary.facts.release):
+        other = first.setdefault(binary.module, binary)
+        if other.facts.release != binary.facts.release:
+            raise BulkheadError(
+                f"{binary.source.shown}: is for Linux {binary.facts.release}, but "
+                f"{other.source.shown} is for Linux {other.facts.release}. "
+                "Give one kernel at a time."
+            )
+
+
+def _assign(
+    units: Sequence[Unit], binaries: Sequence[Binary], exporters: Mapping[str, str], rules: Rules
+) -> dict[str, str]:
+    """Move each part to its compartment, and return that of each exported symbol."""
     table = _Assignment(rules)
     homes: dict[str, set[str]] = defaultdict(set)
     wholes: list[Unit | Binary] = []
     parts: list[Unit | Binary] = [*units, *binaries]
     for part in parts:
-        is_whole = part.extracted.source.is_module or part.file.endswith(_GENERATED)
+        is_whole = part.source.is_module or part.source.is_image or part.file.endswith(_GENERATED)
         path = None if is_whole else part.file
         part.compartment = table.compartment(part.module, part.compartment, path)
         if is_whole:
@@ -104,23 +108,36 @@ def _assign(units: Sequence[Unit], binaries: Sequence[Binary], rules: Rules) -> 
     for part in wholes:
         if homes[part.module] and part.compartment not in homes[part.module]:
             part.compartment = min(homes[part.module])
+    placed = {part.module: part.compartment for part in wholes} | {CORE: CORE}
+    placed |= {m: table.compartment(m, m, None) for m in sorted({*exporters.values()} - {*placed})}
     table.require_all_used({part.module for part in parts}, {part.file for part in parts})
+    return {symbol: placed[module] for symbol, module in exporters.items()}
 
 
-def link(sources: Sequence[Source], rules: Rules, workers: Workers) -> Program:
+def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers) -> Program:
     """Extract the facts of all files, and resolve their symbols."""
-    units, binaries = _read(sources, workers)
-    _assign(units, binaries, rules)
-    moved = [u for u in units if u.compartment != CORE and not u.extracted.source.detailed]
+    units = _read([source for source in found.sources if not source.is_object], workers)
+    objects = [source for source in found.sources if source.is_object]
+    read = reading.read(objects, {unit.module for unit in units}, choices, workers)
+    binaries = read.binaries
+    _require_one_release(binaries)
+    for binary in (binary for binary in binaries if binary.source.is_module):
+        binary.facts.depends = sorted(
+            {*binary.facts.depends, *found.depends.get(binary.module, ())}
+        )
+    elsewhere = _assign(units, binaries, found.exporters, rules)
+    moved = [u for u in units if u.compartment != CORE and not u.source.detailed]
     if moved:
         again = [
-            dataclasses.replace(unit.extracted.source, detailed=True, compartment=unit.compartment)
+            dataclasses.replace(unit.source, detailed=True, compartment=unit.compartment)
             for unit in moved
         ]
-        units = [unit for unit in units if unit not in moved] + _read(again, workers)[0]
+        units = [unit for unit in units if unit not in moved] + _read(again, workers)
 
     # The order of the inputs and their paths must not show in the policy.
     def order(part: Unit | Binary) -> tuple[str, str, str, str]:
         return part.compartment, part.module, part.file, part.digest
 
-    return Program(sorted(units, key=order), sorted(binaries, key=order))
+    program = Program(sorted(units, key=order), sorted(binaries, key=order), elsewhere)
+    program.skipped = sorted((source.label, cause) for source, cause in read.skipped)
+    return program

@@ -15,6 +15,9 @@ from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
 from . import call_rules, compartments, constraints, grouping, inputs, knowledge, linking, workers
+from .binary import unknowns
+from .binary.callers import Callers
+from .binary.reading import Choices
 from .boundary import Boundary
 from .callgraph import CallGraph
 from .inputs.source import Inputs
@@ -47,18 +50,21 @@ def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
     return spot.kind, spot.compartment, spot.subject, spot.detail, str(spot.evidence)
 
 
-def _derive(found: Inputs, rules: Rules, profile: Profile, pool: Workers, use_svf: bool) -> Policy:
-    program = linking.link(found.sources, rules, pool)
+def _derive(
+    found: Inputs, rules: Rules, profile: Profile, choices: Choices, pool: Workers, use_svf: bool
+) -> Policy:
+    program = linking.link(found, rules, choices, pool)
     with progress.step("Finding gates"):
         graph = CallGraph(program)
+        callers = Callers(program, graph)
         summaries = Summaries(program, graph, _protected_structs(program, rules))
-        boundary = Boundary(program, graph, summaries)
+        boundary = Boundary(program, graph, summaries, callers)
         interface = Interface(program, graph, boundary)
     points_to = points_to_stage.PointsTo()
     if use_svf:
         points_to = points_to_stage.analyze(graph, summaries, interface, pool)
     if points_to.narrowed_gates:
-        boundary = Boundary(program, graph, summaries)
+        boundary = Boundary(program, graph, summaries, callers)
     known = boundary.compartments()
     profile = profile.resolve(compartments.by_name(program, known))
     denials = call_rules.apply(program, boundary, rules)
@@ -76,16 +82,19 @@ def _derive(found: Inputs, rules: Rules, profile: Profile, pool: Workers, use_sv
         *sharing.blind_spots,
         *values.blind_spots,
     ]
+    objects, writes = unknowns.add_writes(program, sharing.objects, sharing.writes)
     tool = f"bulkhead {version('bulkhead-pks')}"
     return Policy(
-        made_by=Provenance(tool, found.release, use_svf, rules.digest(), profile.digest()),
+        made_by=Provenance(
+            tool, found.release or program.release, use_svf, rules.digest(), profile.digest()
+        ),
         fingerprint=program.fingerprint(),
         compartments=tuple(rows),
         spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes), profile)),
         classes=tuple(sharing.classes),
         gates=tuple(gates),
-        objects=tuple(sharing.objects),
-        writes=tuple(sharing.writes),
+        objects=tuple(objects),
+        writes=tuple(writes),
         reads=tuple(sharing.reads),
         pointers=tuple(sharing.pointers),
         checks=tuple(values.checks),
@@ -98,8 +107,7 @@ def _derive(found: Inputs, rules: Rules, profile: Profile, pool: Workers, use_sv
 def fingerprint(given: Sequence[StrPath]) -> str:
     """Return the fingerprint that a policy for some inputs has."""
     with workers.start(None) as pool, _without_collection():
-        sources = inputs.resolve(given, pool).sources
-        return linking.link(sources, Rules(), pool).fingerprint()
+        return linking.link(inputs.resolve(given, pool), Rules(), Choices(), pool).fingerprint()
 
 
 def analyze(
@@ -111,12 +119,15 @@ def analyze(
     scheduler: str | None = None,
     use_svf: bool = True,
     use_cache: bool = True,
+    skip_damaged: bool = False,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = Profile() if crossings is None else profile_file.load(crossings)
     with workers.start(jobs, use_cache, scheduler) as pool, _without_collection():
-        policy = _derive(inputs.resolve(given, pool), rules, profile, pool, use_svf)
+        policy = _derive(
+            inputs.resolve(given, pool), rules, profile, Choices(skip_damaged), pool, use_svf
+        )
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
     return policy

@@ -1,8 +1,9 @@
 """Links the facts of all files: which definition each name means, and whose it is."""
 
 import hashlib
+import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from bulkhead_policy.model import CORE, Evidence
 from . import facts, knowledge
 from .extractor import Extracted
 from .facts import NONE, Function
+from .inputs.source import Source
 from .layouts import Layout, Layouts
 
 
@@ -33,6 +35,8 @@ class Symbol:
     #: The first place that uses a function's address as a value.
     taken: Evidence | None = None
     aliases: tuple[str, ...] = ()
+    #: The type of a function without IR, as `binary.btf` spells it; empty if it is not known.
+    spelling: str = ""
 
     @property
     def file(self) -> str | None:
@@ -59,8 +63,12 @@ class Unit:
     functions: list[tuple[Symbol, Function]] = field(default_factory=list)
 
     @property
+    def source(self) -> Source:
+        return self.extracted.source
+
+    @property
     def module(self) -> str:
-        return self.extracted.source.module
+        return self.source.module
 
     @property
     def file(self) -> str:
@@ -75,9 +83,9 @@ class Unit:
 
 @dataclass(eq=False)
 class Binary:
-    """An ELF object: a linked module, or one assembly file."""
+    """An ELF file: a linked module, one assembly file, or the kernel's image."""
 
-    extracted: Extracted
+    source: Source
     facts: facts.ObjectFacts
     digest: str
     module: str
@@ -85,12 +93,14 @@ class Binary:
     #: The module's code was seen nowhere else.
     is_opaque: bool = False
     symbols: list[Symbol] = field(default_factory=list)
+    #: The function types that it has pointers to, in a few sets; none if its types are not known.
+    pointed_to: tuple[frozenset[str], ...] = ()
 
     @property
     def file(self) -> str:
-        return self.extracted.source.label
+        return self.source.label
 
-    @property
+    @cached_property
     def evidence(self) -> Evidence:
         return Evidence(self.file, 0)
 
@@ -101,8 +111,16 @@ _RANK = {"weak": 0, "global": 1}
 class Program:
     """All inputs as one kernel."""
 
-    def __init__(self, units: Sequence[Unit], binaries: Sequence[Binary]) -> None:
+    def __init__(
+        self, units: Sequence[Unit], binaries: Sequence[Binary], elsewhere: Mapping[str, str]
+    ) -> None:
         self.units, self.binaries = units, binaries
+        #: The compartment of each symbol that is known to be exported by something else.
+        self.elsewhere = elsewhere
+        #: The damaged modules that were left out, each with the cause.
+        self.skipped: list[tuple[str, str]] = []
+        #: The names that a module defines and the module loader lets no other use.
+        self._unexported: set[tuple[str, str]] = set()
         self.parts: list[Unit | Binary] = [*units, *binaries]
         self.layouts = Layouts()
         self._by_module: dict[tuple[str, str], tuple[int, Symbol]] = {}
@@ -115,14 +133,18 @@ class Program:
         own = [self._define(unit) for unit in units]
         with_ir = {unit.module for unit in units}
         for binary in binaries:
-            binary.is_opaque = binary.extracted.source.is_module and binary.module not in with_ir
-            self._define_binary(binary)
+            is_whole = binary.source.is_module or binary.source.is_image
+            binary.is_opaque = is_whole and binary.module not in with_ir
+        self._needs = {
+            binary.module: binary.facts.depends for binary in binaries if binary.facts.depends
+        }
+        in_binaries = [self._define_binary(binary) for binary in binaries]
         for (module, name), (_, symbol) in self._by_module.items():
             self._by_name[name].append((module, symbol))
         for unit, defined in zip(units, own, strict=True):
             self._resolve(unit, defined)
-        for binary in binaries:
-            self._resolve_binary(binary)
+        for binary, found in zip(binaries, in_binaries, strict=True):
+            self._resolve_binary(binary, found)
 
     def _offer(self, module: str, name: str, linkage: str, symbol: Symbol) -> None:
         if _RANK[linkage] > self._by_module.get((module, name), (-1, None))[0]:
@@ -149,31 +171,60 @@ class Program:
                 self._offer(unit.module, row.name, row.linkage, defined[index])
         return defined
 
-    def _define_binary(self, binary: Binary) -> None:
+    def _define_binary(self, binary: Binary) -> dict[int, Symbol]:
         # A module with IR still defines what only its assembly or Kbuild's own files do.
-        for row in binary.facts.symbols:
+        defined: dict[int, Symbol] = {}
+        for index, row in enumerate(binary.facts.symbols):
+            if row.linkage == "undefined":
+                continue
+            if row.alias_of != NONE and binary.is_opaque:
+                symbol = defined[row.alias_of]
+                symbol.aliases += (row.name,)
+            else:
+                at = (
+                    Evidence(f"{binary.file}#{row.namesake}", 0)
+                    if row.namesake
+                    else binary.evidence
+                )
+                symbol = Symbol(row.name, row.is_function, binary.compartment, at)
+                symbol.is_binary, symbol.spelling = binary.is_opaque, row.spelling
+            defined[index] = symbol
+            symbol.exported |= row.exported
             if row.linkage in _RANK:
-                symbol = Symbol(row.name, row.is_function, binary.compartment, binary.evidence)
-                symbol.exported, symbol.is_binary = row.exported, binary.is_opaque
-                linkage = "weak" if binary.extracted.source.is_module else row.linkage
+                linkage = "weak" if binary.source.is_module else row.linkage
                 self._offer(binary.module, row.name, linkage, symbol)
+                if binary.facts.release and not row.exported:
+                    self._unexported.add((binary.module, row.name))
+        return defined
 
     def _find(self, module: str, compartment: str, name: str, is_function: bool) -> Symbol:
         if own := self._by_module.get((module, name)):
             return own[1]
         per_module = name in knowledge.MODULE_DATA
-        candidates = self._by_name.get(name)
-        if candidates and not per_module:
-            if len(candidates) == 1:
-                return candidates[0][1]
-            # Modules may define the same name as long as they do not export it.
+        candidates = [
+            found
+            for found in (() if per_module else self._by_name.get(name, ()))
+            if (found[0], name) not in self._unexported
+        ]
+        if len(candidates) == 1:
+            return candidates[0][1]
+        if candidates:
+            # Modules may define the same name as long as they are not loaded together.
+            needs = self._needs.get(module, ())
             return max(
                 candidates,
-                key=lambda c: (c[1].compartment == compartment, c[1].exported, c[0] == CORE),
+                key=lambda c: (
+                    c[1].compartment == compartment,
+                    c[1].exported,
+                    c[0] in needs,
+                    c[0] == CORE,
+                ),
             )[1]
         key = (module if per_module else "", name)
         if key not in self._undefined:
-            self._undefined[key] = Symbol(name, is_function, compartment if per_module else CORE)
+            owner = compartment if per_module else self.elsewhere.get(name, CORE)
+            self._undefined[key] = Symbol(name, is_function, owner)
+        self._undefined[key].is_function |= is_function
         return self._undefined[key]
 
     def _resolve(self, unit: Unit, defined: dict[int, Symbol]) -> None:
@@ -195,19 +246,34 @@ class Program:
             or unit.facts.symbols[function.symbol].linkage != "weak"
         ]
 
-    def _resolve_binary(self, binary: Binary) -> None:
-        for row in binary.facts.symbols:
-            if row.linkage == "local":
-                symbol = Symbol(row.name, True, binary.compartment, binary.evidence, is_binary=True)
+    def _resolve_binary(self, binary: Binary, defined: dict[int, Symbol]) -> None:
+        for index, row in enumerate(binary.facts.symbols):
+            if row.linkage == "local" or (binary.is_opaque and index in defined):
+                symbol = defined[index]
             else:
                 symbol = self._find(binary.module, binary.compartment, row.name, row.is_function)
             symbol.exported |= row.exported
+            if row.taken and symbol.taken is None:
+                symbol.taken = Evidence(binary.file, 0, row.holder)
             binary.symbols.append(symbol)
 
     @cached_property
     def has_core(self) -> bool:
         """Whether any of the core's code is among the inputs."""
         return any(unit.compartment == CORE for unit in self.units)
+
+    @cached_property
+    def knows_core(self) -> bool:
+        """Whether any input says what the core exports."""
+        has_image = any(binary.source.is_image for binary in self.binaries)
+        return self.has_core or has_image or CORE in self.elsewhere.values()
+
+    @cached_property
+    def release(self) -> str | None:
+        """The release that the kernel's image names, or else most of the modules."""
+        named = [b.facts.release for b in self.binaries if b.source.is_image and b.facts.release]
+        named = named or sorted(b.facts.release for b in self.binaries if b.facts.release)
+        return statistics.mode(named) if named else None
 
     @cached_property
     def functions(self) -> list[Symbol]:

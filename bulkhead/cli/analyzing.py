@@ -34,7 +34,8 @@ def analyze(
         list[str],
         typer.Argument(
             metavar="[NAME=]INPUT...",
-            help="Kbuild output folders, capture folders, or .bc, .ll and .ko files. "
+            help="Kbuild output folders, capture folders, folders of modules, .bc, .ll and .ko "
+            "files, vmlinuz, Module.symvers or modules.dep. "
             "NAME= puts an input into that compartment.",
         ),
     ],
@@ -55,8 +56,11 @@ def analyze(
     no_cache: Annotated[
         bool, typer.Option("--no-cache", help="Neither use nor keep cached results.")
     ] = False,
+    skip_damaged: Annotated[
+        bool, typer.Option("--skip-damaged", help="Go on without modules that cannot be read.")
+    ] = False,
 ) -> None:
-    """Derive a policy from a kernel's IR."""
+    """Derive a policy from a kernel's IR, its modules, or both."""
     from bulkhead_analyzer import pipeline
 
     files.check_writable(destination)
@@ -73,6 +77,7 @@ def analyze(
         scheduler=scheduler,
         use_svf=not no_svf,
         use_cache=not no_cache,
+        skip_damaged=skip_damaged,
     )
     gc.freeze()
     storage.save(policy, destination)

@@ -26,9 +26,11 @@ GateKind = Literal["call", "callback", "interrupt"]
 ObjectKind = Literal["type", "global", "local", "allocation", "buffer", "unknown"]
 Origin = Literal["guard", "bound", "caller", "rule"]
 Confinement = Literal["calls", "writes", "values"]
+Seen = Literal["ir", "symbols", "types", "angr", "ghidra"]
 BlindSpotKind = Literal[
     "assembly",
     "binary-only",
+    "left-out",
     "no-target",
     "points-to",
     "solver-limit",
@@ -79,6 +81,10 @@ class Compartment(Record, frozen=True):
     #: A digest of the facts found in those files.
     digest: str
     measures: Measures = Measures()
+    #: What the analysis read of its code. Empty if nothing, or if the policy does not say.
+    seen: tuple[Seen, ...] = ()
+    #: The symbols that its modules export, by which `analyze --base` knows their owner.
+    exports: tuple[str, ...] = ()
 
 
 class Gate(Record, frozen=True):

@@ -119,7 +119,9 @@ class Table:
 
 _WRITE_COLUMNS = "compartment object field offset size bits mode exact evidence"
 TABLES = {
-    "compartments": Table(model.Compartment, _compartments, None, "name from confined modules"),
+    "compartments": Table(
+        model.Compartment, _compartments, None, "name from seen confined modules"
+    ),
     "gates": Table(
         model.Gate, _gates, "function", "id source target function kind switch exact evidence"
     ),

@@ -57,7 +57,7 @@ def _mentions(program: Program, boundary: Boundary) -> dict[tuple[str, Symbol], 
     direct = {(c.source, c.callee) for c in crossings if c.name not in knowledge.COMPILER_CALLS}
     direct -= {(c.source, c.callee) for c in crossings if c.kind != "call"}
     for binary in program.binaries:
-        if binary.is_opaque or not binary.extracted.source.is_module:
+        if binary.is_opaque or not binary.source.is_module:
             direct -= {(binary.compartment, symbol) for symbol in binary.symbols}
     counts: dict[str, dict[Symbol, int]] = defaultdict(dict)
     for source, callee in direct:

@@ -19,7 +19,7 @@ class Entries:
         for crossing in boundary.crossings.values():
             self.names[crossing.callee].add(crossing.name)
             self.callers[crossing.callee].add(crossing.source)
-        linked = {binary.module for binary in program.binaries if binary.extracted.source.is_module}
+        linked = {binary.module for binary in program.binaries if binary.source.is_module}
         for unit in program.units:
             if unit.compartment == CORE:
                 continue

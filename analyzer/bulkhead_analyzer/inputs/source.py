@@ -1,7 +1,10 @@
 """One file for the extractor, and where it belongs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+#: The label of the kernel's image, whatever its file is called.
+IMAGE = "vmlinux"
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,18 @@ class Source:
         """Whether it is a whole linked module."""
         return self.is_object and self.label.endswith(".ko")
 
+    @property
+    def is_image(self) -> bool:
+        """Whether it is the whole linked kernel."""
+        return self.is_object and self.label == IMAGE
+
 
 @dataclass(frozen=True)
 class Inputs:
     sources: list[Source]
     #: The kernel release, where it is known.
     release: str | None = None
+    #: The module that exports each symbol, for those that no source may define.
+    exporters: dict[str, str] = field(default_factory=dict)
+    #: The modules that each module needs, beyond those that it names itself.
+    depends: dict[str, list[str]] = field(default_factory=dict)

@@ -1,0 +1,124 @@
+"""Who may call, through a pointer, the functions whose addresses a module without IR holds.
+
+The core may call them all. Other code without IR may call those that can reach it along imports,
+if it calls through pointers at all. Code with IR may call those that fit one of its calls.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bulkhead_policy.model import CORE, Evidence
+
+from .. import knowledge
+from ..callgraph import CallGraph
+from ..program import Binary, Program, Symbol
+from . import btf
+
+
+class Callback(NamedTuple):
+    source: str
+    callee: Symbol
+    at: Evidence
+    through: str
+
+
+def _is_opaque_module(binary: Binary) -> bool:
+    return binary.is_opaque and binary.source.is_module
+
+
+def _may_call(binary: Binary, function: Symbol) -> bool:
+    """Say whether a module has pointers of a function's type, as far as both types are known."""
+    if not function.spelling or not binary.pointed_to:
+        return True
+    return any(function.spelling in known for known in binary.pointed_to)
+
+
+class Callers:
+    """The callbacks that involve a module without IR."""
+
+    def __init__(self, program: Program, graph: CallGraph) -> None:
+        self._program, self._graph = program, graph
+        self._modules = list(filter(_is_opaque_module, program.binaries))
+        self._homes: dict[Symbol, tuple[Binary, int]] = {
+            symbol: (binary, index)
+            for binary in self._modules
+            for index, symbol in enumerate(binary.symbols)
+            if binary.facts.symbols[index].exported and symbol.is_binary
+        }
+        #: For each module, the functions whose addresses it may hold.
+        self._held = {binary: self._find_held(binary) for binary in self._modules}
+        self._direct: dict[Binary, list[Binary]] = {}
+        self._widen_sites()
+
+    def _given(self, export: Symbol) -> Iterator[Symbol]:
+        if home := self._homes.get(export):
+            binary, index = home
+            yield from (binary.symbols[n] for n in binary.facts.symbols[index].gives)
+        elif export.unit and export.data:
+            yield from (export.unit.symbols[n] for n in export.data.mentions)
+
+    def _find_held(self, binary: Binary) -> list[Symbol]:
+        found: list[Symbol] = []
+        for row, symbol in zip(binary.facts.symbols, binary.symbols, strict=True):
+            found += [symbol] * row.taken
+            if row.linkage == "undefined":
+                found += self._given(symbol)
+        for name in binary.facts.looked_up:
+            found += (symbol for symbol in self._program.named(name) if symbol.exported)
+        return [symbol for symbol in dict.fromkeys(found) if symbol.is_function]
+
+    def _providers(self, binary: Binary) -> list[Binary]:
+        """Return the modules that `binary` imports from, directly or through others."""
+        found = {binary: None}
+        work = [binary]
+        for user in work:
+            if user not in self._direct:
+                homes = (self._homes.get(symbol) for symbol in user.symbols)
+                self._direct[user] = list(dict.fromkeys(home[0] for home in homes if home))
+            for provider in self._direct[user]:
+                if provider not in found:
+                    found[provider] = None
+                    work.append(provider)
+        return work
+
+    def _widen_sites(self) -> None:
+        """Add each held function to the indirect calls in IR that have its type."""
+        by_type: dict[str | None, dict[Symbol, bool]] = defaultdict(dict)
+        for function in (f for held in self._held.values() for f in held if self._graph.sites):
+            keys: tuple[str | None, ...]
+            if function.code:
+                keys = (function.code.signature, function.code.shape)
+            else:
+                keys = btf.as_in_ir(function.spelling) if function.spelling else ()
+            for key in filter(None, keys):
+                by_type[key][function] = False
+        for sites in self._graph.sites.values() if by_type else ():
+            for site in sites:
+                if more := by_type.get(site.row.signature or site.row.shape):
+                    site.targets = more | site.targets
+
+    def _static_calls(self, binary: Binary) -> Iterator[Callback]:
+        """Where static calls are patched in place, the module calls their targets itself."""
+        for row, trampoline in zip(binary.facts.symbols, binary.symbols, strict=True):
+            if not row.called or not row.name.startswith(knowledge.STATIC_CALL_TRAMPOLINE):
+                continue
+            key = row.name.replace(knowledge.STATIC_CALL_TRAMPOLINE, knowledge.STATIC_CALL_KEY, 1)
+            targets = [t for symbol in self._program.named(key) for t in self._given(symbol)]
+            for target in [*targets, *self._graph.static_targets(trampoline)]:
+                if target.is_function:
+                    yield Callback(binary.compartment, target, binary.evidence, row.name)
+
+    def __iter__(self) -> Iterator[Callback]:
+        with_calls = {unit.compartment: None for unit, s in self._graph.sites.items() if s}
+        for binary, held in self._held.items():
+            yield from self._static_calls(binary)
+            through, at = f"a pointer that {binary.module} holds", binary.evidence
+            callers = [b for b in self._providers(binary) if b.facts.calls_pointers]
+            for function in held:
+                yield Callback(CORE, function, at, through)
+                for caller in callers:
+                    if _may_call(caller, function):
+                        yield Callback(caller.compartment, function, at, through)
+                if not function.code and not function.spelling:
+                    yield from (Callback(source, function, at, through) for source in with_calls)

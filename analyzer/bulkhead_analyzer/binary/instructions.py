@@ -1,0 +1,85 @@
+"""What only instructions show: indirect calls, jump tables, and addresses with no relocation."""
+
+import re
+from collections.abc import Collection, Iterator
+
+from iced_x86 import Decoder, FlowControl, OpKind
+
+from .. import knowledge
+from .references import Reference, References, offset_of, place, section_of
+
+# Matches overlap, since one may start in the middle of another instruction.
+_RIP_RELATIVE_LEA = re.compile(
+    rb"\x8d(?<=[\x48\x4c].)(?=[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]....)", re.S
+)
+#: `jmp *TABLE(,%reg,8)`, or the `mov` that loads the target for a retpoline, up to the table.
+_INDEXED = re.compile(
+    rb"(?:\xff\x24|[\x48-\x4f]\x8b[\x04\x0c\x14\x1c\x24\x2c\x34\x3c])[\xc5\xcd\xd5\xdd\xe5\xed\xf5\xfd]\Z"
+)
+_JUMP = 0xFF
+_POINTER = 8
+
+
+def unrelocated(found: References) -> Iterator[Reference]:
+    """Yield the functions whose address is taken relative to `rip`, within their own section."""
+    for number in sorted(found.code):
+        code = found.file.content(found.file.sections[number])
+        for match in _RIP_RELATIVE_LEA.finditer(code):
+            field = match.end() + 1
+            distance = int.from_bytes(code[field : field + 4], "little", signed=True)
+            if distance and (target := place(number, field + 4) + distance) in found.at:
+                yield Reference(place(number, field), target)
+
+
+def jump_tables(found: References) -> tuple[set[int], set[int]]:
+    """Return the places that index a `switch` statement's table, and the tables' slots.
+
+    A table runs on for as long as it holds code addresses and nothing else refers to it. One that
+    is a variable holds functions, as does one that is loaded from, unless it points into one.
+    """
+    pointers = {
+        origin: target
+        for origin, target in found.values
+        if section_of(target) in found.code and section_of(origin) not in found.code
+    }
+    users, slots = set(), set()
+    targets = {target for _, target in found.values}
+    for origin, table in found.values:
+        if table not in pointers or section_of(origin) not in found.code or found.holder(table):
+            continue
+        end = found.file.sections[section_of(origin)].offset + offset_of(origin)
+        match = _INDEXED.search(found.file.data[end - 4 : end])
+        if match and (
+            match[0][0] == _JUMP or found.holder(pointers[table]) not in (None, pointers[table])
+        ):
+            users.add(origin)
+            slots.add(table)
+            while (table := table + _POINTER) in pointers and table not in targets:
+                if found.holder(table):
+                    break
+                slots.add(table)
+    return users, slots
+
+
+def calls_pointers(found: References, switches: Collection[int], has_retpolines: bool) -> bool:
+    """Say whether any code calls or jumps through a pointer, other than in a jump table."""
+    imports = found.imports()
+    if any(name in knowledge.INDIRECT_THUNKS for name in imports):
+        return True
+    # A static call whose key is here may be aimed at another module's function.
+    if any(name in knowledge.STATIC_CALL_UPDATERS for name in imports):
+        return True
+    if has_retpolines:
+        return False
+    for number in found.code:
+        code = found.file.content(found.file.sections[number])
+        decoder = Decoder(64, code, ip=place(number, 0))
+        for instruction in decoder:
+            flow = instruction.flow_control
+            if flow == FlowControl.INDIRECT_CALL:
+                return True
+            if flow == FlowControl.INDIRECT_BRANCH and (
+                instruction.op0_kind != OpKind.MEMORY or instruction.next_ip - 4 not in switches
+            ):
+                return True
+    return False

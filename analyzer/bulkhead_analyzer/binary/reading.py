@@ -1,0 +1,159 @@
+"""Reads ELF files side by side, and caches their facts by content."""
+
+import functools
+import stat
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from blake3 import blake3
+
+from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import CORE
+from bulkhead_toolchain import cache, progress
+
+from .. import knowledge
+from ..facts import ObjectFacts
+from ..inputs.source import Source
+from ..program import Binary
+from ..workers import Workers, decode_entry
+from . import btf, compression, image, module
+from .errors import Unreadable
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for."""
+
+    skip_damaged: bool = False
+
+
+@dataclass
+class Objects:
+    binaries: list[Binary] = field(default_factory=list)
+    #: The modules that were left out, each with the cause.
+    skipped: list[tuple[Source, str]] = field(default_factory=list)
+
+
+def _analyse(options: module.Options | None, output: Path, path: Path) -> None:
+    """Write the facts of a module, or of the kernel's image if there are no options, as JSON.
+
+    For a file that cannot be read, the JSON is a string with the cause.
+    """
+    data = path.read_bytes()
+    found: ObjectFacts | str
+    try:
+        found = module.read(data, options) if options else image.read(data)
+    except Unreadable as error:
+        found = str(error)
+    output.write_bytes(msgspec.json.encode(found))
+
+
+@functools.cache
+def _version() -> str:
+    here = Path(__file__).parent
+    return cache.digest(
+        cache.tree_digest(here, "*.py"),
+        cache.file_digest(here.with_name("facts.py")),
+        knowledge.for_binaries(),
+    )
+
+
+def _read(source: Source, options: module.Options | None, workers: Workers) -> Binary | str:
+    try:
+        status = source.path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            return "it is not a regular file"
+        if status.st_size > compression.MAX_BYTES:
+            return compression.TOO_LARGE
+        content = blake3().update_mmap(source.path).digest()
+    except OSError as error:
+        return error.strerror or str(error)
+    key = cache.digest(_version(), content, msgspec.json.encode(options))
+    path = workers.make(key, functools.partial(_analyse, options), source.path)
+    raw = path.read_bytes()
+    if raw.startswith(b'"'):
+        return decode_entry(path, raw, str)
+    facts = decode_entry(path, raw, ObjectFacts)
+    # A module is called what it calls itself, whatever its file was renamed to.
+    name = (source.is_module and facts.name) or source.module
+    compartment = name if source.compartment == source.module else source.compartment
+    return Binary(source, facts, blake3(raw).hexdigest(16), name, compartment)
+
+
+def _read_image(source: Source, workers: Workers) -> tuple[Binary, btf.Types | None]:
+    with progress.step("Reading the kernel's image"):
+        found = _read(source, None, workers)
+    try:
+        if isinstance(found, str):
+            raise Unreadable(found)
+        return found, btf.Types(found.facts.btf) if found.facts.btf else None
+    except (Unreadable, btf.NeedsKernel) as error:
+        raise BulkheadError(
+            f"{source.shown}: not a kernel image that Bulkhead reads ({error or 'bad BTF'}). Give "
+            "an x86-64 vmlinuz, or the vmlinux that Linux's scripts/extract-vmlinux makes of it."
+        ) from error
+
+
+def _complete_types(binaries: Sequence[Binary], kernel: btf.Types | None) -> None:
+    """Finish the spellings that refer to the kernel's types, and drop those that stay unsure."""
+
+    @functools.cache
+    def complete(spelling: str) -> str:
+        try:
+            whole = kernel.complete(spelling) if kernel else spelling
+        except Unreadable:
+            return ""
+        return whole if btf.is_sure(whole) else ""
+
+    of_kernel = frozenset(kernel.pointed_to() if kernel else ())
+    for binary in binaries:
+        for row in binary.facts.symbols:
+            row.spelling = row.spelling and complete(row.spelling)
+        if not binary.facts.why_untyped:
+            binary.pointed_to = (of_kernel, frozenset(map(complete, binary.facts.pointed_to)))
+
+
+def _refuse(damaged: Sequence[tuple[Source, str]]) -> BulkheadError:
+    source, cause = damaged[0]
+    others = [other.shown for other, _ in damaged[1:]]
+    more = f" So are {len(others):,} more, such as {others[0]}." if others else ""
+    skip = ", or use --skip-damaged to go on without it" if source.is_loose else ""
+    return BulkheadError(
+        f"{source.shown}: not a kernel module, or damaged ({cause}).{more} "
+        f"Give a built .ko file{skip}."
+    )
+
+
+def read(
+    sources: Sequence[Source], with_ir: Collection[str], choices: Choices, workers: Workers
+) -> Objects:
+    """Return the facts of each object. `with_ir` names the modules that have IR, and the core."""
+    objects, kernel = Objects(), None
+    for source in (source for source in sources if source.is_image):
+        core, kernel = _read_image(source, workers)
+        objects.binaries += [core] * (CORE not in with_ir)
+
+    def one(source: Source) -> Binary | str:
+        is_alone = source.is_module and source.module not in with_ir
+        options = module.Options(is_alone, kernel.extent if kernel and is_alone else None)
+        return _read(source, options, workers)
+
+    others = [source for source in sources if not source.is_image]
+    results = workers.map("Reading objects", one, others) if others else []
+    for source, found in zip(others, results, strict=True):
+        if isinstance(found, str):
+            objects.skipped.append((source, found))
+        else:
+            objects.binaries.append(found)
+    needed = [(s, why) for s, why in objects.skipped if not (choices.skip_damaged and s.is_loose)]
+    if needed:
+        raise _refuse(needed)
+    if objects.skipped and not objects.binaries and not with_ir:
+        source, cause = objects.skipped[0]
+        raise BulkheadError(f"{source.shown}: damaged ({cause}), and no other input can be read.")
+    for source, cause in objects.skipped:
+        progress.log.warning("Going on without %s: %s.", source.shown, cause)
+    _complete_types(objects.binaries, kernel)
+    return objects
