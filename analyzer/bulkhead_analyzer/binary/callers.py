@@ -46,6 +46,7 @@ class Callers:
             for index, symbol in enumerate(binary.symbols)
             if binary.facts.symbols[index].exported and symbol.is_binary
         }
+        self._for_loader = set(program.module_entries())
         #: For each module, the functions whose addresses it may hold.
         self._held = {binary: self._find_held(binary) for binary in self._modules}
         self._direct: dict[Binary, list[Binary]] = {}
@@ -66,7 +67,7 @@ class Callers:
                 found += self._given(symbol)
         for name in binary.facts.looked_up:
             found += (symbol for symbol in self._program.named(name) if symbol.exported)
-        return [symbol for symbol in dict.fromkeys(found) if symbol.is_function]
+        return [s for s in dict.fromkeys(found) if s.is_function and s not in self._for_loader]
 
     def _providers(self, binary: Binary) -> list[Binary]:
         """Return the modules that `binary` imports from, directly or through others."""

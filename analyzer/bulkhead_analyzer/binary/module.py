@@ -141,7 +141,11 @@ def _tell_apart(found: References, rows: _Rows) -> set[str]:
 
 def _add_types(file: Elf, facts: ObjectFacts, options: Options, repeated: Collection[str]) -> None:
     """Types only narrow what may call what, so a module without them can still be analysed."""
-    wanted = {row.name for row in facts.symbols if row.taken and row.name not in repeated}
+    firsts = {
+        row.name: row if row.alias_of == NONE else facts.symbols[row.alias_of]
+        for row in facts.symbols
+    }
+    wanted = {name for name, row in firsts.items() if row.taken and name not in repeated}
     has_dwarf = file.find(".debug_info") is not None
     facts.why_untyped = "it has neither BTF nor DWARF"
     for section in [".BTF"] * (file.find(".BTF") is not None) + [".debug_info"] * has_dwarf:
@@ -155,8 +159,8 @@ def _add_types(file: Elf, facts: ObjectFacts, options: Options, repeated: Collec
         except Unreadable as error:
             facts.why_untyped = str(error)
             continue
-        for row in facts.symbols:
-            row.spelling = signatures.get(row.name, "")
+        for name, spelling in signatures.items():
+            firsts[name].spelling = spelling
         facts.pointed_to = tuple(sorted(pointed_to)) if facts.calls_pointers else ()
         facts.why_untyped = ""
         return
