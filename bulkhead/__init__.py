@@ -6,7 +6,17 @@ The names here are the public API, and stay compatible. The `bulkhead_*` package
 from bulkhead_policy.errors import BulkheadError
 
 from .analysis import analyze
+from .lesson import Lesson
 from .policy import Policy, load
 from .views import Compartment, Drawing, Explanation
 
-__all__ = ["BulkheadError", "Compartment", "Drawing", "Explanation", "Policy", "analyze", "load"]
+__all__ = [
+    "BulkheadError",
+    "Compartment",
+    "Drawing",
+    "Explanation",
+    "Lesson",
+    "Policy",
+    "analyze",
+    "load",
+]

@@ -1,10 +1,13 @@
 """A policy, as programs and notebooks use it."""
 
+import json
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from bulkhead_policy import columns, model, names, query, storage, why
+from bulkhead_policy import audit, columns, learn, model, names, query, storage, why
 from bulkhead_policy.files import StrPath
 
+from .lesson import Lesson
 from .views import Compartment, Drawing, Explanation
 
 # What needs networkx or Jinja imports it late, since every command loads this module.
@@ -63,6 +66,18 @@ class Policy:
     def why(self, compartment: str, subject: str) -> Explanation:
         """Explain a function or an `OBJECT[.FIELD]`, as `bulkhead why` does."""
         return Explanation(why.explain(self._content, compartment, subject))
+
+    def why_logged(self, record: str | Mapping[str, Any]) -> Explanation:
+        """Explain one record of an audit log, given as its line or as a dictionary."""
+        from bulkhead_policy.why import records
+
+        line = record if isinstance(record, str) else json.dumps(dict(record))
+        (explanation,) = records.explain(self._content, [audit.parse(self._content, line)])
+        return Explanation(explanation)
+
+    def learn(self, audit_log: StrPath) -> Lesson:
+        """Propose the rules that allow what an audit log records, as `bulkhead learn` does."""
+        return Lesson(learn.learn(self._content, audit.load(self._content, audit_log)))
 
     def diff(self, new: "Policy") -> dict[str, list[Any]]:
         """Return the changes that `bulkhead diff` finds from this policy to `new`, as a table."""

@@ -38,6 +38,7 @@ for _command in (
     reading.schema,
     reviewing.why,
     reviewing.diff,
+    reviewing.learn,
     generating.report,
     generating.generate,
     kernel.vm,

@@ -1,5 +1,6 @@
 """Commands that explain a policy, and compare two."""
 
+import sys
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from bulkhead_policy import query, storage, text
+from bulkhead_policy.errors import BulkheadError
 
 from . import output
 from .reading import AsJson, PolicyPath
@@ -20,16 +22,48 @@ class FailOn(StrEnum):
 
 def why(
     policy: PolicyPath,
-    compartment: Annotated[str, typer.Argument(help="A compartment, or one of its modules.")],
-    subject: Annotated[str, typer.Argument(metavar="FUNCTION|OBJECT[.FIELD]")],
+    compartment: Annotated[
+        str | None,
+        typer.Argument(help="A compartment or one of its modules; or one line of an audit log."),
+    ] = None,
+    subject: Annotated[str | None, typer.Argument(metavar="[FUNCTION|OBJECT[.FIELD]]")] = None,
+    log: Annotated[Path | None, typer.Option(help="Explain each record of this audit log.")] = None,
 ) -> None:
     """Show why a compartment may call or write something. Exits 1 if the policy does not let it."""
-    from bulkhead_policy.why import explain
+    from bulkhead_policy import audit
+    from bulkhead_policy.why import explain, records
 
-    explanation = explain(storage.load(policy), compartment, subject)
-    output.print_lines(explanation.lines())
-    if explanation.verdict != "yes":
+    content = storage.load(policy)
+    if log and compartment is None:
+        explanations = list(records.explain(content, audit.load(content, log)))
+    elif not log and compartment is not None and subject is not None:
+        explanations = [explain(content, compartment, subject)]
+    elif not log and compartment and "{" in compartment:
+        explanations = list(records.explain(content, [audit.parse(content, compartment)]))
+    else:
+        raise BulkheadError(
+            "`why` takes a compartment and a function or object, "
+            "or one line of an audit log in quotes, or --log FILE."
+        )
+    lines = [line for explanation in explanations for line in explanation.lines()]
+    output.print_lines(lines or ["The log is empty."])
+    if any(explanation.verdict != "yes" for explanation in explanations):
         raise typer.Exit(1)
+
+
+def learn(
+    policy: PolicyPath,
+    audit_log: Annotated[Path, typer.Argument(help="The output of `bulkheadctl log`.")],
+) -> None:
+    """Print the smallest rules that allow what an audit log records, with their evidence."""
+    from bulkhead_policy import audit
+    from bulkhead_policy.learn import learn, writing
+
+    content = storage.load(policy)
+    lesson = learn(content, audit.load(content, audit_log))
+    output.print_lines(writing.lines(lesson))
+    if not sys.stdout.isatty():
+        print(writing.totals(lesson), file=sys.stderr)
 
 
 def diff(

@@ -39,6 +39,31 @@ def test_why_suggests_names(cli, saved):
     assert "Did you mean 'kfree'?" in cli.refuses("why", saved(), "e1000", "kfre")
 
 
+CALL = {"kind": "call", "compartment": "ipv6", "object": "kfree"}
+
+
+def test_learn_prints_rules_and_counts_them_apart(cli, saved, tmp_path):
+    log = tmp_path / "audit log"
+    log.write_text(f'{json.dumps(CALL)}\n{{"kind": "lost", "count": 3}}\n')
+    result, lesson = cli("learn", saved(), log), bulkhead.load(saved()).learn(log)
+    assert (result.returncode, result.stdout) == (0, str(lesson))
+    assert result.stderr == "1 rule proposed, 0 withheld, and 1 record that no rule fixes.\n"
+    assert [row["rule"] for row in lesson.proposed] == [{"source": "ipv6", "function": "kfree"}]
+    assert [row["records"][0]["count"] for row in lesson.unfixed] == [3]
+    assert "policy.json:1: not a line of an audit log" in cli.refuses("learn", saved(), saved())
+
+
+def test_why_explains_a_log_or_one_of_its_lines(cli, saved, tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    assert cli.ok("why", saved(), "--log", log) == "The log is empty.\n"
+    log.write_text(json.dumps(CALL))
+    expected = (1, f"{bulkhead.load(saved()).why_logged(CALL)}\n")
+    for result in (cli("why", saved(), "--log", log), cli("why", saved(), json.dumps(CALL))):
+        assert (result.returncode, result.stdout) == expected
+    assert "or --log FILE" in cli.refuses("why", saved(), "e1000")
+
+
 def test_diff_exits_as_it_is_told_to(cli, pair):
     wide, narrow = pair
     assert cli.ok("diff", wide, wide) == "No change in meaning.\n"

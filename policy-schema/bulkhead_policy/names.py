@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from .errors import BulkheadError, closest
-from .model import Policy
+from .model import Compartment, Policy
 
 
 def module_name(typed: str) -> str:
@@ -17,6 +18,16 @@ def find_object(typed: str, known: Collection[str]) -> str | None:
     name = " ".join(typed.split())
     spellings = (name, f"struct {name}", f"union {name}")
     return next((spelling for spelling in spellings if spelling in known), None)
+
+
+def matches(pattern: str | None, name: str) -> bool:
+    """Say whether a part of a rule covers a name. A part that is left out covers all."""
+    return pattern is None or pattern == name or fnmatchcase(name, pattern)
+
+
+def is_about(pattern: str | None, compartment: Compartment) -> bool:
+    """Say whether a rule names a compartment, or one of its modules."""
+    return any(matches(pattern, name) for name in (compartment.name, *compartment.modules))
 
 
 def compartment(policy: Policy, typed: str) -> str:

@@ -7,14 +7,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from . import files, names
+from . import files, json_lines, names
 from .errors import BulkheadError, closest
 from .model import Count, Name
 
-MAX_BYTES = 64 * files.MIB
-MAX_LINE = 64 << 10
-
-_REMEDY = "Save the output of `bulkheadctl stats`, and nothing else."
+_FORMAT = json_lines.Format("a profile", "bulkheadctl stats")
 
 
 class _Line(msgspec.Struct):
@@ -74,21 +71,9 @@ class Profile:
 
 
 def _rows(path: files.StrPath) -> Iterator[tuple[str, _Crossing | _Fault]]:
-    text = files.read_text(path, "a profile", MAX_BYTES)
-    for number, raw in enumerate(text.split("\n"), 1):
-        # Files that were joined may each have brought a BOM.
-        if not (line := raw.lstrip("\ufeff").strip()):
-            continue
-        place = f"{path}:{number}"
-        if len(line) > MAX_LINE:
-            raise BulkheadError(f"{place}: longer than {MAX_LINE:,} characters. {_REMEDY}")
-        try:
-            if kind := _KINDS.get(msgspec.json.decode(line, type=_Line).kind):
-                yield place, msgspec.json.decode(line, type=kind)
-        except RecursionError as error:
-            raise BulkheadError(f"{place}: nested too deeply. {_REMEDY}") from error
-        except msgspec.DecodeError as error:
-            raise BulkheadError(f"{place}: not a line of a profile: {error}. {_REMEDY}") from error
+    for place, line in _FORMAT.lines(path):
+        if kind := _KINDS.get(_FORMAT.decode(place, line, _Line).kind):
+            yield place, _FORMAT.decode(place, line, kind)
 
 
 def load(path: files.StrPath) -> Profile:

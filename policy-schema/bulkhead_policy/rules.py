@@ -7,7 +7,7 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,9 @@ from .model import Evidence, Name, Range
 MAX_BYTES = 4 * files.MIB
 #: Rows that come from a rule cite this name, so that a policy does not depend on a path.
 CITED_AS = "rules.toml"
+
+#: Bounds `offset` and `size`. No kernel object is as large.
+MAX_EXTENT = 2**32
 
 _TABLES = ("protect", "compartments", "deny", "allow", "check")
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
@@ -58,6 +61,16 @@ class Access(_Rule, frozen=True):
     field: Name | None = None
 
 
+class Allow(Access, frozen=True):
+    """An `[[allow]]`, which can also name bytes, or let the source free an object."""
+
+    offset: Annotated[int, msgspec.Meta(ge=0, le=MAX_EXTENT)] | None = None
+    size: Annotated[int, msgspec.Meta(ge=1, le=MAX_EXTENT)] | None = None
+    free: bool = False
+    #: The compartment that declares or allocates the object.
+    owner: Name | None = None
+
+
 class ValueCheck(_Rule, frozen=True):
     """A `[[check]]`."""
 
@@ -71,6 +84,14 @@ class ValueCheck(_Rule, frozen=True):
 
 
 _R = TypeVar("_R", bound=_Rule)
+_A = TypeVar("_A", bound=Access)
+
+
+def _meaning(rule: _Rule) -> dict[str, Any]:
+    # A key that is not in use stays out, so that adding one to the syntax changes no digest.
+    unused = set(Allow.__struct_fields__) - set(Access.__struct_fields__)
+    keys = msgspec.structs.asdict(rule) | {"line": 0}
+    return {k: v for k, v in keys.items() if k not in unused or not (v is None or v is False)}
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -80,7 +101,7 @@ class Rules(msgspec.Struct, frozen=True):
     protect: tuple[Protect, ...] = ()
     members: tuple[Member, ...] = ()
     deny: tuple[Access, ...] = ()
-    allow: tuple[Access, ...] = ()
+    allow: tuple[Allow, ...] = ()
     checks: tuple[ValueCheck, ...] = ()
 
     def error(self, rule: _Rule, message: str) -> BulkheadError:
@@ -90,7 +111,7 @@ class Rules(msgspec.Struct, frozen=True):
     def digest(self) -> str | None:
         """Hash what the rules mean, not how or where they are written."""
         tables = msgspec.structs.astuple(self)[1:]
-        meaning = [[msgspec.structs.replace(rule, line=0) for rule in table] for table in tables]
+        meaning = [list(map(_meaning, table)) for table in tables]
         return hashlib.sha256(msgspec.json.encode(meaning)).hexdigest() if any(tables) else None
 
 
@@ -164,8 +185,8 @@ class _Reader:
                 where = self.find(key[1], line) if key else line
                 raise self.error(where, f"in [[{table}]]: {error}.") from error
 
-    def access(self, value: Any, table: str) -> Iterable[Access]:
-        for rule in self.entries(value, table, Access):
+    def access(self, value: Any, table: str, kind: type[_A]) -> Iterable[_A]:
+        for rule in self.entries(value, table, kind):
             calls, writes = rule.target or rule.function, rule.object or rule.field
             if bool(calls) == bool(writes) or (rule.field and not rule.object):
                 raise self.error(
@@ -178,6 +199,21 @@ class _Reader:
                 source=names.module_name(rule.source),
                 target=rule.target and names.module_name(rule.target),
             )
+
+    def allowances(self, value: Any) -> Iterable[Allow]:
+        for rule in self.access(value, "allow", Allow):
+            if (rule.offset is None) != (rule.size is None):
+                raise self.error(rule.line, "[[allow]] takes `offset` and `size` together.")
+            extents = sum(map(bool, (rule.field, rule.size, rule.free)))
+            if (extents or rule.owner) and not rule.object:
+                raise self.error(
+                    rule.line, "`offset`, `size`, `free` and `owner` need an `object`."
+                )
+            if extents > 1:
+                raise self.error(
+                    rule.line, "[[allow]] takes only one of `field`, `offset` and `free`."
+                )
+            yield msgspec.structs.replace(rule, owner=rule.owner and names.module_name(rule.owner))
 
     def checks(self, value: Any) -> Iterable[ValueCheck]:
         for rule in self.entries(value, "check", ValueCheck):
@@ -216,7 +252,7 @@ def load(path: files.StrPath) -> Rules:
         path=str(path),
         protect=tuple(Protect(" ".join(name.split()), line=line) for name, line in protected),
         members=tuple(reader.members(document.get("compartments", {}))),
-        deny=tuple(reader.access(document.get("deny", []), "deny")),
-        allow=tuple(reader.access(document.get("allow", []), "allow")),
+        deny=tuple(reader.access(document.get("deny", []), "deny", Access)),
+        allow=tuple(reader.allowances(document.get("allow", []))),
         checks=tuple(reader.checks(document.get("check", []))),
     )

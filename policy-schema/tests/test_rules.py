@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bulkhead_policy import rules
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.rules import Access, Member, Protect, ValueCheck
+from bulkhead_policy.rules import Access, Allow, Member, Protect, ValueCheck
 
 TEXT = """\
 # modprobe_path and [[deny]] in a comment are no rules.
@@ -67,7 +67,7 @@ def test_each_rule_is_normalised_and_knows_its_line(load):
         Access("e1000", target="net_filter", line=12),
         Access("dummy", function="kfree", line=21),
     )
-    assert found.allow == (Access("overlay", object="struct cred", field="fsuid", line=16),)
+    assert found.allow == (Allow("overlay", object="struct cred", field="fsuid", line=16),)
     assert found.checks == (
         ValueCheck("nft_parse_register_load", "be32(arg1+4)", ((0, 4), (8, 23)), "ERANGE", line=25),
     )

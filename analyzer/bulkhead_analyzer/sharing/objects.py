@@ -112,6 +112,10 @@ class Objects:
         name = f"allocation in {unit.evidence(row.line).function}"
         return self._intern(Object(name, unit.file, "allocation", owner=unit.compartment))
 
+    def unseen(self, name: str, kind: ObjectKind, owner: str, file: str | None) -> Object:
+        """Return an object that a rule names and no IR shows, so that nothing else is known."""
+        return self._intern(Object(name, file, kind, owner=owner))
+
     def _named_after(self, pointer: str, name: str, file: str | None) -> Object:
         if known := knowledge.buffer_behind(pointer):
             return self._intern(Object(known.name, None, "buffer", known.size, buffer=known))

@@ -36,6 +36,8 @@ class Usage:
     #: Some instance of it belongs to a module, and its address leaves that module.
     escapes: bool = False
     protected: bool = False
+    #: The compartments that a rule lets free it.
+    freers: set[str] = field(default_factory=set)
 
     @property
     def writers(self) -> set[str]:

@@ -5,7 +5,7 @@ from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import Policy
 
 from . import calls, writes
-from .explanation import Answer, Explanation, describe_denial, is_about
+from .explanation import Answer, Explanation, describe_denial
 
 __all__ = ["Explanation", "explain"]
 
@@ -31,7 +31,7 @@ def explain(policy: Policy, compartment: str, subject: str) -> Explanation:
     rules = [
         f" {rule.evidence} {describe_denial(rule)}."
         for rule in policy.denials
-        if rule.target and not rule.function and is_about(rule.source, asker)
+        if rule.target and not rule.function and names.is_about(rule.source, asker)
     ]
     raise BulkheadError(
         f"The policy has no function or object {subject!r}: it lists only those at a boundary."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from bulkhead_policy import ranges
 from bulkhead_policy.model import Compartment, Gate, Policy
+from bulkhead_policy.names import is_about, matches
 from bulkhead_policy.text import counted, dotted, listed
 
 from .explanation import (
@@ -11,8 +12,6 @@ from .explanation import (
     Step,
     blind_steps,
     denial_step,
-    is_about,
-    matches,
     shortened,
     unseen,
 )

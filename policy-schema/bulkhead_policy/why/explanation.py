@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from bulkhead_policy.model import BlindSpot, Compartment, Confinement, Denial, Evidence
@@ -54,16 +53,6 @@ class Explanation:
             for step in answer.steps:
                 place = f" ({step.place})" if step.place else ""
                 yield printable(f"  {step.label:<12}{step.text}{place}")
-
-
-def matches(pattern: str | None, name: str) -> bool:
-    """Say whether a part of a rule covers a name. A part that is left out covers all."""
-    return pattern is None or pattern == name or fnmatchcase(name, pattern)
-
-
-def is_about(pattern: str | None, compartment: Compartment) -> bool:
-    """Say whether a rule names a compartment, or one of its modules."""
-    return any(matches(pattern, name) for name in (compartment.name, *compartment.modules))
 
 
 def describe_denial(rule: Denial) -> str:

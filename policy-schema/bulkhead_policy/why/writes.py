@@ -6,6 +6,7 @@ from bulkhead_policy import ranges
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.extents import enclosing, overlap, part
 from bulkhead_policy.model import UNKNOWN, Compartment, Placement, Policy, Write
+from bulkhead_policy.names import is_about, matches
 from bulkhead_policy.nesting import Nesting, Span, span
 from bulkhead_policy.text import counted, dotted, listed
 
@@ -14,8 +15,6 @@ from .explanation import (
     Step,
     blind_steps,
     denial_step,
-    is_about,
-    matches,
     shortened,
     unseen,
 )

@@ -1,0 +1,179 @@
+"""What would stop one record from being logged again: a rule, or something else."""
+
+import glob
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bulkhead_policy import extents, ranges
+from bulkhead_policy.audit import Record
+from bulkhead_policy.model import Denial, Placement, Policy, Write
+from bulkhead_policy.names import is_about, matches
+from bulkhead_policy.rules import MAX_EXTENT, Allow
+from bulkhead_policy.text import counted
+
+_SYMBOL = re.compile(r"(?!0x)[\w.$]+")
+#: Memory of these kinds has one owner. Anyone may allocate a struct.
+_OWNED = ("global", "local", "allocation")
+
+_NO_RULE = {
+    "lost": "The log was full. Apply these rules, and run the workload again",
+    "return": "Correct code never does this, so look for a bug or an attack",
+    "value": "Fix the sender, or the [[check]] if the range is a rule's",
+    "pointer": "The code never stores that function there, so look for what corrupted it",
+}
+#: By the monitor's words for the rule that was broken.
+_BEYOND_RULES = {
+    "only the monitor writes its own memory": "No rule opens the monitor's memory",
+    "the store runs past the object": "It is an overflow, so fix the code",
+    "there is no free stack": "The monitor ran out of stacks, which no rule changes",
+    "it was built without gates": "Build it with `bulkhead kernel build --policy --module`",
+    "the policy has no one compartment for it": "Add it to the inputs of `bulkhead analyze`",
+}
+_PROTECTED = "the object is protected"
+
+
+class Remedy(NamedTuple):
+    """A rule and what to know before taking it, or else advice."""
+
+    rule: Allow | None
+    #: Why a person must decide on the rule, or why there is none.
+    objection: str = ""
+    #: What the rule opens beyond what was logged.
+    caution: str = ""
+    #: The policy has what the record lacked.
+    is_allowed: bool = False
+
+
+_ALLOWED = Remedy(None, "This policy allows it, so the kernel ran with another", is_allowed=True)
+
+
+class Remedies:
+    """Works from the policy alone, so it needs no kernel build."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._compartments = {row.name: row for row in policy.compartments}
+        self._objects: dict[str, list[Placement]] = defaultdict(list)
+        self._allocated: dict[str, list[Placement]] = defaultdict(list)
+        self._writes: dict[tuple[str, str | None], list[Write]] = defaultdict(list)
+        self._gates: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for placed in policy.objects:
+            self._objects[placed.object].append(placed)
+            for function in {site.evidence.function for site in placed.sites}:
+                self._allocated[f"allocation in {function}"].append(placed)
+        for write in policy.writes:
+            self._writes[write.object, write.file].append(write)
+        for gate in policy.gates:
+            for name in (gate.function, *gate.aliases):
+                self._gates[gate.source, name].add(gate.target)
+
+    def find(self, record: Record) -> Remedy:
+        """Return the remedy for a record."""
+        if advice := _NO_RULE.get(record.kind) or _BEYOND_RULES.get(record.rule or ""):
+            return Remedy(None, advice)
+        if record.callee:
+            return self._gate(record, record.callee)
+        if record.kind not in ("write", "argument", "free"):
+            return Remedy(None, "No rule applies to it")
+        if not record.object or not record.object.strip():
+            return Remedy(None, "A rule cannot name such memory, so keep this workload in audit")
+        return self._access(record, record.object)
+
+    def _denials(self, record: Record) -> list[Denial]:
+        source = self._compartments[record.compartment]
+        return [rule for rule in self._policy.denials if is_about(rule.source, source)]
+
+    def _gate(self, record: Record, function: str) -> Remedy:
+        if not _SYMBOL.fullmatch(function):
+            return Remedy(None, "No function lies there, so look for a corrupted pointer")
+        # In a record of a load, an owner would be the module's.
+        target = record.owner if record.kind == "call" else None
+        targets = self._gates[record.compartment, function]
+        if target in targets or (targets and not target):
+            return _ALLOWED
+        rule = Allow(glob.escape(record.compartment), target and glob.escape(target), function)
+        homes = [self._compartments[target]] if target else self._compartments.values()
+        for denial in self._denials(record):
+            is_home = any(is_about(denial.target, home) for home in homes)
+            if not denial.object and is_home and matches(denial.function, function):
+                return Remedy(rule, _denied(denial))
+        return Remedy(rule)
+
+    def _access(self, record: Record, name: str) -> Remedy:
+        placed = [
+            row
+            for row in self._objects[name]
+            if row.kind not in _OWNED or record.owner in (None, row.owner)
+        ]
+        # An owner is named where it tells objects apart, or where no other input knows the object.
+        is_plain = any(row.kind not in _OWNED for row in placed) or (
+            len(placed) == len(self._objects[name]) == 1
+            and self._compartments[placed[0].owner].origin == "ir"
+        )
+        owner = glob.escape(record.owner) if record.owner and not is_plain else None
+        rule = Allow(glob.escape(record.compartment), object=name, owner=owner)
+        if record.kind == "free":
+            rule = replace(rule, free=True)
+        elif (record.offset or 0) + (record.size or 1) > MAX_EXTENT:
+            return Remedy(None, "No object is that large, so look for a corrupted pointer")
+        elif placed and all(self._allows(record, row) for row in placed):
+            return _ALLOWED
+        else:
+            rule = self._narrowed(rule, record, placed)
+        reached = [*(placed or self._allocated[name]), *self._objects[record.type or ""]]
+        return Remedy(rule, self._objection(record, rule, reached), self._caution(record, reached))
+
+    def _rows(self, placed: Placement) -> list[Write]:
+        return self._writes[placed.object, placed.file]
+
+    def _allows(self, record: Record, placed: Placement) -> bool:
+        own = (w for w in self._rows(placed) if w.compartment == record.compartment)
+        return record.offset is not None and not ranges.complement(map(_span, own), _span(record))
+
+    def _narrowed(self, rule: Allow, record: Record, placed: list[Placement]) -> Allow:
+        """Name the field that is exactly the bytes written, or else the bytes."""
+        # Packets and pages are written at any offset, and their keys open them whole.
+        if any(row.kind == "buffer" and row.mode in ("share", "transfer") for row in placed):
+            return rule
+        if record.offset is None:
+            return replace(rule, field=record.field)
+        low, high = _span(record)
+        # Among objects of one name, only the offset is sure to fit the one that was written.
+        rows = self._rows(placed[0]) if len(placed) == 1 else []
+        if fields := [w.field for w in rows if w.field and not w.bits and _span(w) == (low, high)]:
+            return replace(rule, field=record.field if record.field in fields else min(fields))
+        return replace(rule, offset=low, size=high - low + 1)
+
+    def _objection(self, record: Record, rule: Allow, reached: list[Placement]) -> str:
+        protected = [row.object for row in reached if row.protected]
+        if protected or record.rule == _PROTECTED:
+            return f"{protected[0] if protected else rule.object} is protected"
+        named = {rule.object, *(row.object for row in reached)}
+        for denial in self._denials(record):
+            may_meet = not rule.field or extents.overlap(denial.field, rule.field)
+            if denial.object in named and may_meet and not rule.free:
+                return _denied(denial)
+        return ""
+
+    def _caution(self, record: Record, reached: list[Placement]) -> str:
+        for row in reached if record.kind != "free" else ():
+            if row.sharing_class and record.compartment not in (*row.members, *row.over_shared):
+                same = sum(o.sharing_class == row.sharing_class for o in self._policy.objects)
+                return (
+                    f"{row.object} is shared, so {record.compartment} joins {row.sharing_class}, "
+                    f"which opens {counted(same, 'object')}"
+                )
+        return ""
+
+
+def _span(row: Record | Write) -> tuple[int, int]:
+    """Return the first and last byte. A record without a size is of a pointer to one byte."""
+    start, unsized = row.offset or 0, 1 if isinstance(row, Record) else MAX_EXTENT
+    return start, start + (row.size or unsized) - 1
+
+
+def _denied(rule: Denial) -> str:
+    return f"the [[deny]] at {rule.evidence} may cover it"
