@@ -78,9 +78,9 @@ def test_known_objects_are_placed_as_their_use_demands(policy):
 
 
 def test_modules_that_work_together_share_a_space(policy):
-    space = {row["compartment"]: row["space"] for row in policy.query("spaces")}
-    for first, second in [("fat", "vfat"), ("usbcore", "xhci_hcd"), ("nf_conntrack", "nf_nat")]:
-        assert space[first] == space[second]
+    nodes = policy.graph().nodes
+    for hub, caller in [("fat", "vfat"), ("usbcore", "xhci_hcd"), ("nf_conntrack", "nf_nat")]:
+        assert nodes[caller]["space"] in nodes[hub]["spaces"]
 
 
 def test_a_capture_gives_the_same_bytes_with_one_job_and_no_cache(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from bulkhead_policy import names, validate
+from bulkhead_policy import keys, names, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.files import StrPath
@@ -20,6 +20,7 @@ from .binary.callers import Callers
 from .binary.reading import Choices
 from .boundary import Boundary
 from .callgraph import CallGraph
+from .grouping import pins, traffic
 from .inputs.source import Inputs
 from .interface import Interface
 from .points_to import stage as points_to_stage
@@ -66,7 +67,8 @@ def _derive(
     if points_to.narrowed_gates:
         boundary = Boundary(program, graph, summaries, callers)
     known = boundary.compartments()
-    profile = profile.resolve(compartments.by_name(program, known))
+    meant = compartments.by_name(program, known)
+    profile = profile.resolve(meant)
     denials = call_rules.apply(program, boundary, rules)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
@@ -74,6 +76,9 @@ def _derive(
         )
     values = constraints.derive(program, boundary, rules, pool)
     gates = boundary.gates()
+    usable = keys.for_modules(len(sharing.classes))
+    weights = traffic.weigh(traffic.imports(program), gates, profile.crossings)
+    spaces = grouping.group(known - {CORE}, weights, usable, pins.resolve(rules, meant, usable))
     rows = compartments.describe(program, graph, boundary, sharing, known)
     blind_spots = [
         *boundary.blind_spots(),
@@ -90,7 +95,7 @@ def _derive(
         ),
         fingerprint=program.fingerprint(),
         compartments=tuple(rows),
-        spaces=tuple(grouping.group(known - {CORE}, gates, len(sharing.classes), profile)),
+        spaces=tuple(spaces),
         classes=tuple(sharing.classes),
         gates=tuple(gates),
         objects=tuple(objects),

@@ -9,3 +9,8 @@ COMMON = 3
 FOREIGN = 4
 #: Modules take these from the bottom, and sharing classes from the top.
 ASSIGNABLE = range(5, 16)
+
+
+def for_modules(classes: int) -> range:
+    """Return the keys that some classes leave."""
+    return ASSIGNABLE[: len(ASSIGNABLE) - classes]

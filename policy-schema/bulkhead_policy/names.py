@@ -13,6 +13,12 @@ def module_name(typed: str) -> str:
     return re.sub(r"\.ko$", "", typed.strip()).replace("-", "_")
 
 
+def module_pattern(typed: str) -> str:
+    """Spell a glob pattern of modules likewise. The dash of a range, as in `[0-9]`, stays."""
+    parts = re.split(r"(\[[^][]*\])", re.sub(r"\.ko$", "", typed.strip()))
+    return "".join(part if n % 2 else part.replace("-", "_") for n, part in enumerate(parts))
+
+
 def find_object(typed: str, known: Collection[str]) -> str | None:
     """Find an object, with or without the `struct` or `union` before its name."""
     name = " ".join(typed.split())

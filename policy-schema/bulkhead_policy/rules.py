@@ -13,7 +13,7 @@ import msgspec
 
 from . import errno_names, files, names, ranges
 from .errors import BulkheadError, closest
-from .model import Evidence, Name, Range
+from .model import Evidence, Key, Name, Range
 
 MAX_BYTES = 4 * files.MIB
 #: Rows that come from a rule cite this name, so that a policy does not depend on a path.
@@ -22,7 +22,7 @@ CITED_AS = "rules.toml"
 #: Bounds `offset` and `size`. No kernel object is as large.
 MAX_EXTENT = 2**32
 
-_TABLES = ("protect", "compartments", "deny", "allow", "check")
+_TABLES = ("protect", "compartments", "deny", "allow", "check", "pin")
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
 
 
@@ -83,6 +83,14 @@ class ValueCheck(_Rule, frozen=True):
     file: Name | None = None
 
 
+class Pin(_Rule, frozen=True):
+    """A `[[pin]]`: compartments that share their home space, and perhaps its number or a key."""
+
+    compartments: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)]
+    space: Annotated[int, msgspec.Meta(ge=0, lt=2**16)] | None = None
+    key: Key | None = None
+
+
 _R = TypeVar("_R", bound=_Rule)
 _A = TypeVar("_A", bound=Access)
 
@@ -103,6 +111,7 @@ class Rules(msgspec.Struct, frozen=True):
     deny: tuple[Access, ...] = ()
     allow: tuple[Allow, ...] = ()
     checks: tuple[ValueCheck, ...] = ()
+    pins: tuple[Pin, ...] = ()
 
     def error(self, rule: _Rule, message: str) -> BulkheadError:
         """Return the error for a rule that matches nothing or contradicts the code."""
@@ -111,6 +120,8 @@ class Rules(msgspec.Struct, frozen=True):
     def digest(self) -> str | None:
         """Hash what the rules mean, not how or where they are written."""
         tables = msgspec.structs.astuple(self)[1:]
+        # Rules without pins keep the digest that stored policies have.
+        tables = tables if self.pins else tables[:-1]
         meaning = [list(map(_meaning, table)) for table in tables]
         return hashlib.sha256(msgspec.json.encode(meaning)).hexdigest() if any(tables) else None
 
@@ -168,7 +179,9 @@ class _Reader:
                 raise self.error(self.find(name, start), "a compartment needs a name and members.")
             for pattern, line in self.strings(patterns, name, start):
                 rule = Member(names.module_name(name), pattern, line=line)
-                spelt = pattern.removeprefix("./") if rule.is_path else names.module_name(pattern)
+                spelt = (
+                    pattern.removeprefix("./") if rule.is_path else names.module_pattern(pattern)
+                )
                 yield msgspec.structs.replace(rule, pattern=spelt)
 
     def entries(self, value: Any, table: str, kind: type[_R]) -> Iterable[_R]:
@@ -196,8 +209,8 @@ class _Reader:
                 )
             yield msgspec.structs.replace(
                 rule,
-                source=names.module_name(rule.source),
-                target=rule.target and names.module_name(rule.target),
+                source=names.module_pattern(rule.source),
+                target=rule.target and names.module_pattern(rule.target),
             )
 
     def allowances(self, value: Any) -> Iterable[Allow]:
@@ -233,6 +246,14 @@ class _Reader:
                 source=rule.source and names.module_name(rule.source),
             )
 
+    def pins(self, value: Any) -> Iterable[Pin]:
+        for entry in value if isinstance(value, list) else ():
+            if isinstance(entry, dict) and isinstance(entry.get("compartments"), str):
+                entry["compartments"] = [entry["compartments"]]
+        for rule in self.entries(value, "pin", Pin):
+            spelt = tuple(sorted(set(map(names.module_pattern, rule.compartments))))
+            yield msgspec.structs.replace(rule, compartments=spelt)
+
 
 def load(path: files.StrPath) -> Rules:
     """Read a rules file."""
@@ -255,4 +276,5 @@ def load(path: files.StrPath) -> Rules:
         deny=tuple(reader.access(document.get("deny", []), "deny", Access)),
         allow=tuple(reader.allowances(document.get("allow", []))),
         checks=tuple(reader.checks(document.get("check", []))),
+        pins=tuple(reader.pins(document.get("pin", []))),
     )

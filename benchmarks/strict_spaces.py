@@ -1,33 +1,32 @@
-"""Groups modules into address spaces, so that those which talk most need no change of space."""
+"""Two ways to put each module into exactly one space, to compare the grouping with."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import networkx as nx
-
-from bulkhead_policy import keys
-from bulkhead_policy.model import CORE, Gate, Residence
-from bulkhead_policy.profile import Profile
 
 if TYPE_CHECKING:
     Graph = nx.Graph[str]
 
 
-def traffic(modules: Iterable[str], gates: Iterable[Gate], profile: Profile) -> "Graph":
-    """Weigh each pair of modules by the calls counted between them, and then by calling places."""
-    graph: Graph = nx.Graph()
-    graph.add_nodes_from(sorted(modules))
-    weights: Counter[tuple[str, ...]] = Counter()
-    for gate in gates:
-        if CORE not in (gate.source, gate.target):
-            weights[tuple(sorted((gate.source, gate.target)))] += gate.sites
-    per_call = weights.total() + 1
-    for pair, count in profile.crossings.items():
-        if CORE not in pair:
-            weights[tuple(sorted(pair))] += count * per_call
-    graph.add_weighted_edges_from((a, b, weight) for (a, b), weight in sorted(weights.items()))
-    return graph
+def first_fit(needs: Mapping[str, Sequence[str]], room: int) -> list[list[str]]:
+    """Go through `modules.dep`: a module joins the first of its dependencies' spaces with room.
+
+    Failing that, it starts a space, or joins the first with room if it depends on nothing.
+    """
+    spaces: list[list[str]] = []
+    home: dict[str, list[str]] = {}
+    for user, dependencies in needs.items():
+        for name in (*reversed(dependencies), user):
+            if name not in home:
+                near = [home[other] for other in needs[name] if other in home]
+                space = next((s for s in near or spaces if len(s) < room), None)
+                if space is None:
+                    spaces.append(space := [])
+                space.append(name)
+                home[name] = space
+    return spaces
 
 
 def _merge(graph: "Graph", room: int) -> list[list[str]]:
@@ -92,22 +91,14 @@ def _refine(graph: "Graph", spaces: Sequence[list[str]], room: int) -> None:
         pass
 
 
-def partition(graph: "Graph", room: int) -> list[list[str]]:
-    """Split the modules into spaces of at most `room`, the busiest space first."""
+def partition(
+    modules: Iterable[str], weights: Mapping[tuple[str, str], int], room: int
+) -> list[list[str]]:
+    """Merge along the heaviest edges, and improve that by moves and swaps."""
+    graph: Graph = nx.Graph()
+    graph.add_nodes_from(sorted(modules))
+    for (a, b), weight in sorted(weights.items()):
+        graph.add_edge(a, b, weight=weight + weights.get((b, a), 0))
     spaces = _pack(_merge(graph, room), room)
     _refine(graph, spaces, room)
-    packed = _pack(filter(None, spaces), room)
-    return sorted(map(sorted, packed), key=lambda s: (-graph.subgraph(s).size("weight"), s))
-
-
-def group(
-    modules: Iterable[str], gates: Iterable[Gate], classes: int, profile: Profile
-) -> list[Residence]:
-    """Give each module a space and a key, leaving the top keys to the classes."""
-    usable = keys.ASSIGNABLE[: len(keys.ASSIGNABLE) - classes]
-    spaces = partition(traffic(modules, gates, profile), len(usable))
-    return [
-        Residence(number, name, key, home=True)
-        for number, space in enumerate(spaces)
-        for name, key in zip(space, usable, strict=False)
-    ]
+    return _pack(filter(None, spaces), room)

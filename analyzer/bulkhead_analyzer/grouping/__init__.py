@@ -1,0 +1,118 @@
+"""Gives each module one key, a home space, and a place in the homes of those that call it.
+
+A call changes space unless the callee is in the caller's space. See docs/spaces.md.
+"""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from bulkhead_policy.model import Residence
+
+from . import colouring, packing
+from .colouring import Home
+from .packing import Packer, Space
+from .pins import Group, Pins
+from .traffic import Traffic
+
+__all__ = ["group"]
+
+#: Each space costs page tables. Past this many, callbacks get only the keys that are spare.
+ENOUGH_SPACES = 1000
+#: For each key, how many of its callees a home tries to get. Lighter ones would hardly ever win.
+_CHOICES = 3
+
+_Calls = Mapping[str, Mapping[str, int]]
+
+
+def _groups(hottest: Sequence[str], hot: Collection[str], pins: Pins, room: int) -> list[Group]:
+    """Return the sets of modules that share a home: space 0's, with the `hot` ones, comes first."""
+    group_of = {name: Group(frozenset([name])) for name in hottest}
+    group_of |= {name: group for group in pins.groups for name in group.members}
+    first = next((group.members for group in pins.groups if group.space == 0), frozenset())
+    others = []
+    for group in dict.fromkeys(group_of[name] for name in hottest):
+        if group.space is None and any(name in hot for name in group.members):
+            joined = first | group.members
+            keys = [pins.keys[name] for name in joined if name in pins.keys]
+            if len(joined) <= room and len(keys) == len(set(keys)):
+                first = joined
+                continue
+        if group.space != 0:
+            others.append(group)
+    return [Group(first, 0), *others]
+
+
+def _home(members: Collection[str], calls: _Calls, most: int) -> Home:
+    wanted: Counter[str] = Counter()
+    for name in members:
+        wanted.update({callee: n for callee, n in calls[name].items() if callee not in members})
+    heaviest = sorted(wanted.items(), key=lambda item: (-item[1], item[0]))
+    return Home(tuple(sorted(members)), dict(heaviest[:most]))
+
+
+def _without_callbacks(home: Home, traffic: Traffic) -> Home:
+    def is_called(name: str) -> bool:
+        pairs = ((member, name) for member in home.members)
+        return any(pair in traffic.direct or pair in traffic.counted for pair in pairs)
+
+    return Home(home.members, {name: n for name, n in home.wanted.items() if is_called(name)})
+
+
+def _invite(space: Space, calls: _Calls, key_of: Mapping[str, int]) -> None:
+    """Give spare keys to what those in a space call, so that a chain of calls stays in it."""
+    callers = list(space.held.values())
+    while callers:
+        wanted = [(-n, callee) for name in callers for callee, n in calls[name].items()]
+        callers = []
+        for _, name in sorted(wanted):
+            if key_of[name] not in space.held:
+                space.held[key_of[name]] = name
+                callers.append(name)
+
+
+def _pack(groups: Sequence[Group], parts: Sequence[Space], keys: Sequence[int]) -> dict[int, Space]:
+    """Return the spaces by number. Space 0 takes each part that fits, the hottest first."""
+    packer, numbers, rest = Packer(keys), [], []
+    for found, part in zip(groups, parts, strict=True):
+        if found.space is not None:
+            numbers.append(found.space)
+            packer.open(part)
+        elif any(spaces & 1 for spaces in packer.fitting(part)):
+            packer.add(0, part)
+        else:
+            rest.append(part)
+    packer.pack(rest)
+    unused = itertools.filterfalse(set(numbers).__contains__, itertools.count())
+    return dict(zip(itertools.chain(numbers, unused), packer.finish(), strict=False))
+
+
+def group(
+    modules: Collection[str], traffic: Traffic, keys: Sequence[int], pins: Pins | None = None
+) -> list[Residence]:
+    """Return where each module runs, in order of space and key. Modules get only `keys`."""
+    pins = pins or Pins()
+    hottest = traffic.hottest(modules)
+    calls: dict[str, dict[str, int]] = defaultdict(dict)
+    for (caller, callee), weight in traffic.between_modules().items():
+        calls[caller][callee] = weight * (len(keys) + 1)
+    hot = modules if len(modules) <= len(keys) else set(itertools.chain(*traffic.counted))
+    groups = _groups(hottest, hot, pins, len(keys))
+    homes = [_home(group.members, calls, _CHOICES * len(keys)) for group in groups]
+    # Where it costs no call, the hottest modules get keys that let them meet in space 0.
+    meeting = Home((), dict.fromkeys(hottest[: len(keys)], 1))
+    key_of = colouring.colour([*homes, meeting], keys, pins.keys)
+
+    spaces = _pack(groups, packing.needs(homes, key_of, pins.keys), keys)
+    if len(spaces) > ENOUGH_SPACES and traffic.callbacks:
+        homes = [_without_callbacks(home, traffic) for home in homes]
+        spaces = _pack(groups, packing.needs(homes, key_of, pins.keys), keys)
+
+    key_of |= {name: key for space in spaces.values() for key, name in space.held.items()}
+    for space in spaces.values():
+        _invite(space, calls, key_of)
+    return [
+        Residence(number, name, key, name in spaces[number].homes)
+        for number in sorted(spaces)
+        for key, name in sorted(spaces[number].held.items())
+    ]

@@ -1,0 +1,75 @@
+"""The `[[pin]]` rules, as sets of compartments that share a home."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from bulkhead_policy.errors import closest
+from bulkhead_policy.model import CORE
+from bulkhead_policy.rules import Pin, Rules
+
+
+@dataclass(frozen=True)
+class Group:
+    members: frozenset[str]
+    space: int | None = None
+
+
+@dataclass(frozen=True)
+class Pins:
+    """No two groups have a member or a number in common, and each fits into a space."""
+
+    groups: Sequence[Group] = ()
+    keys: Mapping[str, int] = field(default_factory=dict)
+
+
+def _matches(rules: Rules, rule: Pin, known: Mapping[str, str]) -> set[str]:
+    found: set[str] = set()
+    for pattern in rule.compartments:
+        if known.get(pattern) == CORE:
+            raise rules.error(rule, "the core runs in every space, so it cannot be pinned.")
+        matching = {known[name] for name in known if fnmatchcase(name, pattern)} - {CORE}
+        if not matching:
+            raise rules.error(rule, f"{pattern!r} matches no compartment.{closest(pattern, known)}")
+        found |= matching
+    return found
+
+
+def resolve(rules: Rules, known: Mapping[str, str], keys: Sequence[int]) -> Pins:
+    """Apply the rules, given the compartment that each name stands for and the modules' keys."""
+    groups: list[Group] = []
+    pinned: dict[str, int] = {}
+    for rule in rules.pins:
+        members = _matches(rules, rule, known)
+        if rule.key is not None:
+            if rule.key not in keys:
+                raise rules.error(
+                    rule,
+                    f"key {rule.key} is not one for modules. "
+                    f"The classes leave them {keys[0]} to {keys[-1]}.",
+                )
+            for name in sorted(members):
+                if pinned.setdefault(name, rule.key) != rule.key:
+                    raise rules.error(rule, f"{name!r} is already pinned to key {pinned[name]}.")
+        numbers = {rule.space} - {None}
+        for joined in [g for g in groups if g.members & members or g.space in numbers]:
+            groups.remove(joined)
+            members |= joined.members
+            numbers |= {joined.space} - {None}
+        if len(numbers) > 1:
+            spaces = " and ".join(sorted(map(str, numbers)))
+            raise rules.error(rule, f"with earlier pins, one home would be the spaces {spaces}.")
+        if len(members) > len(keys):
+            raise rules.error(
+                rule,
+                f"{len(members)} compartments would share a space, which has {len(keys)} keys for "
+                "them. Pin fewer, or merge some in [compartments].",
+            )
+        holders: dict[int, str] = {}
+        for name in sorted(members & pinned.keys()):
+            if (other := holders.setdefault(pinned[name], name)) != name:
+                raise rules.error(
+                    rule, f"{other!r} and {name!r} would have key {pinned[name]} in one space."
+                )
+        groups.append(Group(frozenset(members), next(iter(numbers), None)))
+    return Pins(groups, pinned)
