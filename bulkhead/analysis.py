@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import Literal
 
 from bulkhead_policy.files import StrPath
 
@@ -12,12 +13,14 @@ def analyze(
     inputs: StrPath | Iterable[StrPath],
     *,
     rules: StrPath | None = None,
+    base: StrPath | None = None,
     crossings: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     svf: bool = True,
     cache: bool = True,
     skip_damaged: bool = False,
+    recover: Literal["angr", "ghidra"] | None = None,
 ) -> Policy:
     """Derive a policy, as `bulkhead analyze` does. Raises `BulkheadError` on bad input.
 
@@ -26,6 +29,7 @@ def analyze(
     A string of the form `NAME=PATH` puts it into the compartment `NAME`.
     `crossings` is a file with the output of `bulkheadctl stats`, and `scheduler` is the address of
     a Dask scheduler.
+    `base` is a policy file to add the inputs to, and `recover` a tool for modules without IR.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
@@ -36,11 +40,13 @@ def analyze(
         pipeline.analyze(
             given,
             rules,
+            base_path=base,
             crossings=crossings,
             jobs=jobs,
             scheduler=scheduler,
             use_svf=svf,
             use_cache=cache,
             skip_damaged=skip_damaged,
+            recover=recover,
         )
     )

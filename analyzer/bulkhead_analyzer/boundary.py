@@ -35,7 +35,7 @@ class Boundary:
         self, program: Program, graph: CallGraph, summaries: Summaries, callers: Callers
     ) -> None:
         self._program, self._graph, self._summaries = program, graph, summaries
-        self._handlers = graph.interrupt_handlers()
+        self._handlers = graph.interrupt_handlers() | callers.handlers
         self.crossings: dict[tuple[str, Symbol, str, GateKind], Crossing] = {}
         imports = {
             binary.module: {row.name for row in binary.facts.symbols if row.linkage == "undefined"}

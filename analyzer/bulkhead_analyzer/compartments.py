@@ -65,7 +65,7 @@ def _seen(parts: Iterable[Unit | Binary]) -> tuple[Seen, ...]:
         if isinstance(part, Unit):
             found |= {"ir", "types"}
         else:
-            found.add("symbols")
+            found.update(filter(None, ("symbols", part.facts.recovered_by)))
             found.update(["types"] if part.is_opaque and not part.facts.why_untyped else [])
     return tuple(what for what in get_args(Seen) if what in found)
 

@@ -266,6 +266,9 @@ class ObjectSymbol(Row):
     namesake: int = 0
     #: If false, it has no symbol, and is called by its section and offset.
     is_named: bool = True
+    #: Where its address was followed to, and whether that registers it for an interrupt.
+    use: str = ""
+    is_handler: bool = False
 
 
 class ObjectFacts(Struct, gc=False):
@@ -284,5 +287,8 @@ class ObjectFacts(Struct, gc=False):
     why_untyped: str = ""
     #: The function types that it has pointers to.
     pointed_to: tuple[str, ...] = ()
+    #: The tool that recovered its control flow, or else why the chosen one could not.
+    recovered_by: Literal["angr", "ghidra"] | None = None
+    why_unrecovered: str = ""
     #: The image's own types.
     btf: bytes = b""

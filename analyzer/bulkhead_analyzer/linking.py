@@ -1,6 +1,7 @@
 """From input files to one program, with each file in the compartment that the rules give it."""
 
 import dataclasses
+import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -88,6 +89,13 @@ def _require_one_release(binaries: Sequence[Binary]) -> None:
             )
 
 
+def _release(binaries: Sequence[Binary]) -> str | None:
+    """Return the release that the kernel's image names, or else that which most modules do."""
+    named = [b.facts.release for b in binaries if b.source.is_image and b.facts.release]
+    named = named or sorted(b.facts.release for b in binaries if b.facts.release)
+    return statistics.mode(named) if named else None
+
+
 def _assign(
     units: Sequence[Unit], binaries: Sequence[Binary], exporters: Mapping[str, str], rules: Rules
 ) -> dict[str, str]:
@@ -140,4 +148,5 @@ def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers
 
     program = Program(sorted(units, key=order), sorted(binaries, key=order), elsewhere)
     program.skipped = sorted((source.label, cause) for source, cause in read.skipped)
+    program.release = found.release or _release(binaries)
     return program

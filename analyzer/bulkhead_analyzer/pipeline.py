@@ -1,11 +1,12 @@
 """Runs the stages in order: facts, boundary, shared data, constraints, grouping."""
 
+import dataclasses
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from bulkhead_policy import keys, names, validate
+from bulkhead_policy import keys, names, storage, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.files import StrPath
@@ -15,13 +16,14 @@ from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
 from . import call_rules, compartments, constraints, grouping, inputs, knowledge, linking, workers
+from .base import context, merging
 from .binary import unknowns
 from .binary.callers import Callers
 from .binary.reading import Choices
+from .binary.recovered import Tool
 from .boundary import Boundary
 from .callgraph import CallGraph
 from .grouping import pins, traffic
-from .inputs.source import Inputs
 from .interface import Interface
 from .points_to import stage as points_to_stage
 from .program import Program
@@ -52,12 +54,16 @@ def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
 
 
 def _derive(
-    found: Inputs, rules: Rules, profile: Profile, choices: Choices, pool: Workers, use_svf: bool
+    program: Program,
+    rules: Rules,
+    profile: Profile,
+    base: Policy | None,
+    pool: Workers,
+    use_svf: bool,
 ) -> Policy:
-    program = linking.link(found, rules, choices, pool)
     with progress.step("Finding gates"):
         graph = CallGraph(program)
-        callers = Callers(program, graph)
+        callers = Callers(program, graph, context.connect(base, program, graph) if base else ())
         summaries = Summaries(program, graph, _protected_structs(program, rules))
         boundary = Boundary(program, graph, summaries, callers)
         interface = Interface(program, graph, boundary)
@@ -90,9 +96,7 @@ def _derive(
     objects, writes = unknowns.add_writes(program, sharing.objects, sharing.writes)
     tool = f"bulkhead {version('bulkhead-pks')}"
     return Policy(
-        made_by=Provenance(
-            tool, found.release or program.release, use_svf, rules.digest(), profile.digest()
-        ),
+        made_by=Provenance(tool, program.release, use_svf, rules.digest(), profile.digest()),
         fingerprint=program.fingerprint(),
         compartments=tuple(rows),
         spaces=tuple(spaces),
@@ -119,20 +123,25 @@ def analyze(
     given: Sequence[StrPath],
     rules_path: StrPath | None = None,
     *,
+    base_path: StrPath | None = None,
     crossings: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     use_svf: bool = True,
     use_cache: bool = True,
     skip_damaged: bool = False,
+    recover: Tool | None = None,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = Profile() if crossings is None else profile_file.load(crossings)
     with workers.start(jobs, use_cache, scheduler) as pool, _without_collection():
-        policy = _derive(
-            inputs.resolve(given, pool), rules, profile, Choices(skip_damaged), pool, use_svf
-        )
+        base = None if base_path is None else storage.load(base_path)
+        found = inputs.resolve(given, pool)
+        if base:
+            found = dataclasses.replace(found, exporters=found.exporters | context.exporters(base))
+        program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
+        policy = _derive(program, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
-    return policy
+    return merging.merge(base, base_path, policy) if base and base_path else policy

@@ -1,7 +1,6 @@
 """Links the facts of all files: which definition each name means, and whose it is."""
 
 import hashlib
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -119,6 +118,8 @@ class Program:
         self.elsewhere = elsewhere
         #: The damaged modules that were left out, each with the cause.
         self.skipped: list[tuple[str, str]] = []
+        #: The kernel release, where it is known.
+        self.release: str | None = None
         #: The names that a module defines and the module loader lets no other use.
         self._unexported: set[tuple[str, str]] = set()
         self.parts: list[Unit | Binary] = [*units, *binaries]
@@ -267,13 +268,6 @@ class Program:
         """Whether any input says what the core exports."""
         has_image = any(binary.source.is_image for binary in self.binaries)
         return self.has_core or has_image or CORE in self.elsewhere.values()
-
-    @cached_property
-    def release(self) -> str | None:
-        """The release that the kernel's image names, or else most of the modules."""
-        named = [b.facts.release for b in self.binaries if b.source.is_image and b.facts.release]
-        named = named or sorted(b.facts.release for b in self.binaries if b.facts.release)
-        return statistics.mode(named) if named else None
 
     @cached_property
     def functions(self) -> list[Symbol]:

@@ -2,7 +2,7 @@
 
 import gc
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -41,6 +41,10 @@ def analyze(
     ],
     destination: Annotated[Path, typer.Option("-o", "--output", metavar="POLICY")],
     rules: Annotated[Path | None, typer.Option(metavar="FILE", help="A rules file.")] = None,
+    base: Annotated[
+        Path | None,
+        typer.Option(metavar="POLICY", help="Add the inputs to this policy, keeping its numbers."),
+    ] = None,
     crossings: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The output of `bulkheadctl stats`, to say what is hot."),
@@ -59,6 +63,10 @@ def analyze(
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Go on without modules that cannot be read.")
     ] = False,
+    recover: Annotated[
+        Literal["angr", "ghidra"] | None,
+        typer.Option(help="Recover the control flow of modules without IR with this tool: slow."),
+    ] = None,
 ) -> None:
     """Derive a policy from a kernel's IR, its modules, or both."""
     from bulkhead_analyzer import pipeline
@@ -72,12 +80,14 @@ def analyze(
     policy = pipeline.analyze(
         inputs,
         rules,
+        base_path=base,
         crossings=crossings,
         jobs=jobs,
         scheduler=scheduler,
         use_svf=not no_svf,
         use_cache=not no_cache,
         skip_damaged=skip_damaged,
+        recover=recover,
     )
     gc.freeze()
     storage.save(policy, destination)

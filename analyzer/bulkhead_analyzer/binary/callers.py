@@ -5,7 +5,7 @@ if it calls through pointers at all. Code with IR may call those that fit one of
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence
@@ -35,10 +35,11 @@ def _may_call(binary: Binary, function: Symbol) -> bool:
 
 
 class Callers:
-    """The callbacks that involve a module without IR."""
+    """The callbacks that involve a module without IR, after those that are `known` otherwise."""
 
-    def __init__(self, program: Program, graph: CallGraph) -> None:
+    def __init__(self, program: Program, graph: CallGraph, known: Iterable[Callback] = ()) -> None:
         self._program, self._graph = program, graph
+        self._known = list(known)
         self._modules = list(filter(_is_opaque_module, program.binaries))
         self._homes: dict[Symbol, tuple[Binary, int]] = {
             symbol: (binary, index)
@@ -46,6 +47,15 @@ class Callers:
             for index, symbol in enumerate(binary.symbols)
             if binary.facts.symbols[index].exported and symbol.is_binary
         }
+        followed = [
+            (symbol, row)
+            for binary in self._modules
+            for row, symbol in zip(binary.facts.symbols, binary.symbols, strict=True)
+            if row.use
+        ]
+        self._uses = {symbol: row.use for symbol, row in followed}
+        #: The functions that were seen to be registered for a hardware interrupt.
+        self.handlers = {symbol for symbol, row in followed if row.is_handler}
         self._for_loader = set(program.module_entries())
         #: For each module, the functions whose addresses it may hold.
         self._held = {binary: self._find_held(binary) for binary in self._modules}
@@ -111,15 +121,18 @@ class Callers:
                     yield Callback(binary.compartment, target, binary.evidence, row.name)
 
     def __iter__(self) -> Iterator[Callback]:
+        yield from self._known
         with_calls = {unit.compartment: None for unit, s in self._graph.sites.items() if s}
         for binary, held in self._held.items():
             yield from self._static_calls(binary)
-            through, at = f"a pointer that {binary.module} holds", binary.evidence
+            usual, at = f"a pointer that {binary.module} holds", binary.evidence
             callers = [b for b in self._providers(binary) if b.facts.calls_pointers]
+            unseen = dict.fromkeys(
+                [CORE, *(s.compartment for s in binary.symbols if not s.definition)]
+            )
             for function in held:
-                yield Callback(CORE, function, at, through)
-                for caller in callers:
-                    if _may_call(caller, function):
-                        yield Callback(caller.compartment, function, at, through)
+                sources = [*unseen, *(b.compartment for b in callers if _may_call(b, function))]
                 if not function.code and not function.spelling:
-                    yield from (Callback(source, function, at, through) for source in with_calls)
+                    sources += with_calls
+                through = self._uses.get(function, usual)
+                yield from (Callback(source, function, at, through) for source in sources)

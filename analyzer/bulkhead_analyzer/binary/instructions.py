@@ -1,6 +1,7 @@
 """What only instructions show: indirect calls, jump tables, and addresses with no relocation."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from iced_x86 import Decoder, FlowControl, OpKind
@@ -31,33 +32,49 @@ def unrelocated(found: References) -> Iterator[Reference]:
                 yield Reference(place(number, field), target)
 
 
-def jump_tables(found: References) -> tuple[set[int], set[int]]:
-    """Return the places that index a `switch` statement's table, and the tables' slots.
+def _indexes(found: References, origin: int, first_target: int) -> bool:
+    """Say whether an instruction jumps through a table, or loads a label from it."""
+    end = found.file.sections[section_of(origin)].offset + offset_of(origin)
+    match = _INDEXED.search(found.file.data[end - 4 : end])
+    is_label = found.holder(first_target) not in (None, first_target)
+    return match is not None and (match[0][0] == _JUMP or is_label)
 
-    A table runs on for as long as it holds code addresses and nothing else refers to it. One that
-    is a variable holds functions, as does one that is loaded from, unless it points into one.
+
+def code_tables(found: References) -> Iterator[tuple[list[int], list[Reference]]]:
+    """Yield each table of code addresses that is no variable and that only code refers to.
+
+    It comes as those places in the code, and its slots. It ends at the next thing referred to.
     """
     pointers = {
         origin: target
         for origin, target in found.values
         if section_of(target) in found.code and section_of(origin) not in found.code
     }
-    users, slots = set(), set()
-    targets = {target for _, target in found.values}
-    for origin, table in found.values:
-        if table not in pointers or section_of(origin) not in found.code or found.holder(table):
-            continue
-        end = found.file.sections[section_of(origin)].offset + offset_of(origin)
-        match = _INDEXED.search(found.file.data[end - 4 : end])
-        if match and (
-            match[0][0] == _JUMP or found.holder(pointers[table]) not in (None, pointers[table])
+    users: dict[int, list[int]] = defaultdict(list)
+    for origin, target in found.values:
+        if target in pointers:
+            users[target].append(origin)
+    for table, origins in users.items():
+        slots, slot = [], table
+        while slot in pointers and (slot == table or slot not in users) and not found.holder(slot):
+            slots.append(Reference(slot, pointers[slot]))
+            slot += _POINTER
+        if slots and all(section_of(origin) in found.code for origin in origins):
+            yield origins, slots
+
+
+def jump_tables(found: References, labels: Collection[int]) -> tuple[set[int], set[int]]:
+    """Return the places that index a `switch` statement's table, and the tables' slots.
+
+    `labels` are the places that such statements are already known to jump to.
+    """
+    users, slots = set(), set[int]()
+    for origins, table in code_tables(found):
+        if all(slot.target in labels for slot in table) or all(
+            _indexes(found, origin, table[0].target) for origin in origins
         ):
-            users.add(origin)
-            slots.add(table)
-            while (table := table + _POINTER) in pointers and table not in targets:
-                if found.holder(table):
-                    break
-                slots.add(table)
+            users.update(origins)
+            slots.update(slot.origin for slot in table)
     return users, slots
 
 

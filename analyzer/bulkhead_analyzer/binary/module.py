@@ -10,10 +10,11 @@ from bulkhead_policy import names
 
 from .. import knowledge
 from ..facts import NONE, Linkage, ObjectFacts, ObjectSymbol
-from . import btf, compression, dwarf, elf, instructions
+from . import btf, compression, dwarf, elf, instructions, recovery
 from .elf import Elf
 from .errors import Unreadable
-from .references import Reference, References, offset_of, section_of
+from .recovered import Tool
+from .references import Reference, References, offset_of, place, section_of
 
 _EXPORT_LABEL = re.compile(
     b"(?:%s)([^\0]+)" % b"|".join(prefix.encode() for prefix in knowledge.EXPORT_PREFIXES)
@@ -27,6 +28,7 @@ class Options(Struct, frozen=True):
     #: It has no IR, so find its entry points and their types as well.
     is_alone: bool = False
     kernel_types: btf.Extent | None = None
+    tool: Tool | None = None
 
 
 def _modinfo(file: Elf) -> dict[str, str]:
@@ -86,9 +88,18 @@ def _is_entry(found: References, target: int) -> bool:
         return False
     if target in found.at:
         return not _FRAGMENT.search(found.name(found.at[target][0]))
-    size = found.file.sections[section_of(target)].size
+    if found.holder(target) or offset_of(target) >= found.file.sections[section_of(target)].size:
+        return False
     # One past a function's last instruction is where a `switch` sends what cannot happen.
-    return offset_of(target) < size and not (found.holder(target) or found.holder(target - 1))
+    # Only where the static functions have lost their symbols may one of them start there.
+    return not found.holder(target - 1) or elf.STT_FUNC not in found.infos
+
+
+def _starts(found: References) -> set[int]:
+    """Return where functions start, as far as symbols and relocations leave no doubt."""
+    in_doubt = {slot for _, table in instructions.code_tables(found) for slot in table}
+    places = {*found.at, *(value.target for value in found.values if value not in in_doubt)}
+    return {where for where in places if section_of(where) and _is_entry(found, where)}
 
 
 def _mark_taken(found: References, rows: _Rows, values: list[Reference]) -> None:
@@ -106,13 +117,18 @@ def _mark_given(found: References, rows: _Rows, values: list[Reference]) -> None
     exports = [where for where, index in rows.at.items() if rows.rows[index].exported]
     if not exports:
         return
-    edges: dict[int | None, set[int]] = defaultdict(set)
+
+    def owner(where: int) -> int:
+        """All of a section's bytes that have no symbol count as one variable."""
+        return found.holder(where) or place(section_of(where) + 1, 0) - 1
+
+    edges: dict[int, set[int]] = defaultdict(set)
     for origin, target in values:
         if section_of(target) in found.code or not section_of(target):
             if target in rows.at:
-                edges[found.holder(origin)].add(target)
-        elif variable := found.holder(target):
-            edges[found.holder(origin)].add(variable)
+                edges[owner(origin)].add(target)
+        else:
+            edges[owner(origin)].add(owner(target))
     for start in exports:
         seen: set[int] = set()
         work = [start]
@@ -187,10 +203,19 @@ def read(data: bytes, options: Options) -> ObjectFacts:
     )
     if not options.is_alone:
         return facts
-    switches, slots = instructions.jump_tables(found)
-    values = [value for value in found.values if value.origin not in slots]
-    values += instructions.unrelocated(found)
+    more = (
+        recovery.recover(options.tool, found, _starts(found))
+        if options.tool
+        else recovery.Findings()
+    )
+    facts.recovered_by = options.tool
+    switches, slots = instructions.jump_tables(found, more.labels)
+    values = [v for v in found.values if v.origin not in slots and v.origin not in more.idle]
+    values += [*instructions.unrelocated(found), *more.references]
     _mark_taken(found, rows, values)
+    for where in more.uses.keys() & rows.at.keys():
+        row = rows.rows[rows.at[where]]
+        row.use, row.is_handler = recovery.describe(more.uses[where])
     _mark_given(found, rows, values)
     has_retpolines = info.get("retpoline") == "Y"
     facts.calls_pointers = instructions.calls_pointers(found, switches, has_retpolines)

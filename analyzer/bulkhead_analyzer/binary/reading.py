@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 from blake3 import blake3
+from msgspec.structs import replace
 
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE
@@ -18,8 +19,9 @@ from ..facts import ObjectFacts
 from ..inputs.source import Source
 from ..program import Binary
 from ..workers import Workers, decode_entry
-from . import btf, compression, image, module
+from . import btf, compression, image, module, recovery
 from .errors import Unreadable
+from .recovered import Failed, Tool
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Choices:
     """What the user asked for."""
 
     skip_damaged: bool = False
+    tool: Tool | None = None
 
 
 @dataclass
@@ -51,12 +54,13 @@ def _analyse(options: module.Options | None, output: Path, path: Path) -> None:
 
 
 @functools.cache
-def _version() -> str:
+def _version(tool: Tool | None) -> str:
     here = Path(__file__).parent
     return cache.digest(
         cache.tree_digest(here, "*.py"),
         cache.file_digest(here.with_name("facts.py")),
         knowledge.for_binaries(),
+        recovery.version(tool) if tool else "",
     )
 
 
@@ -70,7 +74,9 @@ def _read(source: Source, options: module.Options | None, workers: Workers) -> B
         content = blake3().update_mmap(source.path).digest()
     except OSError as error:
         return error.strerror or str(error)
-    key = cache.digest(_version(), content, msgspec.json.encode(options))
+    key = cache.digest(
+        _version(options.tool if options else None), content, msgspec.json.encode(options)
+    )
     path = workers.make(key, functools.partial(_analyse, options), source.path)
     raw = path.read_bytes()
     if raw.startswith(b'"'):
@@ -130,7 +136,9 @@ def read(
     sources: Sequence[Source], with_ir: Collection[str], choices: Choices, workers: Workers
 ) -> Objects:
     """Return the facts of each object. `with_ir` names the modules that have IR, and the core."""
-    objects, kernel = Objects(), None
+    objects, kernel, failures = Objects(), None, list[str]()
+    if choices.tool:
+        recovery.version(choices.tool)
     for source in (source for source in sources if source.is_image):
         core, kernel = _read_image(source, workers)
         objects.binaries += [core] * (CORE not in with_ir)
@@ -138,7 +146,14 @@ def read(
     def one(source: Source) -> Binary | str:
         is_alone = source.is_module and source.module not in with_ir
         options = module.Options(is_alone, kernel.extent if kernel and is_alone else None)
-        return _read(source, options, workers)
+        try:
+            return _read(source, replace(options, tool=choices.tool if is_alone else None), workers)
+        except Failed as failure:
+            progress.log.warning("%s: %s failed: %s", source.shown, choices.tool, failure)
+            failures.append(f"{source.shown}: {choices.tool} failed: {failure}.")
+        if not isinstance(found := _read(source, options, workers), str):
+            found.facts.why_unrecovered = f"{choices.tool} failed on it"
+        return found
 
     others = [source for source in sources if not source.is_image]
     results = workers.map("Reading objects", one, others) if others else []
@@ -147,6 +162,10 @@ def read(
             objects.skipped.append((source, found))
         else:
             objects.binaries.append(found)
+    if failures and not any(binary.facts.recovered_by for binary in objects.binaries):
+        raise BulkheadError(
+            f"{min(failures)} It read no module. Repair it, or leave --recover out."
+        )
     needed = [(s, why) for s, why in objects.skipped if not (choices.skip_damaged and s.is_loose)]
     if needed:
         raise _refuse(needed)

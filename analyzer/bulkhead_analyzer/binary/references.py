@@ -122,10 +122,6 @@ class References:
             return start
         return None
 
-    def size(self, start: int) -> int:
-        """Return the size of the function or variable at a place."""
-        return max(self._sizes[index] for index in self.at[start])
-
     def imports(self) -> dict[str, int]:
         """Return the index of each undefined symbol."""
         return {self.name(n): n for n in self._starts[: bisect_right(self._starts, _OFFSET_MASK)]}

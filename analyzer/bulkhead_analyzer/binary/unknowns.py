@@ -19,6 +19,9 @@ def _of_module(binary: Binary, program: Program, present: set[str]) -> Iterator[
     if unnamed := [row.name for row in facts.symbols if not row.is_named]:
         detail = "it was stripped, so some entry points are known only by their offsets"
         yield BlindSpot("binary-only", name, unnamed[0], detail, at, len(unnamed))
+    if facts.why_unrecovered:
+        detail = f"{facts.why_unrecovered}, so only symbols and relocations show its entry points"
+        yield BlindSpot("binary-only", name, binary.module, detail, at)
     if facts.release and facts.release != program.release:
         detail = f"it is for Linux {facts.release}, so its imports may mean something else here"
         yield BlindSpot("undefined", name, binary.module, detail, at)
