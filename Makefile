@@ -9,12 +9,14 @@ BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 LINUX := /usr/src/linux-source-6.1.tar.xz
 BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
+RECOVERY_TESTS := analyzer/tests/test_recovery.py
 CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
 	kernel-glue/tests/fuzz tests/guest
 
-.PHONY: help demo test quick lint fuzz benchmark test-kernels notebooks examples tools test-tools kernel
+.PHONY: help demo test quick lint fuzz benchmark benchmark-distribution test-kernels test-recovery \
+	notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -25,7 +27,9 @@ help:
 	@echo 'make lint          run the linters and the type checker'
 	@echo 'make fuzz          fuzz the blob parser for ten minutes'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
+	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
+	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make notebooks     open the review notebooks in JupyterLab'
 	@echo 'make examples      derive the example policies of the notebooks again'
 
@@ -71,9 +75,19 @@ fuzz: .venv/.installed
 benchmark: kernel
 	.venv/bin/python benchmarks/run.py build/demo
 
+benchmark-distribution: tools
+	.venv/bin/python benchmarks/distribution.py
+
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m optional
+	$(PYTEST) -m optional --ignore $(RECOVERY_TESTS)
+
+# angr demands an older z3 than the other tests run with, so it gets an environment of its own.
+test-recovery: test-tools
+	@$(INSTALL) recovery
+	test -x build/recovery/bin/pip || $(PYTHON) -m venv build/recovery
+	build/recovery/bin/pip install --disable-pip-version-check -q -e '.[binary]' hypothesis pytest
+	build/recovery/bin/python -m pytest $(PYTEST_FLAGS) -m optional $(RECOVERY_TESTS)
 
 notebooks: .venv/.installed
 	$(RUN) pip install --disable-pip-version-check -q -c constraints.txt -e '.[notebooks]'

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import bulkhead
+
 ROOT = Path(__file__).resolve().parent
 LINUX = Path("/usr/src/linux-source-6.1.tar.xz")
 
@@ -92,3 +94,9 @@ def demo_policy(cli, demo_kernel, tmp_path_factory):
     path = tmp_path_factory.mktemp("demo") / "policy.json"
     cli.ok("analyze", demo_kernel, "-o", path)
     return path
+
+
+@pytest.fixture(scope="session")
+def binary_policy(demo_kernel):
+    """The policy of the demo kernel's `.ko` files alone."""
+    return bulkhead.analyze(sorted(demo_kernel.rglob("*.ko")))

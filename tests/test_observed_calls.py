@@ -56,15 +56,24 @@ def test_no_return_or_interrupt_is_taken_for_a_call(observed):
     assert [name for name in names if name.startswith(("asm_", "irq_entries"))] == []
 
 
-def test_every_observed_call_has_a_gate(observed, demo_policy):
+def ungated(calls, policy):
     gates = {
         (gate["source"], gate["target"], name)
-        for gate in bulkhead.load(demo_policy).query("gates")
+        for gate in policy.query("gates")
         for name in (gate["function"], *gate["aliases"])
     }
-    missing = [
+    return [
         f"{call.source}:{call.caller} -> {call.target}:{'/'.join(call.symbols)}"
-        for call in observed.calls
+        for call in calls
         if not any((call.source, call.target, name) in gates for name in call.symbols)
     ]
+
+
+def test_every_observed_call_has_a_gate(observed, demo_policy):
+    missing = ungated(observed.calls, bulkhead.load(demo_policy))
+    assert not missing, "\n".join(missing)
+
+
+def test_the_ko_files_alone_give_a_gate_for_every_call_into_a_module(observed, binary_policy):
+    missing = ungated([call for call in observed.calls if call.target != "core"], binary_policy)
     assert not missing, "\n".join(missing)

@@ -16,7 +16,10 @@ MODULES = ["drivers/net/dummy", "net/netfilter/nfnetlink"]
 OUTSIDE = """
 #include <linux/module.h>
 #include <linux/netdevice.h>
+#include <linux/netfilter/nfnetlink.h>
 #include <linux/rtnetlink.h>
+static void __exit stop(void) { nfnl_lock(0); }
+module_exit(stop);
 static int __init start(void) { init_net.loopback_dev->mtu = 1280; return !rtnl_trylock(); }
 module_init(start);
 MODULE_LICENSE("GPL");
@@ -70,7 +73,7 @@ def test_a_gcc_build_gets_the_command_that_fixes_it(cli, small_build, tmp_path):
         assert "make LLVM=-19" in message
 
 
-def test_an_external_module(cli, demo_kernel, tmp_path):
+def test_an_external_module(cli, demo_kernel, demo_policy, tmp_path):
     (folder := tmp_path / "outside").mkdir()
     (folder / "Kbuild").write_text("obj-m := my-module.o\n")
     (folder / "my-module.c").write_text(OUTSIDE)
@@ -83,3 +86,13 @@ def test_an_external_module(cli, demo_kernel, tmp_path):
     assert [(w["object"], w["field"]) for w in policy.query("writes", source="my-module")] == [
         ("struct net_device", "mtu")
     ]
+
+    cli.ok("analyze", tmp_path / "capture", "--base", demo_policy, "-o", tmp_path / "more.json")
+    base, more = bulkhead.load(demo_policy), bulkhead.load(tmp_path / "more.json")
+    for table, columns in [("gates", ("source", "target")), ("spaces", ("compartment",))]:
+        others = [r for r in more.query(table) if "my_module" not in map(r.get, columns)]
+        assert others == base.query(table)
+    assert judges.ungated_imports(folder, more)[0] == []
+    assert more.query("gates", source="my_module", object="nfnl_lock")[0]["target"] == "nfnetlink"
+    assert more.query("writes", source="my_module")[0]["mode"] == "share"
+    cli.ok("generate", tmp_path / "more.json", "--format", "blob", "-o", tmp_path / "blob")

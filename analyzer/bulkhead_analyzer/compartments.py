@@ -10,6 +10,7 @@ from bulkhead_toolchain import cache
 from .binary import unknowns
 from .boundary import Boundary
 from .callgraph import CallGraph, Site
+from .inputs.source import NAMESAKE
 from .layouts import Layout
 from .program import Binary, Program, Unit
 from .sharing.stage import Sharing
@@ -70,6 +71,12 @@ def _seen(parts: Iterable[Unit | Binary]) -> tuple[Seen, ...]:
     return tuple(what for what in get_args(Seen) if what in found)
 
 
+def _modules(name: str, parts: list[Unit | Binary]) -> tuple[str, ...]:
+    """Return the names as `lsmod` has them. A compartment without parts is one missing module."""
+    found = ({part.module for part in parts} or {name}) - {CORE}
+    return tuple(sorted(CORE if module == NAMESAKE else module for module in found))
+
+
 def _exports(parts: Iterable[Unit | Binary]) -> tuple[str, ...]:
     own = (part for part in parts if part.compartment != CORE)
     return tuple(sorted({row.name for part in own for row in part.facts.symbols if row.exported}))
@@ -95,7 +102,7 @@ def describe(
                 seen=_seen(own),
                 exports=_exports(own),
                 confined=_EVERYTHING if has_ir else ("calls",) if own else (),
-                modules=tuple(sorted({part.module for part in own} - {CORE})),
+                modules=_modules(name, own),
                 files=tuple(sorted({part.file for part in own})),
                 digest=cache.digest(*(part.digest for part in own)),
                 measures=measures.get(name, Measures()),

@@ -92,8 +92,10 @@ class Binary:
     #: The module's code was seen nowhere else.
     is_opaque: bool = False
     symbols: list[Symbol] = field(default_factory=list)
-    #: The function types that it has pointers to, in a few sets; none if its types are not known.
-    pointed_to: tuple[frozenset[str], ...] = ()
+    #: The function types that it has pointers to; None if its types are not known.
+    pointed_to: frozenset[str] | None = None
+    #: Those of the kernel's BTF, which a module's own leaves out.
+    shared_pointed_to: frozenset[str] = frozenset()
 
     @property
     def file(self) -> str:

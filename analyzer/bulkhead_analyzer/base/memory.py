@@ -1,5 +1,6 @@
 """Adds new compartments' objects and writes to a policy whose classes keep their keys."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import TypeVar
@@ -25,11 +26,10 @@ class Memory:
     def __init__(self, base: Policy, added: Policy, new: set[str]) -> None:
         self._base, self._new = base, new
         self._old = {_key(row): row for row in base.objects}
-        variables = [row for row in base.objects if row.kind == "global"]
-        # A variable that the inputs only import has no file among them. Static names may repeat.
-        self._files: dict[str, list[str | None]] = {}
-        for row in variables:
-            self._files.setdefault(row.object, []).append(row.file)
+        # The inputs know no file for a variable that they import, or a struct behind it.
+        self._files: dict[str, list[str | None]] = defaultdict(list)
+        for row in base.objects:
+            self._files[row.object].append(row.file)
         self._theirs = {_key(row): row for row in map(self._located, added.objects)}
         self._members = {row.name: set(row.members) for row in base.classes}
         placed = self._old | {key: self._place(row) for key, row in self._theirs.items() if new}

@@ -22,7 +22,7 @@ def _new_compartments(base: Policy, added: Policy) -> set[str]:
     new, changed = set(), []
     for row in added.compartments:
         old = had.get(row.name)
-        for module in row.modules:
+        for module in row.modules if row.files else ():
             if homes.get(module, row.name) != row.name:
                 raise BulkheadError(f"has {module} in {homes[module]!r} already. Leave it out.")
             if old and old.files and module not in homes:

@@ -1,9 +1,11 @@
 """Who may call, through a pointer, the functions whose addresses a module without IR holds.
 
-The core may call them all. Other code without IR may call those that can reach it along imports,
-if it calls through pointers at all. Code with IR may call those that fit one of its calls.
+The core may call them all. Code with IR may call those that fit one of its calls. A module without
+IR that calls through pointers may call those that reach it along imports, and those of a rare type
+that it has pointers to, which may reach it through the core.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -14,6 +16,10 @@ from .. import knowledge
 from ..callgraph import CallGraph
 from ..program import Binary, Program, Symbol
 from . import btf
+
+#: A function type is rare if matching by it alone makes no more gates than this. Matching by every
+#: type would let each module of a distribution call into nearly every other.
+_RARE = 64
 
 
 class Callback(NamedTuple):
@@ -29,9 +35,9 @@ def _is_opaque_module(binary: Binary) -> bool:
 
 def _may_call(binary: Binary, function: Symbol) -> bool:
     """Say whether a module has pointers of a function's type, as far as both types are known."""
-    if not function.spelling or not binary.pointed_to:
+    if not function.spelling or binary.pointed_to is None:
         return True
-    return any(function.spelling in known for known in binary.pointed_to)
+    return function.spelling in binary.pointed_to or function.spelling in binary.shared_pointed_to
 
 
 class Callers:
@@ -120,6 +126,22 @@ class Callers:
                 if target.is_function:
                     yield Callback(binary.compartment, target, binary.evidence, row.name)
 
+    def _strangers(self) -> Iterator[Callback]:
+        """Yield the callbacks that only a rare type suggests."""
+        functions: dict[str, dict[Symbol, None]] = defaultdict(dict)
+        for function in (f for held in self._held.values() for f in held if f.spelling):
+            functions[function.spelling][function] = None
+        callers: dict[str, list[Binary]] = defaultdict(list)
+        for binary in self._modules:
+            for spelling in functions.keys() & (binary.pointed_to or ()):
+                callers[spelling].append(binary)
+        for spelling, found in callers.items():
+            if len(found) * len(functions[spelling]) <= _RARE:
+                for binary, function in itertools.product(found, functions[spelling]):
+                    yield Callback(
+                        binary.compartment, function, binary.evidence, "a pointer of its type"
+                    )
+
     def __iter__(self) -> Iterator[Callback]:
         yield from self._known
         with_calls = {unit.compartment: None for unit, s in self._graph.sites.items() if s}
@@ -136,3 +158,4 @@ class Callers:
                     sources += with_calls
                 through = self._uses.get(function, usual)
                 yield from (Callback(source, function, at, through) for source in sources)
+        yield from self._strangers()

@@ -6,10 +6,9 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from bulkhead_policy import names
-
 from .. import knowledge
 from ..facts import NONE, Linkage, ObjectFacts, ObjectSymbol
+from ..inputs.source import module_name
 from . import btf, compression, dwarf, elf, instructions, recovery
 from .elf import Elf
 from .errors import Unreadable
@@ -196,9 +195,9 @@ def read(data: bytes, options: Options) -> ObjectFacts:
     found, info = References(file), _modinfo(file)
     rows = _Rows(found, options.is_alone)
     facts = ObjectFacts(
-        name=names.module_name(info.get("name", "")),
+        name=module_name(info.get("name", "")),
         release=info.get("vermagic", "").partition(" ")[0],
-        depends=[names.module_name(name) for name in info.get("depends", "").split(",") if name],
+        depends=[module_name(name) for name in info.get("depends", "").split(",") if name],
         symbols=rows.rows,
     )
     if not options.is_alone:

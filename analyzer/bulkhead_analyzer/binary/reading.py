@@ -118,7 +118,8 @@ def _complete_types(binaries: Sequence[Binary], kernel: btf.Types | None) -> Non
         for row in binary.facts.symbols:
             row.spelling = row.spelling and complete(row.spelling)
         if not binary.facts.why_untyped:
-            binary.pointed_to = (of_kernel, frozenset(map(complete, binary.facts.pointed_to)))
+            binary.pointed_to = frozenset(map(complete, binary.facts.pointed_to))
+            binary.shared_pointed_to = of_kernel
 
 
 def _refuse(damaged: Sequence[tuple[Source, str]]) -> BulkheadError:

@@ -44,7 +44,9 @@ def _text(name: str) -> str:
 def _module(path: Path) -> Source:
     """Whether it can be read shows later, when the user may have chosen to go on without it."""
     name = listings.module_of(_text(path.name).lstrip(".")) or "unnamed"
-    return Source(path, True, name, name, f"{name}.ko", str(path), is_loose=True)
+    return Source(
+        path, True, name, name, f"{name.removesuffix('.ko')}.ko", str(path), is_loose=True
+    )
 
 
 def _loose(path: Path) -> Source:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from bulkhead_policy import names
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE
 from bulkhead_toolchain import llvm, process
 
 from ..workers import Workers
 from .commands import Compilation, Replayer
-from .source import Inputs, Source
+from .source import Inputs, Source, module_name
 
 #: Where `bulkhead kernel build --module` puts out-of-tree modules.
 _EXTRA = "extra/*/modules.order"
@@ -81,7 +80,7 @@ def read(folder: Path, workers: Workers, kernel: Path | None = None) -> Inputs:
     sources = []
     for order in [folder / "modules.order", *sorted(folder.glob(_EXTRA))]:
         for module, objects in _modules(order):
-            name = names.module_name(module.name)
+            name = module_name(module.name)
             label = str(module.relative_to(order.parent))
             sources.append(Source(module, True, name, name, label, str(module)))
             members += [(name, order.parent, obj) for obj in objects]

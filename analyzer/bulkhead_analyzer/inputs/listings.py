@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bulkhead_policy import files, names
+from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE
+
+from .source import module_name
 
 MAX_BYTES = 64 * files.MIB
 DEPENDENCIES = "modules.dep"
@@ -18,7 +20,7 @@ _CHECKSUM = re.compile(r"0x[0-9a-fA-F]+")
 def module_of(path: str) -> str:
     """Return the name of the module in a file, or `core` for vmlinux."""
     stem = MODULE_SUFFIX.sub("", path.rpartition("/")[2])
-    return CORE if stem == "vmlinux" else names.module_name(stem)
+    return CORE if stem == "vmlinux" else module_name(stem)
 
 
 def _lines(path: Path, what: str) -> Iterator[tuple[int, str]]:

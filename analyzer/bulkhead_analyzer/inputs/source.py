@@ -3,8 +3,19 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from bulkhead_policy import names
+from bulkhead_policy.model import CORE
+
 #: The label of the kernel's image, whatever its file is called.
 IMAGE = "vmlinux"
+#: Linux has a module that is called `core`, which must not be taken for the core.
+NAMESAKE = f"{CORE}.ko"
+
+
+def module_name(spelled: str) -> str:
+    """Return the name that a loadable module has here."""
+    name = names.module_name(spelled)
+    return NAMESAKE if name == CORE else name
 
 
 @dataclass(frozen=True)
