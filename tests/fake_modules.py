@@ -1,4 +1,4 @@
-"""Builds a few lines of C into what looks like a module or a kernel image, without a kernel tree."""
+"""Builds a few lines of C into what looks like a module or a kernel image."""
 
 import struct
 import subprocess

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from bulkhead_policy import keys, names, storage, validate
+from bulkhead_policy import keys, names, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.files import StrPath
@@ -16,7 +16,8 @@ from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
 from . import call_rules, compartments, constraints, grouping, inputs, knowledge, linking, workers
-from .base import context, merging
+from .base import merging
+from .base.context import Base
 from .binary import unknowns
 from .binary.callers import Callers
 from .binary.reading import Choices
@@ -57,13 +58,13 @@ def _derive(
     program: Program,
     rules: Rules,
     profile: Profile,
-    base: Policy | None,
+    base: Base | None,
     pool: Workers,
     use_svf: bool,
 ) -> Policy:
     with progress.step("Finding gates"):
         graph = CallGraph(program)
-        callers = Callers(program, graph, context.connect(base, program, graph) if base else ())
+        callers = Callers(program, graph, base.connect(program, graph) if base else ())
         summaries = Summaries(program, graph, _protected_structs(program, rules))
         boundary = Boundary(program, graph, summaries, callers)
         interface = Interface(program, graph, boundary)
@@ -136,12 +137,12 @@ def analyze(
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = Profile() if crossings is None else profile_file.load(crossings)
     with workers.start(jobs, use_cache, scheduler) as pool, _without_collection():
-        base = None if base_path is None else storage.load(base_path)
+        base = None if base_path is None else Base(base_path)
         found = inputs.resolve(given, pool)
         if base:
-            found = dataclasses.replace(found, exporters=found.exporters | context.exporters(base))
+            found = dataclasses.replace(found, exporters=found.exporters | base.exporters())
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         policy = _derive(program, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
-    return merging.merge(base, base_path, policy) if base and base_path else policy
+    return merging.merge(base, policy) if base else policy

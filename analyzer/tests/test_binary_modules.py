@@ -120,7 +120,8 @@ def test_a_static_call_reaches_the_trampoline_and_its_first_target(build):
     static int fast(int n) { return n; }
     struct { void *func; } __SCK__go = { fast }; EXPORT(__SCK__go);
     int __SCT__go(int); EXPORT(__SCT__go);
-    asm(".pushsection .static_call.text, \"ax\"; .globl __SCT__go; __SCT__go: jmp fast; .popsection");
+    asm(".pushsection .static_call.text, \"ax\";"
+        ".globl __SCT__go; __SCT__go: jmp fast; .popsection");
     """
     user = "int __SCT__go(int); int f(void) { return __SCT__go(1) + 1; }"
     assert gates(bulkhead.analyze(build(owner=owner, user=user)), source="user", switch=True) == [

@@ -1,18 +1,17 @@
 """Takes the rows that concern new compartments from the inputs' own policy into the base."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
 from bulkhead_policy import keys, validate
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.files import StrPath
 from bulkhead_policy.model import CORE, BlindSpot, Gate, Pointer, Policy, Residence, Target
 from bulkhead_toolchain import progress
 
-from .context import pointer_name
+from .context import Base
 from .memory import Memory
 
 
@@ -86,17 +85,14 @@ class _Calls:
                 next_id += 2 * gate.switch
                 yield gate
 
-    def pointers(self, gates: Iterable[Gate]) -> Iterator[Pointer]:
+    def pointers(self, stored: Mapping[Pointer, set[Target]]) -> Iterator[Pointer]:
         """Yield all pointers, with what the new compartments store in them and call."""
-        stored: dict[str | None, set[Target]] = defaultdict(set)
-        for gate in (gate for gate in gates if gate.target in self._new):
-            stored[gate.through].add(Target(gate.target, gate.function, gate.file))
         theirs = {(row.object, row.file, row.offset): row for row in self._added.pointers}
         for row in self._base.pointers:
             other = theirs.pop((row.object, row.file, row.offset), row)
             writers = self._new.intersection(other.writers)
             targets = {t for t in other.targets if writers or t.compartment in self._new}
-            targets |= stored[pointer_name(row)]
+            targets.update(t for t in stored.get(row, ()) if t.compartment in self._new)
             writers |= self._new.intersection(target.compartment for target in targets)
             found = (replace(t, file=self.file(t.compartment, t.function, t.file)) for t in targets)
             yield replace(
@@ -157,7 +153,7 @@ def _blind_spots(base: Policy, added: Policy, new: set[str], calls: _Calls) -> I
         yield from (BlindSpot("left-out", name, CORE, detail) for name in new)
 
 
-def _merge(base: Policy, added: Policy) -> Policy:
+def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -> Policy:
     ours, theirs = base.made_by.kernel, added.made_by.kernel
     if ours and theirs and ours != theirs:
         raise BulkheadError(
@@ -183,7 +179,7 @@ def _merge(base: Policy, added: Policy) -> Policy:
         objects=memory.objects,
         writes=memory.writes,
         reads=memory.reads,
-        pointers=tuple(calls.pointers(gates)),
+        pointers=tuple(calls.pointers(stored)),
         checks=(*base.checks, *checks),
         findings=(*base.findings, *(row for row in added.findings if row.compartment in new)),
         denials=tuple(dict.fromkeys([*base.denials, *added.denials])),
@@ -191,14 +187,14 @@ def _merge(base: Policy, added: Policy) -> Policy:
     )
 
 
-def merge(base: Policy, path: StrPath, added: Policy) -> Policy:
-    """Return `base`, which was read from `path`, with the compartments that only `added` has."""
+def merge(base: Base, added: Policy) -> Policy:
+    """Return the base with the compartments that only `added` has."""
     try:
-        policy = _merge(base, added)
+        policy = _merge(base.policy, added, base.stored)
     except BulkheadError as error:
-        raise BulkheadError(f"{path}: {error}") from None
+        raise BulkheadError(f"{base.path}: {error}") from None
     if problems := validate.problems(policy):
         raise BulkheadError(
-            f"{path}: the inputs do not fit it: {problems[0]}. Build them against its kernel."
+            f"{base.path}: the inputs do not fit it: {problems[0]}. Build them against its kernel."
         )
     return policy
