@@ -1,8 +1,10 @@
 """The gates: every call that may cross from one compartment into another."""
 
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from bulkhead_policy.model import CORE, BlindSpot, Evidence, Gate, GateKind
 
@@ -14,9 +16,12 @@ from .layouts import Layout
 from .program import Program, Symbol, Unit
 from .summaries import Summaries, passes
 
+#: Each place that makes a call: whether it was widened, and the pointer that it goes through.
+Sites = dict[Evidence, tuple[bool, str | None]]
+_Key = tuple[str, Symbol, str, GateKind]
 
-@dataclass(slots=True)
-class Crossing:
+
+class Crossing(Struct, gc=False):
     """The calls from one compartment to one function."""
 
     source: str
@@ -24,8 +29,8 @@ class Crossing:
     #: The name that the source uses, which may be an alias.
     name: str
     kind: GateKind
-    #: Each place that makes the call: whether it was widened, and the pointer that it goes through.
-    sites: dict[Evidence, tuple[bool, str | None]] = field(default_factory=dict)
+    #: A distribution has a million crossings, so those with one and the same site share this.
+    sites: Sites
 
 
 class Boundary:
@@ -36,7 +41,7 @@ class Boundary:
     ) -> None:
         self._program, self._graph, self._summaries = program, graph, summaries
         self._handlers = graph.interrupt_handlers() | callers.handlers
-        self.crossings: dict[tuple[str, Symbol, str, GateKind], Crossing] = {}
+        self.crossings: dict[_Key, Crossing] = {}
         imports = {
             binary.module: {row.name for row in binary.facts.symbols if row.linkage == "undefined"}
             for binary in program.binaries
@@ -52,8 +57,8 @@ class Boundary:
             if unit.compartment != CORE:
                 self._add_unseen_callers(unit)
         self._add_unseen_callbacks()
-        for source, function, at, through in callers:
-            self._add_guess(source, function, at, through)
+        for callbacks in callers:
+            self._add_guesses(*callbacks)
         self._add_unused_exports()
 
     def _is_called(self, *key: object) -> bool:
@@ -70,13 +75,16 @@ class Boundary:
         exact: bool = True,
     ) -> None:
         """Note a call, if it leaves its compartment."""
-        if callee.compartment != source:
-            key = (source, callee, name, kind)
-            if key not in self.crossings:
-                self.crossings[key] = Crossing(*key)
-            sites = self.crossings[key].sites
-            if at not in sites or (exact and sites[at][0]):
-                sites[at] = (not exact, through)
+        if callee.compartment == source:
+            return
+        key = (source, callee, name, kind)
+        crossing = self.crossings.get(key)
+        if crossing is None:
+            self.crossings[key] = Crossing(*key, {at: (not exact, through)})
+        elif at not in crossing.sites or (exact and crossing.sites[at][0]):
+            if len(crossing.sites) == 1:
+                crossing.sites = dict(crossing.sites)
+            crossing.sites[at] = (not exact, through)
 
     def _kind(self, source: str, callee: Symbol) -> GateKind:
         return "interrupt" if source == CORE and callee in self._handlers else "callback"
@@ -115,12 +123,15 @@ class Boundary:
             sources = sorted(
                 (is_module and compartments.get(binary.module)) or [binary.compartment]
             )
+            sites: Sites = {binary.evidence: (False, None)}
             for row, callee in zip(binary.facts.symbols, binary.symbols, strict=True):
                 if not row.called or row.linkage != "undefined":
                     continue
-                if not any(self._is_called(s, callee, row.name, "call") for s in sources):
-                    for source in sources:
-                        self.add(source, callee, row.name, "call", binary.evidence)
+                keys: list[_Key] = [(source, callee, row.name, "call") for source in sources]
+                if self.crossings.keys().isdisjoint(keys):
+                    for key in keys:
+                        if key[0] != callee.compartment:
+                            self.crossings[key] = Crossing(*key, sites)
 
     def _add_unseen_callers(self, unit: Unit) -> None:
         """Code that was not seen may call any function that it can reach from its arguments."""
@@ -167,12 +178,17 @@ class Boundary:
             candidates = [f for f in candidates if not self._is_resolved(f)]
         for function in candidates:
             at = function.taken or function.definition
-            self._add_guess(CORE, function, at, "code whose IR was not seen")
+            self._add_guesses([CORE], function, at, "code whose IR was not seen")
 
-    def _add_guess(self, source: str, callee: Symbol, at: Evidence | None, through: str) -> None:
-        """Note a callback that no call is known for, unless there is one already."""
-        if (source, callee, callee.name, self._kind(source, callee)) not in self.crossings:
-            self.add_callback(source, callee, at, through, exact=False)
+    def _add_guesses(
+        self, sources: Iterable[str], callee: Symbol, at: Evidence | None, through: str
+    ) -> None:
+        """Note callbacks that no call is known for, from those sources that have none yet."""
+        sites: Sites = {at or Evidence("", 0): (True, through)}
+        for source in sources:
+            key = (source, callee, callee.name, self._kind(source, callee))
+            if source != callee.compartment and key not in self.crossings:
+                self.crossings[key] = Crossing(*key, sites)
 
     def _add_unused_exports(self) -> None:
         """An export is an entry point even if no input imports it. Its user then runs as core."""
@@ -185,7 +201,9 @@ class Boundary:
                     and symbol.is_function
                     and symbol not in entries
                 ):
-                    self._add_guess(CORE, symbol, symbol.definition, "a module that is no input")
+                    self._add_guesses(
+                        [CORE], symbol, symbol.definition, "a module that is no input"
+                    )
 
     def _is_resolved(self, function: Symbol) -> bool:
         return any(
@@ -199,30 +217,48 @@ class Boundary:
         found = {part.compartment for part in parts}
         if CORE not in found:
             found.update(symbol.compartment for symbol in variables)
-        return found.union(*((c.source, c.callee.compartment) for c in self.crossings.values()))
+        crossings = self.crossings.values()
+        return found | {c.source for c in crossings} | {c.callee.compartment for c in crossings}
 
     def entries(self) -> set[Symbol]:
         """Return the functions that another compartment calls."""
         return {crossing.callee for crossing in self.crossings.values()}
 
+    def _merged(self) -> Iterator[Crossing]:
+        """Yield one crossing for each gate, in order."""
+        by_source: dict[str, list[Crossing]] = defaultdict(list)
+        for crossing in self.crossings.values():
+            by_source[crossing.source].append(crossing)
+        for source in sorted(by_source):
+            merged: dict[tuple[str, str, str, str], Crossing] = {}
+            for found in by_source[source]:
+                callee = found.callee
+                key = (callee.compartment, found.name, callee.file or "", found.kind)
+                first = merged.setdefault(key, found)
+                # Each file that includes a header has its own copy of its static functions.
+                if first is not found:
+                    earlier = first.callee.taken
+                    kept = (
+                        callee
+                        if callee.taken and earlier and callee.taken < earlier
+                        else first.callee
+                    )
+                    merged[key] = replace(first, callee=kept, sites=found.sites | first.sites)
+            yield from map(merged.__getitem__, sorted(merged))
+
     def gates(self) -> list[Gate]:
         """Return the gates in order, numbering those that switch rights."""
-        merged: dict[tuple[str, str, str, str, str], Crossing] = {}
-        for found in self.crossings.values():
-            # Each file that includes a header has its own copy of the header's static functions.
-            callee = found.callee
-            key = (found.source, callee.compartment, found.name, callee.file or "", found.kind)
-            first = merged.setdefault(key, Crossing(found.source, callee, found.name, found.kind))
-            first.sites = found.sites | first.sites
-            if callee.taken and first.callee.taken and callee.taken < first.callee.taken:
-                first.callee = callee
         gates, next_id = [], 0
-        for _, crossing in sorted(merged.items()):
+        for crossing in self._merged():
             callee, is_direct = crossing.callee, crossing.kind == "call"
             reason = (
                 self._summaries.why_switch(crossing.source, callee) if is_direct else _BY_POINTER
             )
-            at, (widened, through) = min(crossing.sites.items(), key=lambda s: (s[1][0], s[0]))
+            if len(crossing.sites) == 1:
+                ((at, (widened, through)),) = crossing.sites.items()
+            else:
+                at, (widened, through) = min(crossing.sites.items(), key=lambda s: (s[1][0], s[0]))
+            aliases = callee.aliases and sorted({callee.name, *callee.aliases} - {crossing.name})
             gates.append(
                 Gate(
                     id=next_id if reason else None,
@@ -238,7 +274,7 @@ class Boundary:
                     through=through,
                     registered=None if is_direct else callee.taken,
                     reason=reason or "it writes only what its caller hands it",
-                    aliases=tuple(sorted({callee.name, *callee.aliases} - {crossing.name})),
+                    aliases=tuple(aliases),
                 )
             )
             next_id += 2 * bool(reason)
@@ -264,9 +300,9 @@ class Boundary:
                     at,
                     len(crossing.sites),
                 )
-        for (source, at), count in summed.items():
+        for (source, at), count in (+summed).items():
             detail = "no input defines some of its imports; they are taken to be the core's"
-            yield BlindSpot("undefined", source, at.file, detail, at, count or 1)
+            yield BlindSpot("undefined", source, at.file, detail, at, count)
 
 
 _MOST_ARGUMENTS = 16

@@ -46,7 +46,10 @@ INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
 COMPILER_CALLS = Names(_functions["compiler_calls"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
-_BORROWING = [(Names([name]), written) for name, written in _functions["borrowing"].items()]
+_BORROWING: list[tuple[Names, list[int]]] = [
+    (Names([name]), written) for name, written in _functions["borrowing"].items()
+]
+_ANY_BORROWING = Names(_functions["borrowing"])
 
 MODULE_ENTRIES: list[str] = _DATA["symbols"]["module_entries"]
 MODULE_DATA: list[str] = _DATA["symbols"]["module_data"]
@@ -80,7 +83,9 @@ def is_modelled(function: str) -> bool:
 @functools.cache
 def borrowed_arguments(function: str) -> list[int] | None:
     """Return the arguments that a function known to keep the caller's rights writes through."""
-    return next((written for names, written in _BORROWING if function in names), None)
+    if function not in _ANY_BORROWING:
+        return None
+    return next(written for names, written in _BORROWING if function in names)
 
 
 @functools.cache

@@ -73,7 +73,7 @@ def check_distinct(path: StrPath, inputs: Iterable[StrPath | None]) -> None:
         raise BulkheadError(f"{path}: is also an input. Choose another path for the output.")
 
 
-def write_bytes(path: StrPath, data: bytes) -> None:
+def write_bytes(path: StrPath, data: bytes | bytearray) -> None:
     """Replace `path` with `data`. On any failure or interrupt, the old file stays intact."""
     check_writable(path)
     try:

@@ -10,6 +10,8 @@ from .model import FORMAT, VERSION, Policy
 
 MAX_BYTES = 1024 * files.MIB
 
+_ROWS_AT_ONCE = 256
+
 
 class InvalidPolicyError(BulkheadError):
     """The file is a policy of a version that we read, but breaks the format's rules."""
@@ -27,22 +29,32 @@ class _Header(msgspec.Struct):
     version: int
 
 
+def _encode(policy: Policy) -> bytearray:
+    """A distribution's policy has hundreds of megabytes, so they are not copied about."""
+    encoder, text = msgspec.json.Encoder(), bytearray(b"{\n")
+    for name, value in msgspec.structs.asdict(policy).items():
+        text += b' "%s": ' % name.encode()
+        if isinstance(value, tuple) and value:
+            text += b"[\n  "
+            for start in range(0, len(value), _ROWS_AT_ONCE):
+                lines = encoder.encode_lines(value[start : start + _ROWS_AT_ONCE])
+                text += lines.replace(b"\n", b",\n  ")
+            text[-len(b",\n  ") :] = b"\n ]"
+        else:
+            text += encoder.encode(value)
+        text += b",\n"
+    text[-len(b",\n") :] = b"\n}\n"
+    return text
+
+
 def dumps(policy: Policy) -> bytes:
     """Return the file's bytes."""
-    encode = msgspec.json.Encoder().encode
-    parts = []
-    for name, value in msgspec.structs.asdict(policy).items():
-        if isinstance(value, tuple) and value:
-            text = b"[\n  " + b",\n  ".join(map(encode, value)) + b"\n ]"
-        else:
-            text = encode(value)
-        parts.append(b' "%s": %s' % (name.encode(), text))
-    return b"{\n" + b",\n".join(parts) + b"\n}\n"
+    return bytes(_encode(policy))
 
 
 def save(policy: Policy, path: files.StrPath) -> None:
     """Write the policy, whole or not at all."""
-    files.write_bytes(path, dumps(policy))
+    files.write_bytes(path, _encode(policy))
 
 
 def load(path: files.StrPath) -> Policy:

@@ -51,5 +51,5 @@ class Base:
             for row in rows[cell_name(cell)]:
                 held = {f for store in stores for f in store.node.holds if f.is_function}
                 self.stored[row].update(Target(f.compartment, f.name, f.file) for f in held)
-                for caller in set(row.callers) - given:
-                    yield from (Callback(caller, f, row.evidence, through) for f in held)
+                callers = sorted(set(row.callers) - given)
+                yield from (Callback(callers, f, row.evidence, through) for f in held)

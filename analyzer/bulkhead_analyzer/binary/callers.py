@@ -5,9 +5,8 @@ IR that calls through pointers may call those that reach it along imports, and t
 that it has pointers to, which may reach it through the core.
 """
 
-import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence
@@ -23,7 +22,7 @@ _RARE = 64
 
 
 class Callback(NamedTuple):
-    source: str
+    sources: Collection[str]
     callee: Symbol
     at: Evidence
     through: str
@@ -34,8 +33,8 @@ def _is_opaque_module(binary: Binary) -> bool:
 
 
 def _may_call(binary: Binary, function: Symbol) -> bool:
-    """Say whether a module has pointers of a function's type, as far as both types are known."""
-    if not function.spelling or binary.pointed_to is None:
+    """Say whether a module has pointers of a function's type, as far as its own types are known."""
+    if binary.pointed_to is None:
         return True
     return function.spelling in binary.pointed_to or function.spelling in binary.shared_pointed_to
 
@@ -124,7 +123,7 @@ class Callers:
             targets = [t for symbol in self._program.named(key) for t in self._given(symbol)]
             for target in [*targets, *self._graph.static_targets(trampoline)]:
                 if target.is_function:
-                    yield Callback(binary.compartment, target, binary.evidence, row.name)
+                    yield Callback([binary.compartment], target, binary.evidence, row.name)
 
     def _strangers(self) -> Iterator[Callback]:
         """Yield the callbacks that only a rare type suggests."""
@@ -137,10 +136,13 @@ class Callers:
                 callers[spelling].append(binary)
         for spelling, found in callers.items():
             if len(found) * len(functions[spelling]) <= _RARE:
-                for binary, function in itertools.product(found, functions[spelling]):
-                    yield Callback(
-                        binary.compartment, function, binary.evidence, "a pointer of its type"
+                for binary in found:
+                    source, at, through = (
+                        [binary.compartment],
+                        binary.evidence,
+                        "a pointer of its type",
                     )
+                    yield from (Callback(source, f, at, through) for f in functions[spelling])
 
     def __iter__(self) -> Iterator[Callback]:
         yield from self._known
@@ -152,10 +154,13 @@ class Callers:
             unseen = dict.fromkeys(
                 [CORE, *(s.compartment for s in binary.symbols if not s.definition)]
             )
+            untyped = [*unseen, *(caller.compartment for caller in callers)]
             for function in held:
-                sources = [*unseen, *(b.compartment for b in callers if _may_call(b, function))]
-                if not function.code and not function.spelling:
-                    sources += with_calls
-                through = self._uses.get(function, usual)
-                yield from (Callback(source, function, at, through) for source in sources)
+                if function.spelling:
+                    sources = [*unseen, *(b.compartment for b in callers if _may_call(b, function))]
+                else:
+                    sources = (
+                        [*untyped, *with_calls] if with_calls and not function.code else untyped
+                    )
+                yield Callback(sources, function, at, self._uses.get(function, usual))
         yield from self._strangers()

@@ -78,9 +78,10 @@ def jump_tables(found: References, labels: Collection[int]) -> tuple[set[int], s
     return users, slots
 
 
-def calls_pointers(found: References, switches: Collection[int], has_retpolines: bool) -> bool:
+def calls_pointers(
+    found: References, imports: Collection[str], switches: Collection[int], has_retpolines: bool
+) -> bool:
     """Say whether any code calls or jumps through a pointer, other than in a jump table."""
-    imports = found.imports()
     if any(name in knowledge.INDIRECT_THUNKS for name in imports):
         return True
     # A static call whose key is here may be aimed at another module's function.

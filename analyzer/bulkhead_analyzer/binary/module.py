@@ -51,7 +51,8 @@ class _Rows:
         self.rows: list[ObjectSymbol] = []
         self.at: dict[int, int] = {}
         for where, symbols in found.at.items():
-            if any(found.infos[index] >> 4 != elf.STB_LOCAL for index in symbols):
+            # ELF lists the local symbols first.
+            if found.infos[symbols[-1]] >> 4 != elf.STB_LOCAL:
                 self.add(where)
 
     def add(self, where: int) -> ObjectSymbol:
@@ -102,12 +103,10 @@ def _starts(found: References) -> set[int]:
 
 
 def _mark_taken(found: References, rows: _Rows, values: list[Reference]) -> None:
-    for origin, target in values:
-        if not _is_entry(found, target):
-            continue
-        row = rows.add(target)
-        if not row.taken:
-            holder = found.holder(origin)
+    first = {target: origin for origin, target in reversed(values)}
+    for target in sorted(first):
+        if _is_entry(found, target):
+            row, holder = rows.add(target), found.holder(first[target])
             row.taken, row.holder = True, found.name(found.at[holder][0]) if holder else ""
 
 
@@ -216,9 +215,10 @@ def read(data: bytes, options: Options) -> ObjectFacts:
         row = rows.rows[rows.at[where]]
         row.use, row.is_handler = recovery.describe(more.uses[where])
     _mark_given(found, rows, values)
+    called = {row.name for row in rows.rows if row.called}
     has_retpolines = info.get("retpoline") == "Y"
-    facts.calls_pointers = instructions.calls_pointers(found, switches, has_retpolines)
-    if any(row.name in knowledge.SYMBOL_LOOKUPS for row in rows.rows if row.called):
+    facts.calls_pointers = instructions.calls_pointers(found, called, switches, has_retpolines)
+    if called.intersection(knowledge.SYMBOL_LOOKUPS):
         facts.looked_up = tuple(sorted(_looked_up(file)))
     _add_types(file, facts, options, _tell_apart(found, rows))
     return facts

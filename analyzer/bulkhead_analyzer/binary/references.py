@@ -17,6 +17,7 @@ from .errors import Unreadable
 
 _OFFSET_BITS = 40
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
+_MOST_SECTIONS = 1 << 16
 _CALL, _JUMP, _TWO_BYTE_OPCODE, _CONDITIONAL_JUMP = 0xE8, 0xE9, 0x0F, 0x80
 
 
@@ -33,7 +34,7 @@ def offset_of(where: int) -> int:
 
 
 class Reference(NamedTuple):
-    """An address that is used as a value, and not branched to."""
+    """An address that is used as a value: an import's, or one in code or beside pointers."""
 
     origin: int
     target: int
@@ -104,6 +105,10 @@ class References:
         moved = base + rows["addend"] + 4 * is_relative
         target = np.where((base > _OFFSET_MASK) & (moved ^ base <= _OFFSET_MASK), moved, base)
         is_value = ~is_call & ((in_code != 0) | (kind == elf.R_64))
+        # Most addresses are those of strings and of other data that holds no pointer.
+        leads_on = np.zeros(_MOST_SECTIONS, np.bool_)
+        leads_on[[0, *self.code, *(section.number for section, _ in used)]] = True
+        is_value &= leads_on[base >> _OFFSET_BITS]
         origin = number << _OFFSET_BITS | offset
         self.values = list(map(Reference, origin[is_value].tolist(), target[is_value].tolist()))
 

@@ -30,6 +30,8 @@ def _check_order(row: Check) -> tuple[object, ...]:
 
 def derive(program: Program, boundary: Boundary, rules: Rules, workers: Workers) -> Constraints:
     """Return the checks of every origin, with what the solver found and could not decide."""
+    if not program.units and not rules.checks:
+        return Constraints([], [], [])
     entries = Entries(program, boundary)
     answers = asking.ask(program, boundary, entries.names, workers)
     of_callees = [*rows.intake_checks(answers, entries), *callers.results(answers, entries)]
