@@ -77,8 +77,6 @@ def _explain(source: Source, refusal: _Refusal) -> BulkheadError:
         "unreadable": f"cannot read it: {refusal.detail}.",
         "not-ir": f"not LLVM IR, or cut short{refusal.detail and f' ({refusal.detail})'}. "
         f"Make it with {compile_}.",
-        "not-object": f"not a kernel module, or cut short ({refusal.detail}). "
-        "Give a built .ko file.",
         "no-debug-info": "has no debug info for its types, so fields cannot be named. Compile it "
         f"again with -g, as in {compile_}, or run `bulkhead capture BUILD_DIR -o DIR`.",
         "newer": f"written by LLVM {refusal.detail}, which is newer than the LLVM {major} that "
@@ -110,7 +108,6 @@ class _Process:
             "input": bytes(source.path).hex(),
             "output": bytes(output).hex(),
             "roots": [os.fsencode(root).hex() for root in source.roots],
-            "is_object": source.is_object,
             "detailed": source.detailed,
             "verify": source.is_loose,
         }
@@ -177,7 +174,7 @@ def extract(sources: Sequence[Source], workers: Workers) -> list[Extracted]:
     processes = _Processes()
 
     def one(source: Source) -> Extracted:
-        options = (f"{source.is_object} {source.detailed}", *source.roots)
+        options = (str(source.detailed), *source.roots)
         # With SHA-256, hashing the bitcode would be a third of a run that finds all else cached.
         key = cache.digest(version, blake3().update_mmap(source.path).digest(), *options)
         task = functools.partial(processes.extract, source)

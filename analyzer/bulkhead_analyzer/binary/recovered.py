@@ -10,7 +10,7 @@ Tool = Literal["angr", "ghidra"]
 
 
 class Use(Struct, frozen=True, order=True):
-    """Something that code does with an address, other than comparing it."""
+    """Something that code does with an address, by which it may leave the module."""
 
     address: int
     #: `lost` is any use that was not followed.

@@ -32,7 +32,7 @@ class Findings:
 
     references: list[Reference] = field(default_factory=list)
     labels: set[int] = field(default_factory=set)
-    #: The relocations whose value is only ever compared.
+    #: The relocations whose value is only compared, or called by the module itself.
     idle: set[int] = field(default_factory=set)
     uses: dict[int, list[Use]] = field(default_factory=lambda: defaultdict(list))
 

@@ -6,7 +6,6 @@
 
 #include "Effects.h"
 #include "Flows.h"
-#include "ObjectFile.h"
 #include "Prepare.h"
 #include "Problems.h"
 #include "Slice.h"
@@ -29,7 +28,7 @@ namespace {
 struct Job {
   std::string Input, Output;
   std::vector<std::string> Roots;
-  bool IsObject, Detailed, Verify;
+  bool Detailed, Verify;
 };
 
 bool fromJSON(const json::Value &Value, Job &Out, json::Path Path) {
@@ -42,8 +41,7 @@ bool fromJSON(const json::Value &Value, Job &Out, json::Path Path) {
     *Hex = fromHex(*Hex);
   for (std::string &Hex : Out.Roots)
     Hex = fromHex(Hex);
-  return O.map("is_object", Out.IsObject) && O.map("detailed", Out.Detailed) &&
-         O.map("verify", Out.Verify);
+  return O.map("detailed", Out.Detailed) && O.map("verify", Out.Verify);
 }
 
 json::Value refuse(StringRef Reason, const Twine &Detail = "") {
@@ -127,11 +125,6 @@ json::Value run(const Job &J, const Knowledge &Kernel) {
   auto Buffer = MemoryBuffer::getFile(J.Input);
   if (!Buffer)
     return refuse("unreadable", Buffer.getError().message());
-  if (J.IsObject) {
-    Expected<json::Object> Facts = readObjectFile(**Buffer, Kernel);
-    return Facts ? write(J, json::Value(std::move(*Facts)))
-                 : refuse("not-object", toString(Facts.takeError()));
-  }
   // A newer LLVM's IR may parse and yet mean something else.
   if (unsigned Major = producer(**Buffer); Major > LLVM_VERSION_MAJOR)
     return refuse("newer", Twine(Major));
