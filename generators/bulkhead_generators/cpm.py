@@ -4,6 +4,7 @@ CPM grants calls and writes to whole domains. So that a gate stays a gate, funct
 domain only if the same compartments may call them, and fields only if the same may write them.
 """
 
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from bulkhead_policy.extents import enclosing, part
 from bulkhead_policy.model import ObjectKind, Policy
 from bulkhead_policy.text import dotted
 
+_log = logging.getLogger("bulkhead")
+
 _HEADER = """\
 # A Bulkhead policy in the CPM interchange format, version 1.3.
 #
@@ -25,6 +28,12 @@ _HEADER = """\
 #
 # An omitted privilege allows everything: reads, which are not gated, and what the policy does not
 # confine. Functions and objects that are not listed are private to their compartments.
+"""
+#: Each compartment may return to every domain of each caller, so these lists grow as a square.
+MAX_RETURNS = 1_000_000
+_WITHOUT_RETURNS = """\
+#
+# `can_return` is omitted too, since its lists would hold {count:,} names.
 """
 _KINDS: dict[ObjectKind, str] = {
     "global": "GLOBAL",
@@ -115,12 +124,15 @@ def render(policy: Policy) -> bytes:
     for (owner, sources), name in subjects.names.items():
         parts[owner].append(name)
         callers[owner] |= sources
+    confined = (row.name for row in policy.compartments if "calls" in row.confined)
+    returns = sum(len(parts[caller]) for name in confined for caller in (name, *callers[name]))
     privileges = []
     for row in sorted(policy.compartments, key=lambda row: row.name):
         # A compartment's domains share these lists, so YAML writes each once, under an anchor.
         rights: dict[str, Any] = {}
         if "calls" in row.confined:
             rights["can_call"] = callable_by[row.name]
+        if "calls" in row.confined and returns <= MAX_RETURNS:
             rights["can_return"] = [
                 name for caller in (row.name, *sorted(callers[row.name])) for name in parts[caller]
             ]
@@ -132,5 +144,12 @@ def render(policy: Policy) -> bytes:
         "subject_map": subjects.listing("subjects"),
         "privileges": privileges,
     }
-    body = yaml.safe_dump(document, sort_keys=False, width=2**20)
-    return (_HEADER.format(checks=f"{len(policy.checks):,}") + body).encode()
+    header = _HEADER.format(checks=f"{len(policy.checks):,}")
+    if returns > MAX_RETURNS:
+        header += _WITHOUT_RETURNS.format(count=returns)
+        _log.warning(
+            "The file leaves returns open, since listing them would take %s names.", f"{returns:,}"
+        )
+    return (
+        header + yaml.dump(document, None, yaml.CSafeDumper, sort_keys=False, width=2**20)
+    ).encode()

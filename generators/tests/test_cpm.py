@@ -92,6 +92,16 @@ def test_the_file_says_that_it_drops_the_checks():
     assert b"no value ranges, so this file drops the policy's 2 value" in cpm.render(build.sample())
 
 
+def test_returns_that_are_too_many_to_list_are_left_open_and_that_is_said(monkeypatch, caplog):
+    whole = read(build.sample())[1]["e1000"]
+    monkeypatch.setattr(cpm, "MAX_RETURNS", 5)
+    short = read(build.sample())[1]["e1000"]
+    assert (short["call"], short["write"]) == (whole["call"], whole["write"])
+    assert short["return"] > whole["return"]
+    assert b"`can_return` is omitted" in cpm.render(build.sample())
+    assert "leaves returns open" in caplog.text
+
+
 @pytest.mark.parametrize("name", HOSTILE_NAMES)
 def test_a_name_stays_one_string(name):
     assert {f"kfree{name}", f"nft_gc{name}"} <= next(

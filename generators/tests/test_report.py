@@ -67,7 +67,7 @@ def test_the_cores_lines_are_hidden_until_they_are_asked_for(show):
     graph = show(build.sample())
     assert graph.tips("dots") == ["core", "e1000", "ipv6", "netfilter"]
     assert graph.tips("bands") == ["address space 0", "address space 1"]
-    assert graph.tips("lines") == ["ipv6 → netfilter: 1 gate, 0 fields, 1 check"]
+    assert graph.tips("lines") == ["ipv6 → netfilter: 1 gate, unknown fields, 1 check"]
     graph.frame.check("#with-core")
     widths = [line["line_width"] for line in sorted(graph.drawn("lines"), key=lambda r: r["tip"])]
     assert len(widths) == 3
@@ -133,6 +133,22 @@ def test_a_dot_and_a_band_lead_to_their_neighbourhoods(show):
     assert "At home here: ipv6. Also mapped here: netfilter." in graph.frame.inner_text("#panel")
 
 
+def test_what_was_not_seen_is_not_shown_as_none(show):
+    graph = show(build.sample(findings=()))
+    assert graph.frame.inner_text("nav a[href='#findings'] b") == "unknown"
+    assert "code without IR was not searched" in graph.frame.inner_text("#findings")
+    assert graph.frame.locator("#panel tbody td").all_inner_texts()[1:] == ["1", "unknown", "1"]
+
+
+def test_a_line_tells_callbacks_that_change_space_from_calls_that_do(show):
+    def colour(*added):
+        (line,) = show(build.sample(gates=(*build.sample().gates, *added))).drawn("lines")
+        return line["line_color"]
+
+    back = build.gate(20, "netfilter", "ipv6", "f", kind="callback")
+    assert len({colour(), colour(back), colour(build.gate(20, "netfilter", "ipv6", "f"))}) == 3
+
+
 def test_names_stay_text(show):
     name = "".join(HOSTILE_NAMES) + "$$x$$"
     graph, shown = show(hostile(name)), printable(name)
@@ -171,10 +187,16 @@ def test_four_thousand_modules_stay_legible(show):
 
     graph = show(large(4000, gates_each=3, writes_each=3))
     assert graph.status().startswith("4,001 compartments in 500 address spaces")
-    first_page = set(graph.tips("dots"))
+    assert "most neighbours" in graph.status()
+    assert "driver_0000" in graph.tips("dots")
     graph.frame.click("#next")
+    second_page = set(graph.tips("dots"))
+    for typed, shown in (("30", "30"), ("999", "30")):
+        graph.frame.fill("#page", typed)
+        graph.frame.press("#page", "Enter")
+        assert graph.frame.input_value("#page") == shown
     assert is_legible()
-    assert first_page & set(graph.tips("dots")) == {"core"}
+    assert second_page & set(graph.tips("dots")) == {"core"}
     graph.search("driver_0000", "driver_0000 and its 1,0")
     assert is_legible()
     graph.search("driver_3996", "driver_3996 and its")

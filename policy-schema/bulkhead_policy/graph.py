@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import networkx as nx
 
-from .model import CORE, Check, Gate, Policy, Write
+from .model import CORE, UNKNOWN, Check, Gate, Policy, Write
 
 
 @dataclass
@@ -47,7 +47,9 @@ def edges(policy: Policy) -> dict[tuple[str, str], Edge]:
                 found[source, check.target].checks.append(check)
     owners = {(row.object, row.file): row.owner for row in policy.objects}
     for write in policy.writes:
-        if (owner := owners[write.object, write.file]) != write.compartment:
+        owner = owners[write.object, write.file]
+        # Memory that has no name is listed under some module, but is no more that one's than any.
+        if owner != write.compartment and (write.object != UNKNOWN or owner == CORE):
             found[write.compartment, owner].writes.append(write)
     return dict(sorted(found.items()))
 

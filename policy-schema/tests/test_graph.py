@@ -54,3 +54,10 @@ def test_an_owner_and_a_constant_table_need_no_attention():
     )
     assert [write.field for write in attention.protected_writes(policy)] == ["fsuid.val"]
     assert [pointer.field for pointer in attention.writable_pointers(policy)] == ["destructor"]
+
+
+def test_memory_without_a_name_ties_no_modules_together():
+    nameless = build.placement("unknown", "mediate", ("e1000", "ipv6"), kind="unknown")
+    policy = build.sample(objects=(nameless,), writes=(build.write("ipv6", nameless, None, 0, 8),))
+    assert nameless.owner == "e1000"
+    assert ("ipv6", "e1000") not in graph.edges(policy)

@@ -99,6 +99,10 @@ def group(
     hot = modules if len(modules) <= len(keys) else set(itertools.chain(*traffic.counted))
     groups = _groups(hottest, hot, pins, len(keys))
     homes = [_home(group.members, calls, _CHOICES * len(keys)) for group in groups]
+    # A hot hub could not hold its many drivers, and they would crowd the other hot modules out.
+    for index, home in enumerate(homes[: len(keys) + 1]):
+        if len(home.wanted) == _CHOICES * len(keys):
+            homes[index] = _without_callbacks(home, traffic)
     # Where it costs no call, the hottest modules get keys that let them meet in space 0.
     meeting = Home((), dict.fromkeys(hottest[: len(keys)], 1))
     key_of = colouring.colour([*homes, meeting], keys, pins.keys)

@@ -102,6 +102,11 @@ def _subjects(edges: _Edges, index: dict[str, int]) -> list[list[Any]]:
     ]
 
 
+def _cost(edge: graph.Edge) -> int:
+    """Return 0 if no call changes space, 1 if only callbacks do, and 2 if direct calls do."""
+    return 1 + any(gate.kind == "call" for gate in edge.gates) if edge.changes_space else 0
+
+
 def build(policy: Policy) -> tuple[dict[str, int], dict[str, Any]]:
     """Return each compartment's index, and the data, which is all base64 and so inert in HTML."""
     edges = graph.edges(policy)
@@ -123,7 +128,7 @@ def build(policy: Policy) -> tuple[dict[str, int], dict[str, Any]]:
         if residence.home:
             node.update(home=residence.space, key=residence.key)
     links = [
-        [index[source], index[target], len(e.gates), e.fields, len(e.checks), e.changes_space]
+        [index[source], index[target], len(e.gates), e.fields, len(e.checks), _cost(e)]
         for (source, target), e in edges.items()
     ]
     return index, {

@@ -7,6 +7,9 @@ from bulkhead_policy import attention, graph
 from bulkhead_policy.model import CORE, BlindSpot, Policy, Write
 from bulkhead_policy.text import dotted, listed
 
+#: With more rows than this, a kind of blind spot is not news.
+_COMMON = 100
+
 
 class Section(NamedTuple):
     """One table. A column called `Compartment` holds exactly one compartment's name."""
@@ -19,10 +22,16 @@ class Section(NamedTuple):
     rows: list[tuple[str | int | None, ...]]
     #: The query that lists every row.
     query: str
+    #: Some code was not seen, so having no rows does not mean that there are none.
+    is_partial: bool = False
 
 
 def _unseen_writers(policy: Policy) -> list[str]:
     return [row.name for row in policy.compartments if "writes" not in row.confined]
+
+
+def _has_unseen_code(policy: Policy, only: str | None) -> bool:
+    return any(row.origin == "binary" and only in (None, row.name) for row in policy.compartments)
 
 
 def _protected(policy: Policy, only: str | None) -> Section:
@@ -51,6 +60,7 @@ def _protected(policy: Policy, only: str | None) -> Section:
             for w in firsts
         ],
         "writes",
+        bool(unseen),
     )
 
 
@@ -73,6 +83,7 @@ def _pointers(policy: Policy, only: str | None) -> Section:
             if only is None or only in row.writers
         ],
         "pointers",
+        _has_unseen_code(policy, only),
     )
 
 
@@ -88,6 +99,7 @@ def _findings(policy: Policy, only: str | None) -> Section:
             if only in (None, f.compartment)
         ],
         "findings",
+        _has_unseen_code(policy, only),
     )
 
 
@@ -112,9 +124,19 @@ def _widest(policy: Policy) -> Section:
 def _blind_spots(policy: Policy, only: str | None) -> Section:
     spots = [spot for spot in policy.blind_spots if only in (None, spot.compartment)]
     counts = Counter(spot.kind for spot in spots)
+    details = Counter(spot.detail for spot in spots)
 
     def modules_first(spot: BlindSpot) -> tuple[object, ...]:
-        return spot.kind != "binary-only", spot.compartment == CORE, counts[spot.kind], spot.kind
+        # What holds for every module of a distribution would bury the rest.
+        is_common = details[spot.detail] > _COMMON
+        is_binary = spot.kind == "binary-only"
+        return (
+            is_binary and is_common,
+            not is_binary,
+            spot.compartment == CORE,
+            counts[spot.kind],
+            spot.kind,
+        )
 
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     return Section(

@@ -24,22 +24,24 @@ const rowsOf = (node) => unpack(packed.rows[node.index]);
 
 // A line stands for the edges between two compartments, one in each direction at most.
 const lines = [];
-for (const [from, to, gates, fields, checks, changesSpace] of edges) {
+for (const [from, to, gates, fields, checks, cost] of edges) {
   const [source, target] = [nodes[from], nodes[to]];
   if (!source.lines.has(target)) {
-    lines.push({ ends: [source, target], edges: [], weight: 0, changesSpace: false });
+    lines.push({ ends: [source, target], edges: [], weight: 0, cost: 0 });
     source.lines.set(target, lines.at(-1));
     target.lines.set(source, lines.at(-1));
   }
   const line = source.lines.get(target);
   line.edges.push({ source, target, gates, fields, checks });
   line.weight += gates + fields;
-  line.changesSpace ||= changesSpace;
+  line.cost = Math.max(line.cost, cost);
 }
 lines.sort(heaviestFirst);
 
 const lineName = (line) => line.ends.map((node) => node.name).join(line.edges[1] ? " ↔ " : " → ");
 const edgeSize = (edge) =>
-  [counted(edge.gates, "gate"), counted(edge.fields, "field"), counted(edge.checks, "check")].join(
-    ", ",
-  );
+  [
+    counted(edge.gates, "gate"),
+    edge.source.binary ? "unknown fields" : counted(edge.fields, "field"),
+    counted(edge.checks, "check"),
+  ].join(", ");

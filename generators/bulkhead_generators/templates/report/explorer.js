@@ -5,6 +5,8 @@
 
 // More names than this do not fit around the ring, so larger views have pages.
 const PAGE = 90;
+// An overview of many pages starts with one more, of this many hubs.
+const HUBS = 60;
 let view, pageNumber, latestLine;
 
 // Splits members into pages, and keeps an address space together where they are in its order.
@@ -36,10 +38,12 @@ function redraw() {
   const shown = hasSpokes
     ? "An arrow points at the one that is called or written."
     : `Showing ${heaviest.length < chords.length ? `the ${heaviest.length} heaviest of ` : ""}${counted(chords.length, "line")} between modules.`;
-  byId("status").textContent = `${view.title}. ${shown}${elsewhere}`;
+  const which = pages[pageNumber] === view.hubs ? ` These ${HUBS} have the most neighbours.` : "";
+  byId("status").textContent = `${view.title}.${which} ${shown}${elsewhere}`;
   byId("core-option").hidden = byId("lines-option").hidden = Boolean(hasSpokes);
   byId("pager").hidden = pages.length === 1;
-  byId("page").textContent = `page ${pageNumber + 1} of ${pages.length}`;
+  Object.assign(byId("page"), { value: pageNumber + 1, max: pages.length });
+  byId("pages").textContent = pages.length;
   latestLine = null;
   const listed = hasSpokes ? pages.flat().map((node) => middle.lines.get(node)) : chords;
   fillPanel(
@@ -52,6 +56,7 @@ function redraw() {
 
 function open(members, chosen) {
   view = { pages: paginate(members), wants: () => true, filter: "", ...chosen };
+  if (view.hubs) view.pages.unshift(view.hubs);
   pageNumber = 0;
   redraw();
 }
@@ -64,8 +69,10 @@ const on = {
   overview() {
     const modules = nodes.filter((node) => node !== core);
     const spaces = new Set(modules.map((node) => node.home));
+    const hubs = modules.toSorted((a, b) => b.lines.size - a.lines.size).slice(0, HUBS);
     open(modules, {
       middle: core,
+      hubs: modules.length > 2 * PAGE ? hubs : null,
       title: `${counted(nodes.length, "compartment")} in ${counted(spaces.size, "address space")}`,
       introduction: () => [byId("guide").content.cloneNode(true)],
     });
@@ -130,6 +137,8 @@ byId("overview").onclick = on.overview;
 byId("with-core").onchange = byId("most-lines").oninput = redraw;
 byId("previous").onclick = () => turnPage(-1);
 byId("next").onclick = () => turnPage(1);
+byId("page").onchange = ({ target }) =>
+  turnPage(target.checkValidity() && target.value ? target.valueAsNumber - 1 - pageNumber : 0);
 for (const button of document.querySelectorAll("[data-focus]")) {
   button.onclick = () => {
     on.node(nodes[button.dataset.focus]);

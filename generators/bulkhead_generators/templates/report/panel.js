@@ -12,11 +12,11 @@ const link = (text, onclick, ...more) =>
   element("button", { className: "link", onclick }, text, ...more);
 
 // `cells` makes the cells of one row, and runs only for the rows that are shown.
-function table(header, rows, cells) {
+function table(header, rows, cells, isNumeric = false) {
   const body = element("tbody", {});
   const more = link("", () => extend(10 * ROWS_AT_FIRST));
-  const cell = (tag) => (content) =>
-    element(tag, { className: typeof content === "number" ? "number" : "" }, ...[content].flat());
+  const cell = (tag) => (content, n) =>
+    element(tag, { className: n && isNumeric ? "number" : "" }, ...[content].flat());
   function extend(count) {
     const next = rows.slice(body.rows.length, body.rows.length + count);
     body.append(...next.map((row) => element("tr", {}, ...cells(row).map(cell("td")))));
@@ -40,12 +40,19 @@ function fillPanel(...children) {
   byId("panel").scrollTop = 0;
 }
 
+const atLeast = (known) => (known ? `${known} or more` : "unknown");
+
 function lineTable(shown, on) {
   const sum = (line, key) => line.edges.reduce((total, edge) => total + edge[key], 0);
-  return table(["Between", "Gates", "Fields", "Checks"], shown, (line) => [
+  const cells = (line) => [
     link(lineName(line), () => on.line(line)),
-    ...["gates", "fields", "checks"].map((key) => sum(line, key)),
-  ]);
+    sum(line, "gates"),
+    line.edges.some((edge) => edge.source.binary)
+      ? atLeast(sum(line, "fields"))
+      : sum(line, "fields"),
+    sum(line, "checks"),
+  ];
+  return table(["Between", "Gates", "Fields", "Checks"], shown, cells, true);
 }
 
 function describe(node) {
@@ -135,7 +142,11 @@ async function linePanel(line, first, filter, on) {
   }
   show();
   const names = ends.map((node) => link(node.name, () => on.node(node)));
-  const note = line.changesSpace ? "A call between them may change address space." : "";
+  const note = [
+    "",
+    "Direct calls stay in the caller's address space. A callback may change it.",
+    "A call between them may change address space.",
+  ][line.cost];
   return [
     element("h3", {}, names[0], " and ", names[1]),
     element("p", { className: "note" }, note),

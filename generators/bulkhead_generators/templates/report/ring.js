@@ -12,7 +12,7 @@ const shorten = (name) =>
 function kindOf(line) {
   if (line.ends.includes(core)) return "core";
   if (line.edges.every((edge) => !edge.gates)) return "data";
-  return line.changesSpace ? "far" : "near";
+  return ["near", "back", "far"][line.cost];
 }
 
 // Returns each member's angle, clockwise from the top, and the arc of each home space.
