@@ -5,11 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import bulkhead
 from bulkhead_analyzer import cluster as cluster_module
+from bulkhead_analyzer import pipeline, workers
 from loopback_cluster import Loopback, until
 
 pytestmark = pytest.mark.slow
@@ -77,6 +79,19 @@ def test_the_bytes_are_the_local_ones_also_when_a_worker_is_killed(cli, cluster,
     assert len(cluster.done()) == 1
 
 
+def test_results_arrive_however_often_the_wait_for_them_is_broken_off(cluster, monkeypatch):
+    monkeypatch.setattr(cluster_module, "_SECONDS_BETWEEN_LOOKS", 0.002)
+    cluster.add_workers(1)
+    (source := cluster.folder / "source").write_bytes(os.urandom(1 << 18))
+    with workers.start(8, False, cluster.address) as pool, pipeline._without_collection():
+        made = pool.map(
+            "", lambda key: pool.make(key, Path.symlink_to, source), [*map(str, range(100, 164))]
+        )
+        assert {path.read_bytes() for path in made} == {source.read_bytes()}
+        # An analysis runs without the collector, and finished tasks still have to be let go.
+        until(lambda: not cluster.tasks())
+
+
 def test_a_bad_input_gets_the_same_message(cluster):
     (path := cluster.private / "cut.bc").write_bytes(b"BC\xc0\xde")
     cluster.add_workers(1)
@@ -107,7 +122,8 @@ def test_each_failure_of_the_cluster_is_named(cluster, monkeypatch):
     refused(r"The worker tcp://127.0.0.1:\d+: has LLVM 19.*, not 20.1.0")
 
 
-def test_a_lost_scheduler_is_named(cli, cluster, tmp_path):
+@pytest.mark.parametrize("is_lost", [True, False], ids=["lost scheduler", "interrupt"])
+def test_a_waiting_run_ends_cleanly(cluster, tmp_path, is_lost):
     analyze = ["analyze", compile_(cluster.private, 0), "--no-cache", "-o", tmp_path / "policy"]
     command = [sys.executable, "-m", "bulkhead", *analyze, "--scheduler", cluster.address]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
@@ -117,11 +133,14 @@ def test_a_lost_scheduler_is_named(cli, cluster, tmp_path):
             )
         )
         cluster.client.close()
-        cluster.scheduler.kill()
+        (cluster.scheduler if is_lost else child).send_signal(
+            signal.SIGKILL if is_lost else signal.SIGINT
+        )
         said = child.stderr.read()
-    assert child.returncode == 2
+    assert child.returncode == (2 if is_lost else 130)
     assert "Traceback" not in said
-    assert "lost the scheduler" in said.splitlines()[-1]
+    assert ("lost the scheduler" in said) == is_lost
+    assert not (tmp_path / "policy").exists()
 
 
 def test_an_address_without_a_scheduler_is_refused(cli, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -91,25 +91,24 @@ class Cluster:
 
     def __init__(self, address: str, client: Any) -> None:
         self._address, self._client = address, client
+        # On Dask's own futures, a wait that times out cancels the fetches of other threads too.
+        self._executor = client.get_executor(pure=False)
 
     def threads(self) -> int:
         """Return how many tasks the cluster runs at once."""
         return sum(self._client.nthreads().values())
 
-    def _wait(self, future: Any) -> bytes:
+    def _wait(self, future: Future[bytes]) -> bytes:
         last_seen = time.monotonic()
-        while True:
-            try:
-                result: bytes = future.result(_SECONDS_BETWEEN_LOOKS)
-                return result
-            except TimeoutError:
-                if self.threads():
-                    last_seen = time.monotonic()
-            if time.monotonic() - last_seen > SECONDS_WITHOUT_WORKERS:
+        while wait([future], _SECONDS_BETWEEN_LOOKS).not_done:
+            if self.threads():
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > SECONDS_WITHOUT_WORKERS:
                 raise self._error(
                     f"has had no worker for {SECONDS_WITHOUT_WORKERS} seconds. "
                     f"Start some with `dask worker {self._address}`."
                 )
+        return future.result()
 
     def _error(self, message: str) -> BulkheadError:
         return BulkheadError(f"{self._address}: {message}")
@@ -119,7 +118,7 @@ class Cluster:
         packed = zlib.compress(pickle.dumps((task, [file.read_bytes() for file in files])), 1)
         call = pickle.dumps(_Call((_installation(), packed)))
         try:
-            result = self._wait(self._client.submit(pickle.loads, call, pure=False))
+            result = self._wait(self._executor.submit(pickle.loads, call))
         except _Passed as passed:
             raise passed.args[0] from None
         except ImportError as error:
