@@ -62,3 +62,7 @@ class Loopback(ExitStack):
     def done(self):
         """Return how many tasks each living worker has finished."""
         return self.client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+    def tasks(self):
+        """Return how many tasks the scheduler holds."""
+        return self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))

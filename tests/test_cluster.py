@@ -127,11 +127,7 @@ def test_a_waiting_run_ends_cleanly(cluster, tmp_path, is_lost):
     analyze = ["analyze", compile_(cluster.private, 0), "--no-cache", "-o", tmp_path / "policy"]
     command = [sys.executable, "-m", "bulkhead", *analyze, "--scheduler", cluster.address]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
-        until(
-            lambda: cluster.client.run_on_scheduler(
-                lambda dask_scheduler: len(dask_scheduler.tasks)
-            )
-        )
+        until(cluster.tasks)
         cluster.client.close()
         (cluster.scheduler if is_lost else child).send_signal(
             signal.SIGKILL if is_lost else signal.SIGINT

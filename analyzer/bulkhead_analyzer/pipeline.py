@@ -75,7 +75,7 @@ def _derive(
         boundary = Boundary(program, graph, summaries, callers)
     known = boundary.compartments()
     meant = compartments.by_name(program, known)
-    profile = profile.resolve(meant)
+    profile = profile.resolve(names.compartments(base.policy) | meant if base else meant)
     denials = call_rules.apply(program, boundary, rules)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
@@ -85,7 +85,9 @@ def _derive(
     gates = boundary.gates()
     usable = keys.for_modules(len(sharing.classes))
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings)
-    spaces = grouping.group(known - {CORE}, weights, usable, pins.resolve(rules, meant, usable))
+    # With a base, the pins hold for the merged policy.
+    pinned = None if base else pins.resolve(rules, meant, usable)
+    spaces = grouping.group(known - {CORE}, weights, usable, pinned)
     rows = compartments.describe(program, graph, boundary, sharing, known)
     blind_spots = [
         *boundary.blind_spots(),
@@ -145,4 +147,4 @@ def analyze(
         policy = _derive(program, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)
     assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
-    return merging.merge(base, policy) if base else policy
+    return merging.merge(base, policy, rules, profile) if base else policy

@@ -45,17 +45,19 @@ def lost(weights, rows):
 
 
 @pytest.mark.slow
-@given(TRAFFIC, KEYS, st.lists(PINS, max_size=4))
-def test_the_key_rules_and_the_pins_hold(weights, keys, pins):
+@given(TRAFFIC, KEYS, st.lists(PINS, max_size=4), st.just(0) | st.integers(0, len(NAMES)))
+def test_the_key_rules_the_pins_and_a_bases_rows_hold(weights, keys, pins, in_base):
+    kept = grouping.group(NAMES[:in_base], weights, keys)
     accepted = []
     for pin in pins:
         try:
-            pin_rules.resolve(Rules(pins=(*accepted, pin)), KNOWN, keys)
+            pin_rules.resolve(Rules(pins=(*accepted, pin)), KNOWN, keys, kept)
         except bulkhead.BulkheadError:
             continue
         accepted.append(pin)
-    resolved = pin_rules.resolve(Rules(pins=tuple(accepted)), KNOWN, keys)
+    resolved = pin_rules.resolve(Rules(pins=tuple(accepted)), KNOWN, keys, kept)
     rows = grouping.group(NAMES, weights, keys, resolved)
+    assert set(kept) <= set(rows)
     assert sorted(row.compartment for row in rows if row.home) == NAMES
     assert len({(row.compartment, row.key) for row in rows}) == len(NAMES)
     assert len({(row.space, row.key) for row in rows}) == len(rows)
@@ -217,3 +219,25 @@ def test_a_variable_ties_its_importer_too(analyse):
     nodes = analyse(**sources).graph().nodes
     assert {nodes[name]["space"] for name in sources} == {0, 1}
     assert all(nodes[f"u{n}"]["space"] in nodes[f"p{n}"]["spaces"] for n in range(7))
+
+
+def test_an_added_module_gets_what_it_calls_and_its_pins(analyse, tmp_path):
+    sources = {f"p{n}": f"static volatile int n; void p{n}(void) {{ n++; }}" for n in range(14)}
+    sources["user"] = "".join(f"void p{n}(void); void u{n}(void) {{ p{n}(); }}" for n in (0, 13))
+    *old, new = analyse.compile(**sources)
+    (rules := tmp_path / "rules.toml").write_text(
+        '[[pin]]\ncompartments = "p0"\nspace = 0\nkey = 5\n'
+        '[[pin]]\ncompartments = "p13"\nspace = 1\nkey = 6\n'
+    )
+    bulkhead.analyze(old, rules=rules, svf=False).save(base := tmp_path / "base.json")
+    rules.write_text(rules.read_text() + '[[pin]]\ncompartments = "user"\nspace = 7\nkey = 9\n')
+    (stats := tmp_path / "stats").write_text(
+        '{"kind":"crossing","source":"core","target":"p5","count":1}'
+    )
+    rows = bulkhead.analyze(new, base=base, rules=rules, crossings=stats, svf=False).query("spaces")
+    assert [(r["compartment"], r["key"]) for r in rows if r["space"] == 7] == [
+        ("p0", 5),
+        ("p13", 6),
+        ("user", 9),
+    ]
+    assert [row for row in rows if row["space"] != 7] == bulkhead.load(base).query("spaces")

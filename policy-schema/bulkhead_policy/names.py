@@ -36,10 +36,15 @@ def is_about(pattern: str | None, compartment: Compartment) -> bool:
     return any(matches(pattern, name) for name in (compartment.name, *compartment.modules))
 
 
+def compartments(policy: Policy) -> dict[str, str]:
+    """Return the compartment that each name stands for: its own, or a module's in it."""
+    known = {module: row.name for row in policy.compartments for module in row.modules}
+    return known | {row.name: row.name for row in policy.compartments}
+
+
 def compartment(policy: Policy, typed: str) -> str:
     """Return the compartment with this name, or the one that holds the module with this name."""
-    known = {module: row.name for row in policy.compartments for module in row.modules}
-    known |= {row.name: row.name for row in policy.compartments}
+    known = compartments(policy)
     if found := known.get(typed) or known.get(module_name(typed)):
         return found
     hint = closest(module_name(typed), known) or " `bulkhead query POLICY compartments` lists them."

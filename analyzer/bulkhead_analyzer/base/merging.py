@@ -1,16 +1,19 @@
 """Takes the rows that concern new compartments from the inputs' own policy into the base."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from bulkhead_policy import keys, validate
+from bulkhead_policy import keys, names, validate
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, BlindSpot, Gate, Pointer, Policy, Residence, Target
+from bulkhead_policy.profile import Profile
+from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
+from .. import grouping
+from ..grouping import pins, traffic
 from .context import Base
 from .memory import Memory
 
@@ -115,28 +118,13 @@ def _target_order(target: Target) -> tuple[str, ...]:
     return target.compartment, target.function, target.file or ""
 
 
-def _residences(base: Policy, gates: Iterable[Gate], new: set[str]) -> list[Residence]:
-    """Put each where a key is free and most of its calls stay, or else in a new space."""
-    rows = list(base.spaces)
-    usable = set(keys.ASSIGNABLE) - {row.key for row in base.classes}
-    calls: dict[str, Counter[str]] = defaultdict(Counter)
-    for gate in gates:
-        calls[gate.source][gate.target] += gate.sites
-        calls[gate.target][gate.source] += gate.sites
-    for name in sorted(new - {CORE} - {row.compartment for row in rows}):
-        free: dict[int, set[int]] = defaultdict(usable.copy)
-        pull: Counter[int] = Counter()
-        for row in rows:
-            free[row.space].discard(row.key)
-            pull[row.space] += calls[name][row.compartment]
-        choices = [space for space, left in free.items() if left] or [max(free, default=-1) + 1]
-        space = min(choices, key=lambda space: (-pull[space], space))
-        if not free[space]:
-            raise BulkheadError(
-                "has given every key to a class. Analyse all inputs without --base."
-            )
-        rows.append(Residence(space, name, min(free[space]), home=True))
-    return sorted(rows, key=lambda row: (row.space, row.key))
+def _group(base: Policy, merged: Policy, rules: Rules, profile: Profile) -> list[Residence]:
+    """Find keys and spaces for the new compartments. The base's rows stay as they are."""
+    usable = sorted(set(keys.ASSIGNABLE) - {row.key for row in merged.classes})
+    meant = names.compartments(merged)
+    weights = traffic.weigh({}, merged.gates, profile.resolve(meant).crossings)
+    fixed = pins.resolve(rules, meant, usable, base.spaces)
+    return grouping.group(set(meant.values()) - {CORE}, weights, usable, fixed)
 
 
 def _blind_spots(base: Policy, added: Policy, new: set[str], calls: _Calls) -> Iterator[BlindSpot]:
@@ -173,7 +161,6 @@ def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -
     return replace(
         base,
         compartments=tuple(sorted(rows.values(), key=lambda row: (row.name != CORE, row.name))),
-        spaces=tuple(_residences(base, gates, new)),
         classes=memory.classes,
         gates=tuple(sorted([*base.gates, *gates], key=_gate_order)),
         objects=memory.objects,
@@ -187,12 +174,18 @@ def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -
     )
 
 
-def merge(base: Base, added: Policy) -> Policy:
+def merge(base: Base, added: Policy, rules: Rules, profile: Profile) -> Policy:
     """Return the base with the compartments that only `added` has."""
     try:
         policy = _merge(base.policy, added, base.stored)
     except BulkheadError as error:
         raise BulkheadError(f"{base.path}: {error}") from None
+    if {row.name for row in policy.compartments} - {CORE, *(r.compartment for r in policy.spaces)}:
+        if len(policy.classes) >= len(keys.ASSIGNABLE):
+            raise BulkheadError(
+                f"{base.path}: has given every key to a class. Analyse all inputs without --base."
+            )
+        policy = replace(policy, spaces=tuple(_group(base.policy, policy, rules, profile)))
     if problems := validate.problems(policy):
         raise BulkheadError(
             f"{base.path}: the inputs do not fit it: {problems[0]}. Build them against its kernel."

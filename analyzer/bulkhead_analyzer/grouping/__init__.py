@@ -6,6 +6,7 @@ A call changes space unless the callee is in the caller's space. See docs/spaces
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from bulkhead_policy.model import Residence
 
@@ -29,26 +30,27 @@ def _groups(hottest: Sequence[str], hot: Collection[str], pins: Pins, room: int)
     """Return the sets of modules that share a home: space 0's, with the `hot` ones, comes first."""
     group_of = {name: Group(frozenset([name])) for name in hottest}
     group_of |= {name: group for group in pins.groups for name in group.members}
-    first = next((group.members for group in pins.groups if group.space == 0), frozenset())
+    first = next((group for group in pins.groups if group.space == 0), Group(frozenset(), 0))
     others = []
-    for group in dict.fromkeys(group_of[name] for name in hottest):
+    for group in dict.fromkeys([*(group_of[name] for name in hottest), *pins.groups]):
         if group.space is None and any(name in hot for name in group.members):
-            joined = first | group.members
+            joined = first.members | first.guests | group.members
             keys = [pins.keys[name] for name in joined if name in pins.keys]
             if len(joined) <= room and len(keys) == len(set(keys)):
-                first = joined
+                first = Group(first.members | group.members, 0, first.guests)
                 continue
         if group.space != 0:
             others.append(group)
-    return [Group(first, 0), *others]
+    return [first, *others]
 
 
-def _home(members: Collection[str], calls: _Calls, most: int) -> Home:
+def _home(group: Group, calls: _Calls, most: int) -> Home:
+    there = group.members | group.guests
     wanted: Counter[str] = Counter()
-    for name in members:
-        wanted.update({callee: n for callee, n in calls[name].items() if callee not in members})
+    for name in group.members:
+        wanted.update({callee: n for callee, n in calls[name].items() if callee not in there})
     heaviest = sorted(wanted.items(), key=lambda item: (-item[1], item[0]))
-    return Home(tuple(sorted(members)), dict(heaviest[:most]))
+    return Home(tuple(sorted(group.members)), dict(heaviest[:most]), tuple(sorted(group.guests)))
 
 
 def _without_callbacks(home: Home, traffic: Traffic) -> Home:
@@ -56,7 +58,7 @@ def _without_callbacks(home: Home, traffic: Traffic) -> Home:
         pairs = ((member, name) for member in home.members)
         return any(pair in traffic.direct or pair in traffic.counted for pair in pairs)
 
-    return Home(home.members, {name: n for name, n in home.wanted.items() if is_called(name)})
+    return replace(home, wanted={name: n for name, n in home.wanted.items() if is_called(name)})
 
 
 def _invite(space: Space, calls: _Calls, key_of: Mapping[str, int]) -> None:
@@ -91,14 +93,15 @@ def group(
     modules: Collection[str], traffic: Traffic, keys: Sequence[int], pins: Pins | None = None
 ) -> list[Residence]:
     """Return where each module runs, in order of space and key. Modules get only `keys`."""
-    pins = pins or Pins()
+    modules, pins = set(modules), pins or Pins()
     hottest = traffic.hottest(modules)
     calls: dict[str, dict[str, int]] = defaultdict(dict)
     for (caller, callee), weight in traffic.between_modules().items():
-        calls[caller][callee] = weight * (len(keys) + 1)
+        if callee in modules:
+            calls[caller][callee] = weight * (len(keys) + 1)
     hot = modules if len(modules) <= len(keys) else set(itertools.chain(*traffic.counted))
     groups = _groups(hottest, hot, pins, len(keys))
-    homes = [_home(group.members, calls, _CHOICES * len(keys)) for group in groups]
+    homes = [_home(group, calls, _CHOICES * len(keys)) for group in groups]
     # A hot hub could not hold its many drivers, and they would crowd the other hot modules out.
     for index, home in enumerate(homes[: len(keys) + 1]):
         if len(home.wanted) == _CHOICES * len(keys):

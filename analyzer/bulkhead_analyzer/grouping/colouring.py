@@ -23,6 +23,12 @@ class Home:
     members: tuple[str, ...]
     #: The weight of their calls to each other module, heaviest first.
     wanted: Mapping[str, int]
+    #: Others that it has to hold. Their keys are fixed.
+    guests: tuple[str, ...] = ()
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return *self.members, *self.guests
 
 
 #: The modules that one home wants under one key, with their weights.
@@ -41,7 +47,7 @@ class _Search:
         essential = sum(sum(home.wanted.values()) for home in homes) + 1
         for home in homes:
             cells: dict[int, _Cell] = {key: {} for key in keys}
-            for name, weight in {**home.wanted, **dict.fromkeys(home.members, essential)}.items():
+            for name, weight in {**home.wanted, **dict.fromkeys(home.required, essential)}.items():
                 self.wishes[name].append((cells, weight))
 
     def pick(self, count: int) -> int:
@@ -106,7 +112,7 @@ def colour(homes: Sequence[Home], keys: Sequence[int], fixed: Mapping[str, int])
     search = _Search(homes, keys)
     for name, key in fixed.items():
         search.put(name, key)
-    together = {name for home in homes if home.members[1:] for name in home.members}
+    together = {name for home in homes if home.required[1:] for name in home.members}
     demand = {name: sum(weight for _, weight in rows) for name, rows in search.wishes.items()}
     free = sorted(demand.keys() - fixed.keys(), key=lambda n: (n not in together, -demand[n], n))
     for name in free:

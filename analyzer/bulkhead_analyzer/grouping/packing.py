@@ -28,7 +28,7 @@ def needs(homes: Sequence[Home], key_of: Mapping[str, int], fixed: Iterable[str]
     """Return what each home gets: its members, and under each other key what it wants most."""
     parts = [Space(homes=list(home.members)) for home in homes]
     for home, part in zip(homes, parts, strict=True):
-        for name in (*home.members, *home.wanted):
+        for name in (*home.required, *home.wanted):
             part.held.setdefault(key_of[name], name)
     uses = Counter(name for part in parts for name in part.held.values())
     uses.update(iter(fixed))

@@ -1,11 +1,12 @@
-"""The `[[pin]]` rules, as sets of compartments that share a home."""
+"""The `[[pin]]` rules and a base policy's spaces, as sets of compartments that share a home."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from bulkhead_policy.errors import closest
-from bulkhead_policy.model import CORE
+from bulkhead_policy.model import CORE, Residence
 from bulkhead_policy.rules import Pin, Rules
 
 
@@ -13,6 +14,8 @@ from bulkhead_policy.rules import Pin, Rules
 class Group:
     members: frozenset[str]
     space: int | None = None
+    #: Those that a base policy has in the space, though their home is another.
+    guests: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,23 @@ def _matches(rules: Rules, rule: Pin, known: Mapping[str, str]) -> set[str]:
     return found
 
 
-def resolve(rules: Rules, known: Mapping[str, str], keys: Sequence[int]) -> Pins:
-    """Apply the rules, given the compartment that each name stands for and the modules' keys."""
-    groups: list[Group] = []
-    pinned: dict[str, int] = {}
+def _kept_groups(kept: Sequence[Residence]) -> list[Group]:
+    held: dict[tuple[int, bool], set[str]] = defaultdict(set)
+    for row in kept:
+        held[row.space, row.home].add(row.compartment)
+    numbers = sorted({row.space for row in kept})
+    return [Group(frozenset(held[n, True]), n, frozenset(held[n, False])) for n in numbers]
+
+
+def resolve(
+    rules: Rules, known: Mapping[str, str], keys: Sequence[int], kept: Sequence[Residence] = ()
+) -> Pins:
+    """Apply the rules, given the compartment that each name stands for and the modules' keys.
+
+    The `kept` rows are pinned as they are.
+    """
+    groups = _kept_groups(kept)
+    pinned = {row.compartment: row.key for row in kept}
     for rule in rules.pins:
         members = _matches(rules, rule, known)
         if rule.key is not None:
@@ -50,26 +66,30 @@ def resolve(rules: Rules, known: Mapping[str, str], keys: Sequence[int]) -> Pins
                 )
             for name in sorted(members):
                 if pinned.setdefault(name, rule.key) != rule.key:
-                    raise rules.error(rule, f"{name!r} is already pinned to key {pinned[name]}.")
+                    raise rules.error(rule, f"{name!r} is already tied to key {pinned[name]}.")
         numbers = {rule.space} - {None}
+        guests: frozenset[str] = frozenset()
         for joined in [g for g in groups if g.members & members or g.space in numbers]:
             groups.remove(joined)
             members |= joined.members
+            guests |= joined.guests
             numbers |= {joined.space} - {None}
         if len(numbers) > 1:
             spaces = " and ".join(sorted(map(str, numbers)))
-            raise rules.error(rule, f"with earlier pins, one home would be the spaces {spaces}.")
-        if len(members) > len(keys):
+            raise rules.error(
+                rule, f"with what is fixed already, one home would be the spaces {spaces}."
+            )
+        if len(members | guests) > len(keys):
             raise rules.error(
                 rule,
-                f"{len(members)} compartments would share a space, which has {len(keys)} keys for "
+                f"{len(members | guests)} compartments would share a space, which has {len(keys)} keys for "
                 "them. Pin fewer, or merge some in [compartments].",
             )
         holders: dict[int, str] = {}
-        for name in sorted(members & pinned.keys()):
+        for name in sorted((members | guests) & pinned.keys()):
             if (other := holders.setdefault(pinned[name], name)) != name:
                 raise rules.error(
                     rule, f"{other!r} and {name!r} would have key {pinned[name]} in one space."
                 )
-        groups.append(Group(frozenset(members), next(iter(numbers), None)))
+        groups.append(Group(frozenset(members), next(iter(numbers), None), guests))
     return Pins(groups, pinned)
