@@ -92,6 +92,17 @@ def test_results_arrive_however_often_the_wait_for_them_is_broken_off(cluster, m
         until(lambda: not cluster.tasks())
 
 
+def test_binary_modules_are_read_on_the_workers(cluster):
+    folder = compile_(cluster.private, 3)
+    for path in folder.glob("m*.bc"):
+        subprocess.run(["clang-19", "-c", path, "-o", path.with_suffix(".ko")], check=True)
+        path.unlink()
+    cluster.add_workers(1)
+    policy = bulkhead.analyze(folder, scheduler=cluster.address, cache=False)
+    assert policy == bulkhead.analyze(folder, cache=False)
+    assert sum(cluster.done().values()) >= 3 + 1
+
+
 def test_a_bad_input_gets_the_same_message(cluster):
     (path := cluster.private / "cut.bc").write_bytes(b"BC\xc0\xde")
     cluster.add_workers(1)

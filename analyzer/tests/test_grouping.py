@@ -234,7 +234,8 @@ def test_an_added_module_gets_what_it_calls_and_its_pins(analyse, tmp_path):
     (stats := tmp_path / "stats").write_text(
         '{"kind":"crossing","source":"core","target":"p5","count":1}'
     )
-    rows = bulkhead.analyze(new, base=base, rules=rules, crossings=stats, svf=False).query("spaces")
+    added = bulkhead.analyze([*old, new], base=base, rules=rules, crossings=stats, svf=False)
+    rows = added.query("spaces")
     assert [(r["compartment"], r["key"]) for r in rows if r["space"] == 7] == [
         ("p0", 5),
         ("p13", 6),

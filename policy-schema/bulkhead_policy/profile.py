@@ -9,7 +9,7 @@ import msgspec
 
 from . import files, json_lines, names
 from .errors import BulkheadError, closest
-from .model import Count, Name
+from .model import CORE, Count, Name
 
 _FORMAT = json_lines.Format("a profile", "bulkheadctl stats")
 
@@ -49,7 +49,7 @@ class Profile:
 
         A module stands for its compartment, so a profile outlives the merging of modules.
         """
-        meant = {}
+        known, meant = {CORE: CORE, **known}, {}
         for name, place in self.places.items():
             if not (found := known.get(name) or known.get(names.module_name(name))):
                 hint = closest(name, known) or " Give its module too, or delete its lines."

@@ -39,11 +39,13 @@ class Objects:
     skipped: list[tuple[Source, str]] = field(default_factory=list)
 
 
-def _analyse(options: module.Options | None, output: Path, path: Path) -> None:
+def _analyse(version: str, options: module.Options | None, output: Path, path: Path) -> None:
     """Write the facts of a module, or of the kernel's image if there are no options, as JSON.
 
     For a file that cannot be read, the JSON is a string with the cause.
     """
+    if options and version != _version(options.tool):
+        raise BulkheadError(f"A worker has another {options.tool}. Install the same on each.")
     data = path.read_bytes()
     found: ObjectFacts | str
     try:
@@ -74,10 +76,9 @@ def _read(source: Source, options: module.Options | None, workers: Workers) -> B
         content = blake3().update_mmap(source.path).digest()
     except OSError as error:
         return error.strerror or str(error)
-    key = cache.digest(
-        _version(options.tool if options else None), content, msgspec.json.encode(options)
-    )
-    path = workers.make(key, functools.partial(_analyse, options), source.path)
+    version = _version(options.tool if options else None)
+    key = cache.digest(version, content, msgspec.json.encode(options))
+    path = workers.make(key, functools.partial(_analyse, version, options), source.path)
     raw = path.read_bytes()
     if raw.startswith(b'"'):
         return decode_entry(path, raw, str)

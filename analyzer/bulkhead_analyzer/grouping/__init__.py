@@ -55,17 +55,24 @@ def _home(group: Group, calls: _Calls, most: int) -> Home:
 
 def _without_callbacks(home: Home, traffic: Traffic) -> Home:
     def is_called(name: str) -> bool:
-        pairs = ((member, name) for member in home.members)
-        return any(pair in traffic.direct or pair in traffic.counted for pair in pairs)
+        return any(traffic.is_certain(member, name) for member in home.members)
 
     return replace(home, wanted={name: n for name, n in home.wanted.items() if is_called(name)})
 
 
-def _invite(space: Space, calls: _Calls, key_of: Mapping[str, int]) -> None:
-    """Give spare keys to what those in a space call, so that a chain of calls stays in it."""
+def _invite(space: Space, calls: _Calls, traffic: Traffic, key_of: Mapping[str, int]) -> None:
+    """Give spare keys to what those in a space call, so that a chain of calls stays in it.
+
+    A guest's callbacks do not count: a hub would bring its other drivers, which nothing here calls.
+    """
     callers = list(space.held.values())
     while callers:
-        wanted = [(-n, callee) for name in callers for callee, n in calls[name].items()]
+        wanted = [
+            (-n, callee)
+            for name in callers
+            for callee, n in calls[name].items()
+            if name in space.homes or traffic.is_certain(name, callee)
+        ]
         callers = []
         for _, name in sorted(wanted):
             if key_of[name] not in space.held:
@@ -117,7 +124,7 @@ def group(
 
     key_of |= {name: key for space in spaces.values() for key, name in space.held.items()}
     for space in spaces.values():
-        _invite(space, calls, key_of)
+        _invite(space, calls, traffic, key_of)
     return [
         Residence(number, name, key, name in spaces[number].homes)
         for number in sorted(spaces)

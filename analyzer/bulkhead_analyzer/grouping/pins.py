@@ -29,7 +29,7 @@ class Pins:
 def _matches(rules: Rules, rule: Pin, known: Mapping[str, str]) -> set[str]:
     found: set[str] = set()
     for pattern in rule.compartments:
-        if known.get(pattern) == CORE:
+        if pattern == CORE:
             raise rules.error(rule, "the core runs in every space, so it cannot be pinned.")
         matching = {known[name] for name in known if fnmatchcase(name, pattern)} - {CORE}
         if not matching:
@@ -79,10 +79,10 @@ def resolve(
             raise rules.error(
                 rule, f"with what is fixed already, one home would be the spaces {spaces}."
             )
-        if len(members | guests) > len(keys):
+        if (count := len(members | guests)) > len(keys):
             raise rules.error(
                 rule,
-                f"{len(members | guests)} compartments would share a space, which has {len(keys)} keys for "
+                f"{count} compartments would share a space, which has {len(keys)} keys for "
                 "them. Pin fewer, or merge some in [compartments].",
             )
         holders: dict[int, str] = {}

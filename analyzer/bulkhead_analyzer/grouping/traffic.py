@@ -26,6 +26,10 @@ class Traffic:
     #: The strongest: the calls of a profile.
     counted: Weights = field(default_factory=dict)
 
+    def is_certain(self, caller: str, callee: str) -> bool:
+        """Say whether more than a pointer's possible target ties two compartments."""
+        return (caller, callee) in self.direct or (caller, callee) in self.counted
+
     def between_modules(self) -> Counter[tuple[str, str]]:
         """Return one weight for each pair."""
         weights: Counter[tuple[str, str]] = Counter()
