@@ -18,6 +18,7 @@ from run import table
 
 from bulkhead_analyzer import grouping
 from bulkhead_analyzer.grouping import traffic
+from bulkhead_analyzer.inputs.source import NAMESAKE
 from bulkhead_policy import names, storage
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Residence
@@ -31,7 +32,8 @@ Pairs = Mapping[tuple[str, str], int]
 
 
 def _name(path: str) -> str:
-    return names.module_name(Path(path).name)
+    name = names.module_name(Path(path).name)
+    return NAMESAKE if name == CORE else name
 
 
 def dependencies(folder: Path) -> dict[str, list[str]]:
