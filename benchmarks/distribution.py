@@ -14,9 +14,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from run import BULKHEAD, Cost, measure, table
-from spaces import dependencies
+from spaces import dependencies, module_of
 
-from bulkhead_policy import names
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm, process
 
@@ -100,7 +99,7 @@ def main(scratch: Path) -> int:
     growth = []
     for count in SAMPLES:
         chosen = sample(needs, count)
-        some = [file for file in files if names.module_name(file.name) in chosen]
+        some = [file for file in files if module_of(file.name) in chosen]
         cost = analyze("`analyze`", some, [link(scratch / f"{count}", some)], f"cache{count}")
         growth.append((len(some), cost))
     whole = analyze("`analyze`", files, [folder], "all")

@@ -31,7 +31,8 @@ MOST_LEAVING, MOST_SPACES = 0.005, 1000
 Pairs = Mapping[tuple[str, str], int]
 
 
-def _name(path: str) -> str:
+def module_of(path: str) -> str:
+    """Return the compartment that a module's file becomes."""
     name = names.module_name(Path(path).name)
     return NAMESAKE if name == CORE else name
 
@@ -45,7 +46,7 @@ def dependencies(folder: Path) -> dict[str, list[str]]:
             (copy / name).symlink_to(folder.resolve() / name)
         process.output([process.find("depmod"), "-b", scratch, copy.name])
         lines = [line.split(":") for line in (copy / "modules.dep").read_text().splitlines()]
-    return {_name(path): [*map(_name, needed.split())] for path, needed in lines}
+    return {module_of(path): [*map(module_of, needed.split())] for path, needed in lines}
 
 
 def imports(folder: Path, needs: Mapping[str, Sequence[str]]) -> Pairs:
@@ -56,7 +57,7 @@ def imports(folder: Path, needs: Mapping[str, Sequence[str]]) -> Pairs:
         [llvm.find().tool("llvm-nm"), "-A", *files], cwd=folder
     ).splitlines():
         if " __ksymtab_" in line or " U " in line:
-            module, symbol = _name(line.partition(":")[0]), line.split()[-1]
+            module, symbol = module_of(line.partition(":")[0]), line.split()[-1]
             if " U " in line:
                 taken.append((module, symbol))
             else:

@@ -5,7 +5,7 @@ A call changes space unless the callee is in the caller's space. See docs/spaces
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bulkhead_policy.model import Residence
@@ -18,7 +18,7 @@ from .traffic import Traffic
 
 __all__ = ["group"]
 
-#: Each space costs page tables. Past this many, callbacks get only the keys that are spare.
+#: Each space costs page tables. Past this many, the lightest callbacks get only spare keys.
 ENOUGH_SPACES = 1000
 #: For each key, how many of its callees a home tries to get. Lighter ones would hardly ever win.
 _CHOICES = 3
@@ -53,11 +53,28 @@ def _home(group: Group, calls: _Calls, most: int) -> Home:
     return Home(tuple(sorted(group.members)), dict(heaviest[:most]), tuple(sorted(group.guests)))
 
 
-def _without_callbacks(home: Home, traffic: Traffic) -> Home:
-    def is_called(name: str) -> bool:
-        return any(traffic.is_certain(member, name) for member in home.members)
+def _callbacks(home: Home, traffic: Traffic) -> dict[str, int]:
+    """Return what a home wants only because a pointer may lead there."""
+    return {
+        name: weight
+        for name, weight in home.wanted.items()
+        if not any(traffic.is_certain(member, name) for member in home.members)
+    }
 
-    return replace(home, wanted={name: n for name, n in home.wanted.items() if is_called(name)})
+
+def _without(home: Home, names: Collection[str]) -> Home:
+    return replace(home, wanted={name: n for name, n in home.wanted.items() if name not in names})
+
+
+def _thinned(homes: Sequence[Home], traffic: Traffic) -> Iterator[Sequence[Home]]:
+    """Yield the homes, and then the homes with ever fewer of their lightest callbacks."""
+    yield homes
+    callbacks = [_callbacks(home, traffic) for home in homes]
+    weights = sorted((n for found in callbacks for n in found.values()), reverse=True)
+    cuts = {weights[len(weights) * eighths // 8] for eighths in (4, 2, 1, 0) if weights}
+    for heaviest in sorted(cuts):
+        light = ({name for name, n in found.items() if n <= heaviest} for found in callbacks)
+        yield list(map(_without, homes, light))
 
 
 def _invite(space: Space, calls: _Calls, traffic: Traffic, key_of: Mapping[str, int]) -> None:
@@ -112,15 +129,15 @@ def group(
     # A hot hub could not hold its many drivers, and they would crowd the other hot modules out.
     for index, home in enumerate(homes[: len(keys) + 1]):
         if len(home.wanted) == _CHOICES * len(keys):
-            homes[index] = _without_callbacks(home, traffic)
+            homes[index] = _without(home, _callbacks(home, traffic))
     # Where it costs no call, the hottest modules get keys that let them meet in space 0.
     meeting = Home((), dict.fromkeys(hottest[: len(keys)], 1))
     key_of = colouring.colour([*homes, meeting], keys, pins.keys)
 
-    spaces = _pack(groups, packing.needs(homes, key_of, pins.keys), keys)
-    if len(spaces) > ENOUGH_SPACES and traffic.callbacks:
-        homes = [_without_callbacks(home, traffic) for home in homes]
-        spaces = _pack(groups, packing.needs(homes, key_of, pins.keys), keys)
+    for attempt in _thinned(homes, traffic):
+        spaces = _pack(groups, packing.needs(attempt, key_of, pins.keys), keys)
+        if len(spaces) <= ENOUGH_SPACES:
+            break
 
     key_of |= {name: key for space in spaces.values() for key, name in space.held.items()}
     for space in spaces.values():
