@@ -13,7 +13,7 @@ import typer
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import printable
 
-from . import analyzing, doctor, generating, kernel, reading, reviewing
+from . import analyzing, doctor, generating, kernel, reading, reviewing, rewriting
 
 
 def _group(description: str) -> typer.Typer:
@@ -41,6 +41,8 @@ for _command in (
     reviewing.learn,
     generating.report,
     generating.generate,
+    rewriting.scan,
+    rewriting.rewrite,
     kernel.vm,
 ):
     app.command()(_command)

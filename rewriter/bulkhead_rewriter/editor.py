@@ -1,0 +1,147 @@
+"""Tries edits on a program, and keeps each one that removes a hit, adds none, and is proved."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from . import liveness, orc, prover, views
+from .flow import Flow, Pin
+from .profiles import Profile
+from .program import Patch, Program
+from .proposals import Edit, Proposer
+from .tables import Site, Tables
+from .views import Match
+
+#: A hit is given up after this many failed proofs.
+_MOST_PROOFS = 24
+_EDITED = Pin("the instruction was just rewritten")
+
+
+class Refused(Exception):
+    """A hit stays, for the reason in the message."""
+
+
+class Editor:
+    """What it has edited is pinned, since its knowledge of the code is from before."""
+
+    def __init__(self, program: Program, tables: Tables, profile: Profile) -> None:
+        self.program, self.tables, self.orc = program, tables, orc.Orc(program)
+        self._flow = Flow(program, tables)
+        self._views = views.Views(program, tables, profile)
+        self._proposer = Proposer(program, tables, self._flow, self.orc, self._views)
+        self._space, self._live = self._proposer.space, self._proposer.live
+        #: The bytes of all stubs and trampolines.
+        self.added = 0
+
+    def holds(self, hit: Match) -> bool:
+        """Return whether a hit is still there. One edit may remove several."""
+        return hit in self._views.near(hit.address, hit.address + hit.pattern.size)
+
+    def remove(self, hit: Match) -> str:
+        """Remove a hit, and return the method."""
+        if doubt := self._flow.doubt(hit.address):
+            raise Refused(doubt)
+        #: By the instructions, since the same ones in another place fare no better.
+        objections: dict[tuple[str, ...], str] = {}
+        for edit in self._proposer.edits(hit.address, hit.address + hit.pattern.size):
+            rows = self._changed_rows(edit)
+            if rows is None or not self._helps(edit, rows, hit):
+                continue
+            text = tuple(str(op.instruction) for op, _ in (edit.outside or edit.site).places)
+            if text in objections:
+                continue
+            if not (objection := self._objection(edit)):
+                self._commit(edit, rows)
+                return edit.method
+            objections[text] = objection
+            if len(objections) == _MOST_PROOFS:
+                break
+        first = next(iter(objections.values()), None)
+        raise Refused(f"not proved: {first}" if first else self._why_none(hit))
+
+    def _why_none(self, hit: Match) -> str:
+        op = self._proposer.holder(hit.address)
+        if not op:
+            return "the instruction cannot be decoded with its relocations"
+        return self._proposer.obstacle(op) or "no other form that fits there is free of hits"
+
+    def _changed_rows(self, edit: Edit) -> list[tuple[Site, Site]] | None:
+        """Return the rows that must follow their instructions, or None if one cannot."""
+        rows = [edit.label] if edit.label else []
+        for part in filter(None, (edit.site, edit.outside)):
+            for op, place in part.places:
+                for site in self.tables.at(op.origin):
+                    if site.rule not in ("movable", "free") or not op.is_main:
+                        continue
+                    first = part.patch.code[place.start - part.patch.address]
+                    if first != self.program.read(op.origin, op.origin + 1).code[0]:
+                        return None
+                    rows.append((site, replace(site, address=place.start, length=len(place))))
+        return rows
+
+    def _patches(self, edit: Edit) -> Iterator[Patch]:
+        site = edit.site.patch
+        # A jump label that is off stays a NOP.
+        if not edit.label or self.program.read(site.address, site.end).code[0] == site.code[0]:
+            yield site
+        if edit.outside:
+            yield edit.outside.patch
+
+    def _helps(self, edit: Edit, rows: list[tuple[Site, Site]], hit: Match) -> bool:
+        parts = [part.patch for part in (edit.site, edit.outside) if part]
+        extents = [(part.address, part.end) for part in parts]
+
+        def hits() -> set[Match]:
+            return set().union(*(self._views.near(*extent) for extent in extents))
+
+        before = hits()
+        undoing = [self.program.write(patch) for patch in self._patches(edit)]
+        for old, new in rows:
+            self.tables.change(old, new)
+        helps = hits() <= before - {hit} and not self.holds(hit)
+        for old, new in rows:
+            self.tables.change(new, old)
+        for patch in undoing:
+            self.program.write(patch)
+        return helps
+
+    def _objection(self, edit: Edit) -> str | None:
+        """Prove the bytes themselves. With relocations, do so for two unrelated placements."""
+        program, site = self.program, edit.site.patch
+        through = [program.read(edit.through.start, edit.through.stop)] if edit.through else []
+        original = program.read(site.address, site.end)
+        if edit.label:
+            original = Patch(site.address, views.jump(edit.label[0]), {})
+        old = [original, *through]
+        new = [site, *through, *([edit.outside.patch] if edit.outside else [])]
+        # What follows a pinned instruction in the file need not follow it at run time.
+        is_pinned = self._flow.pin_at(site.address, site.end)
+        for elsewhere in (False, True)[: 1 + any(patch.relocations for patch in old + new)]:
+            slide = elsewhere * program.other_slide
+
+            def live(address: int, slide: int = slide) -> int:
+                return liveness.EVERYTHING if is_pinned else self._live.at(address - slide)
+
+            before, after = (
+                {patch.address + slide: program.resolve(patch, elsewhere) for patch in patches}
+                for patches in (old, new)
+            )
+            start, red_zone = site.address + slide, self._proposer.red_zone
+            if objection := prover.objection(before, after, start, live, red_zone):
+                return objection
+        return None
+
+    def _commit(self, edit: Edit, rows: list[tuple[Site, Site]]) -> None:
+        for patch in self._patches(edit):
+            self.program.write(patch)
+            self._flow.pin(patch.address, len(patch.code), _EDITED)
+        for old, new in rows:
+            self.tables.change(old, new)
+        for part in filter(None, (edit.site, edit.outside)):
+            self._flow.entries.update(op.instruction.near_branch_target for op, _ in part.places)
+        if outside := edit.outside:
+            self._space.take(outside.patch.address, outside.patch.end)
+            self.added += len(outside.patch.code)
+            for op, place in outside.places:
+                state = orc.pushed(self.orc.state(op.origin), op.depth)
+                self.orc.cover(place.start, place.stop, state)
+        self._live.forget()

@@ -1,0 +1,34 @@
+"""`scan` and `rewrite` on the demo kernel, judged by a plain byte search and by objdump."""
+
+import json
+import subprocess
+
+import pytest
+
+import stray_bytes
+
+pytestmark = pytest.mark.kernel
+
+
+def test_scan_agrees_with_a_byte_search_and_objdump(cli, demo_kernel):
+    rows = json.loads(cli("scan", demo_kernel, "--json").stdout)
+    assert sum(not row["intended"] for row in rows) > 100
+    assert all(row["confirmed"] for row in rows)
+    for path in (demo_kernel / "vmlinux", *demo_kernel.rglob("*.ko")):
+        own = [row for row in rows if row["file"] == str(path)]
+        found = {(row["section"], row["offset"], row["instruction"]) for row in own}
+        intended = {(row["section"], row["offset"]) for row in own if row["intended"]}
+        assert found == stray_bytes.searched(path)
+        assert intended == (stray_bytes.listed(path) if found else set())
+
+
+def test_vmlinux_keeps_only_its_intended_hits_and_all_that_kaslr_adjusts(
+    cli, demo_kernel, tmp_path
+):
+    old, new = demo_kernel / "vmlinux", tmp_path / "vmlinux"
+    cli.ok("rewrite", old, "-o", new)
+    assert {place[:2] for place in stray_bytes.searched(new)} == stray_bytes.listed(old)
+    relocs = demo_kernel / "arch/x86/tools/relocs"
+    before, after = (subprocess.check_output([relocs, path]) for path in (old, new))
+    assert len(before) == len(after)
+    assert before != after
