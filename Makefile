@@ -86,7 +86,9 @@ test-kernels: test-tools
 test-recovery: test-tools
 	@$(INSTALL) recovery
 	test -x build/recovery/bin/pip || $(PYTHON) -m venv build/recovery
-	build/recovery/bin/pip install --disable-pip-version-check -q -e '.[binary]' hypothesis pytest
+	grep -v '^z3-solver' constraints.txt >build/recovery/constraints.txt
+	build/recovery/bin/pip install --disable-pip-version-check -q -c build/recovery/constraints.txt \
+		-e '.[binary]' hypothesis pytest
 	build/recovery/bin/python -m pytest $(PYTEST_FLAGS) -m optional $(RECOVERY_TESTS)
 
 notebooks: .venv/.installed

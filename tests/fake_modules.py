@@ -3,8 +3,10 @@
 import struct
 import subprocess
 
+import pytest
+
 RELEASE = "6.1.0-test"
-COMPILERS = ("gcc", "clang-19")
+COMPILERS = ("gcc", pytest.param("clang-19", marks=pytest.mark.slow))
 
 _FLAGS = "-O2 -fno-pic -mcmodel=kernel -fno-stack-protector -fcf-protection=none -w"
 _FLAGS += " -fno-asynchronous-unwind-tables -fno-builtin"

@@ -78,9 +78,18 @@ def _read(sources: Sequence[Source], workers: Workers) -> list[Unit]:
 
 
 def _require_one_release(binaries: Sequence[Binary]) -> None:
+    """A few modules may be for another release, but not all, and not beside their namesakes."""
+    named = [binary for binary in binaries if binary.facts.release]
     first: dict[str, Binary] = {}
-    for binary in (binary for binary in binaries if binary.facts.release):
-        other = first.setdefault(binary.module, binary)
+    pairs = [(binary, first.setdefault(binary.module, binary)) for binary in named]
+    modules = [binary for binary in named if binary.source.is_module]
+    if (
+        modules
+        and CORE in first
+        and all(m.facts.release != first[CORE].facts.release for m in modules)
+    ):
+        pairs.append((modules[0], first[CORE]))
+    for binary, other in pairs:
         if other.facts.release != binary.facts.release:
             raise BulkheadError(
                 f"{binary.source.shown}: is for Linux {binary.facts.release}, but "

@@ -5,6 +5,8 @@ import pytest
 import bulkhead
 from fake_modules import Modules, gates
 
+pytestmark = pytest.mark.slow
+
 SHARED = """
 struct ops { int (*run)(struct sk_buff *); };
 struct dev { int mtu, flags; };

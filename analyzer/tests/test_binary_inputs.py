@@ -11,6 +11,8 @@ from bulkhead_analyzer.binary import compression, image, module
 from bulkhead_analyzer.binary.errors import Unreadable
 from fake_modules import Modules, gates
 
+pytestmark = pytest.mark.slow
+
 BUS = "int attach(int (*f)(void)) { return f() + 1; } EXPORT(attach);"
 DRIVER = """
 int attach(int (*)(void)), probe(void), noop(void);
@@ -113,11 +115,13 @@ def test_a_bad_listing_is_named_with_its_line(build, tmp_path, name):
         bulkhead.analyze([tmp_path / name, *build(bus=BUS)])
 
 
-def test_one_module_for_two_kernels_is_refused(build, tmp_path):
+def test_files_of_two_kernels_are_refused(build, tmp_path):
     shutil.move(build(release="5.10.0", bus=BUS)[0], tmp_path)
     build(bus=BUS)
     with pytest.raises(bulkhead.BulkheadError, match="one kernel at a time"):
         bulkhead.analyze(tmp_path)
+    with pytest.raises(bulkhead.BulkheadError, match=r"5.10.0, but .*vmlinux is for Linux 6.1"):
+        bulkhead.analyze([tmp_path / "bus.ko", build.image(CORE)])
 
 
 DAMAGE = {

@@ -136,13 +136,11 @@ class Callers:
                 callers[spelling].append(binary)
         for spelling, found in callers.items():
             if len(found) * len(functions[spelling]) <= _RARE:
-                for binary in found:
-                    source, at, through = (
-                        [binary.compartment],
-                        binary.evidence,
-                        "a pointer of its type",
-                    )
-                    yield from (Callback(source, f, at, through) for f in functions[spelling])
+                yield from (
+                    Callback([binary.compartment], f, binary.evidence, "a pointer of its type")
+                    for binary in found
+                    for f in functions[spelling]
+                )
 
     def __iter__(self) -> Iterator[Callback]:
         yield from self._known
@@ -151,6 +149,7 @@ class Callers:
             yield from self._static_calls(binary)
             usual, at = f"a pointer that {binary.module} holds", binary.evidence
             callers = [b for b in self._providers(binary) if b.facts.calls_pointers]
+            # Of the core, and of exporters that are no input, nothing rules a call out.
             unseen = dict.fromkeys(
                 [CORE, *(s.compartment for s in binary.symbols if not s.definition)]
             )
@@ -158,9 +157,9 @@ class Callers:
             for function in held:
                 if function.spelling:
                     sources = [*unseen, *(b.compartment for b in callers if _may_call(b, function))]
+                elif with_calls and not function.code:
+                    sources = [*untyped, *with_calls]
                 else:
-                    sources = (
-                        [*untyped, *with_calls] if with_calls and not function.code else untyped
-                    )
+                    sources = untyped
                 yield Callback(sources, function, at, self._uses.get(function, usual))
         yield from self._strangers()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .. import knowledge
 from ..facts import NONE, ObjectFacts, ObjectSymbol
-from . import compression, elf
+from . import btf, compression, elf
 from .elf import Elf
 from .errors import Unreadable
 
@@ -65,11 +65,16 @@ def read(data: bytes) -> ObjectFacts:
     symbols = list(_exports(file))
     banner = _BANNER.search(file.content(file.find(".rodata")))
     types = file.content(file.find(".BTF"))
+    try:
+        pointed_to = btf.Types(types).pointed_to() if types else set()
+    except btf.NeedsKernel as error:
+        raise Unreadable("its BTF is not whole") from error
     return ObjectFacts(
         name="",
         release=banner[1].decode() if banner else "",
         depends=[],
         symbols=symbols,
         why_untyped="" if types else "it has no BTF",
+        pointed_to=tuple(sorted(pointed_to)),
         btf=types,
     )

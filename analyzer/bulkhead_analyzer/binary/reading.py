@@ -92,18 +92,17 @@ def _read(source: Source, options: module.Options | None, workers: Workers) -> B
 def _read_image(source: Source, workers: Workers) -> tuple[Binary, btf.Types | None]:
     with progress.step("Reading the kernel's image"):
         found = _read(source, None, workers)
-    try:
-        if isinstance(found, str):
-            raise Unreadable(found)
-        return found, btf.Types(found.facts.btf) if found.facts.btf else None
-    except (Unreadable, btf.NeedsKernel) as error:
+    if isinstance(found, str):
         raise BulkheadError(
-            f"{source.shown}: not a kernel image that Bulkhead reads ({error or 'bad BTF'}). Give "
-            "an x86-64 vmlinuz, or the vmlinux that Linux's scripts/extract-vmlinux makes of it."
-        ) from error
+            f"{source.shown}: not a kernel image that Bulkhead reads ({found}). Give an x86-64 "
+            "vmlinuz, or the vmlinux that Linux's scripts/extract-vmlinux makes of it."
+        )
+    return found, btf.Types(found.facts.btf) if found.facts.btf else None
 
 
-def _complete_types(binaries: Sequence[Binary], kernel: btf.Types | None) -> None:
+def _complete_types(
+    binaries: Sequence[Binary], kernel: btf.Types | None, of_kernel: frozenset[str]
+) -> None:
     """Finish the spellings that refer to the kernel's types, and drop those that stay unsure."""
 
     @functools.cache
@@ -114,7 +113,6 @@ def _complete_types(binaries: Sequence[Binary], kernel: btf.Types | None) -> Non
             return ""
         return whole if btf.is_sure(whole) else ""
 
-    of_kernel = frozenset(kernel.pointed_to() if kernel else ())
     for binary in binaries:
         for row in binary.facts.symbols:
             row.spelling = row.spelling and complete(row.spelling)
@@ -139,10 +137,12 @@ def read(
 ) -> Objects:
     """Return the facts of each object. `with_ir` names the modules that have IR, and the core."""
     objects, kernel, failures = Objects(), None, list[str]()
+    of_kernel: frozenset[str] = frozenset()
     if choices.tool:
         recovery.version(choices.tool)
     for source in (source for source in sources if source.is_image):
         core, kernel = _read_image(source, workers)
+        of_kernel = frozenset(core.facts.pointed_to)
         objects.binaries += [core] * (CORE not in with_ir)
 
     def one(source: Source) -> Binary | str:
@@ -176,5 +176,5 @@ def read(
         raise BulkheadError(f"{source.shown}: damaged ({cause}), and no other input can be read.")
     for source, cause in objects.skipped:
         progress.log.warning("Going on without %s: %s.", source.shown, cause)
-    _complete_types(objects.binaries, kernel)
+    _complete_types(objects.binaries, kernel, of_kernel)
     return objects

@@ -5,7 +5,7 @@ from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import Policy
 
 from . import calls, writes
-from .explanation import Answer, Explanation, describe_denial
+from .explanation import Answer, Explanation, describe_denial, unseen
 
 __all__ = ["Explanation", "explain"]
 
@@ -33,6 +33,8 @@ def explain(policy: Policy, compartment: str, subject: str) -> Explanation:
         for rule in policy.denials
         if rule.target and not rule.function and names.is_about(rule.source, asker)
     ]
+    if cause := unseen(asker, "writes"):
+        rules.append(f" {cause}.")
     raise BulkheadError(
         f"The policy has no function or object {subject!r}: it lists only those at a boundary."
         f"{''.join(rules)}{hint}"
