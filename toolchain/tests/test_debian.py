@@ -25,14 +25,15 @@ def calls(program, tmp_path, monkeypatch):
 
 
 def test_only_what_is_missing_is_installed(calls):
-    assert [package.name for package in debian.missing("analyze")] == ["make", "g++"]
+    assert [package.name for package in debian.missing("analyze")] == ["dwarves", "make", "g++"]
     debian.install(["llvm", "analyze"])
     update, install = calls.read_text().splitlines()
     assert update.startswith("apt-get update")
-    assert install.endswith(" --no-remove clang-19 lld-19 llvm-19-dev make g++")
+    assert install.endswith(" --no-remove clang-19 lld-19 llvm-19-dev dwarves make g++")
 
 
 def test_apt_does_not_run_if_nothing_is_missing(calls, program):
+    program("pahole", "")
     program("make", "")
     program("g++", "")
     debian.install(["analyze"])
