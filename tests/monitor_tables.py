@@ -207,8 +207,13 @@ def meaning_of_policy(policy):
     writes, functions = {}, {key: (set(), []) for row in policy.pointers for key in targets(row)}
     for w in policy.writes:
         row = (w.offset, w.size, *(w.bits or (0, 0)), w.compartment, w.field, w.via, w.percpu)
-        writes.setdefault((w.object, w.file), []).append(row)
+        writes.setdefault((w.object, w.file), []).append((*row, "store"))
+    for g in policy.grants:
+        row = (g.offset, g.size, 0, 0, g.compartment, g.field, g.function, False, g.right)
+        writes.setdefault((g.object, g.file), []).append(row)
+    uses, codes = {}, ("none", "changes", "writes", "releases", "frees")
     for g in policy.gates:
+        uses.setdefault((g.target, g.function, g.file), {}).update(g.uses)
         functions.setdefault((g.target, g.function, g.file), (set(), []))[0].update(g.aliases)
     for c in policy.checks:
         functions.setdefault((c.target, c.function, c.file), (set(), []))[1].append(check(c))
@@ -216,7 +221,14 @@ def meaning_of_policy(policy):
         "compartments": _bag(map(compartment, policy.compartments)),
         "spaces": _bag((row.space, row.compartment) for row in policy.spaces),
         "classes": _bag((row.name, row.key, _bag(row.members)) for row in policy.classes),
-        "functions": _bag((*key, *map(_bag, lists)) for key, lists in functions.items()),
+        "functions": _bag(
+            (
+                *key,
+                *map(_bag, lists),
+                sum(codes.index(u) * 16**n for n, u in uses.get(key, {}).items()),
+            )
+            for key, lists in functions.items()
+        ),
         "gates": _bag(
             (g.id, g.source, g.target, (g.target, g.function, g.file), g.kind) for g in policy.gates
         ),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bulkhead_policy.model import CORE, BlindSpot, Evidence, Gate, GateKind
 
-from . import knowledge
+from . import knowledge, lending
 from .binary.callers import Callers
 from .callgraph import CallGraph
 from .facts import NONE, Root
@@ -31,6 +31,8 @@ class Crossing(Struct, gc=False):
     kind: GateKind
     #: A distribution has a million crossings, so those with one and the same site share this.
     sites: Sites
+    #: Some of those places are in a function that the source is lent.
+    is_onward: bool = False
 
 
 class Boundary:
@@ -50,6 +52,8 @@ class Boundary:
         for unit in program.units:
             self._add_calls(unit, imports.get(unit.module))
         self._add_imports()
+        #: For each compartment, the core's functions that it runs with its own rights.
+        self.lent = self._add_lent_calls()
         for entry in program.module_entries():
             if not self._is_called(CORE, entry, entry.name, "callback"):
                 self.add_callback(CORE, entry, entry.definition, "the module loader", exact=True)
@@ -112,6 +116,34 @@ class Boundary:
             for callee, exact in site.targets.items():
                 if callee.compartment != source:
                     self.add_callback(source, callee, site.evidence, site.through, exact)
+
+    def _add_lent_calls(self) -> dict[str, list[Symbol]]:
+        summaries, called = self._summaries, defaultdict(list)
+        for crossing in self.crossings.values():
+            if crossing.kind == "call" and summaries.is_lent(crossing.source, crossing.callee):
+                called[crossing.source].append(crossing.callee)
+        lent = {source: lending.reached(summaries, found) for source, found in called.items()}
+        for source, function in ((s, f) for s, functions in lent.items() for f in functions):
+            assert function.unit and function.code
+            for unit, call, callee in lending.onward(summaries, function):
+                name = unit.facts.symbols[call.callee].name
+                self.add(source, callee, name, "call", unit.evidence(call.line))
+                if crossing_on := self.crossings.get((source, callee, name, "call")):
+                    crossing_on.is_onward = True
+            for call in (call for call in function.code.calls if call.site != NONE):
+                site = self._graph.sites[function.unit][call.site]
+                for callee, exact in site.targets.items():
+                    self.add_callback(source, callee, site.evidence, site.through, exact)
+        return lent
+
+    def _why_switch(self, crossing: Crossing) -> str | None:
+        source, callee, summaries = crossing.source, crossing.callee, self._summaries
+        if crossing.kind != "call":
+            return None if summaries.is_pure(callee) else _BY_POINTER
+        # What a rule adds comes too late to be given a lent function's calls and writes.
+        if callee in summaries.lent and callee not in self.lent.get(source, ()):
+            return summaries.why_not_borrowed(callee)
+        return summaries.why_switch(source, callee)
 
     def _add_imports(self) -> None:
         """Add the calls that only an object shows: made by the back end, or in assembly files."""
@@ -251,9 +283,7 @@ class Boundary:
         gates, next_id = [], 0
         for crossing in self._merged():
             callee, is_direct = crossing.callee, crossing.kind == "call"
-            reason = (
-                self._summaries.why_switch(crossing.source, callee) if is_direct else _BY_POINTER
-            )
+            reason = self._why_switch(crossing)
             if len(crossing.sites) == 1:
                 ((at, (widened, through)),) = crossing.sites.items()
             else:
@@ -273,8 +303,9 @@ class Boundary:
                     sites=len(crossing.sites),
                     through=through,
                     registered=None if is_direct else callee.taken,
-                    reason=reason or "it writes only what its caller hands it",
+                    reason=reason or (_LENT if callee in self._summaries.lent else _BORROWED),
                     aliases=tuple(aliases),
+                    uses=self._summaries.uses(callee) if reason else (),
                 )
             )
             next_id += 2 * bool(reason)
@@ -306,6 +337,8 @@ class Boundary:
 
 
 _MOST_ARGUMENTS = 16
+_BORROWED = "it writes only what its caller hands it"
+_LENT = "it runs as its caller, whose gates its own calls go through"
 _BY_POINTER = "it is called through a pointer"
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from bulkhead_policy.errors import closest
-from bulkhead_policy.model import Denial
+from bulkhead_policy.model import CORE, Denial
 from bulkhead_policy.rules import Access, Rules
 
 from .boundary import Boundary
@@ -86,6 +86,17 @@ class _CallRules:
         return Denial(
             rule.source, rule.target, rule.function, None, None, len(denied), rule.evidence
         )
+
+
+def borrowers(program: Program, rules: Rules) -> set[str]:
+    """Return the compartments that may be lent functions, which could undo a `[[deny]]`."""
+    patterns = [rule.source for rule in rules.deny]
+    denied = {
+        part.compartment
+        for part in program.parts
+        if any(fnmatchcase(name, p) for name in (part.compartment, part.module) for p in patterns)
+    }
+    return {unit.compartment for unit in program.units} - denied - {CORE}
 
 
 def apply(program: Program, boundary: Boundary, rules: Rules) -> list[Denial]:

@@ -335,6 +335,17 @@ class CallGraph:
             if not self._work:
                 return
 
+    def cells_passed_to(self, site: Site) -> Iterable[Link]:
+        """Return the members that the site's own file loads for a parameter that the site calls."""
+        unit, nodes, edges = site.unit, site.unit.facts.nodes, site.unit.facts.edges
+        rows = (nodes[index] for index in site.row.nodes)
+        wanted = {(row.reference, row.position) for row in rows if row.kind == "parameter"}
+        for source, destination in zip(edges[::2], edges[1::2], strict=True) if wanted else ():
+            load, to = nodes[source], nodes[destination]
+            is_passed = to.kind == "argument" and (to.reference, to.position) in wanted
+            if is_passed and load.kind == "load" and load.chain:
+                yield _cell(unit, load)[0][-1]
+
     def passed_to(self, callee: Symbol, position: int) -> set[Symbol]:
         """Return the functions and tables that may be passed as one argument."""
         node = self._nodes.get(("parameter", callee, position))

@@ -23,6 +23,7 @@ class Interface:
         self.called_unseen: set[Symbol] = set()
         #: Functions whose arguments may come from another compartment.
         self.entries = boundary.entries()
+        self.lent = boundary.lent
         #: Variables that others may read, and those that they may write or pass on.
         self.shown: set[Symbol] = set()
         self.handed: set[Symbol] = set()
@@ -32,6 +33,12 @@ class Interface:
         self.called_unseen.update(
             c.callee for c in boundary.crossings.values() if c.source not in seen and c.callee.code
         )
+        #: The direct calls that compartments without IR make of functions with it.
+        self.unseen_calls = [
+            (c.source, c.callee, min(c.sites))
+            for c in boundary.crossings.values()
+            if c.kind == "call" and c.callee.code and c.source not in seen and c.source != CORE
+        ]
         self.entries |= self.called_unseen
 
     def _add_own(self, program: Program, graph: CallGraph) -> None:

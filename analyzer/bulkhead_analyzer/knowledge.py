@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from bulkhead_policy.model import Use
+
 _DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
@@ -33,6 +35,8 @@ class Buffer(msgspec.Struct, frozen=True):
     mode: Literal["share", "transfer"]
     pointers: tuple[str, ...]
     size: int | None = None
+    #: A module that writes that buffer means it wherever it seems to write this one.
+    yields_to: str | None = None
 
 
 def _with_profiled_twins(names: list[str]) -> list[str]:
@@ -42,14 +46,21 @@ def _with_profiled_twins(names: list[str]) -> list[str]:
 _functions = _DATA["functions"]
 DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
 ALLOCATORS = Names(_with_profiled_twins(_functions["allocators"]) + DUPLICATORS.patterns)
+CACHE_ALLOCATORS = Names(name for name in ALLOCATORS.patterns if name.startswith("kmem_cache_"))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
+LENT: list[str] = _functions["lent"]
 COMPILER_CALLS = Names(_functions["compiler_calls"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
 _BORROWING: list[tuple[Names, list[int]]] = [
     (Names([name]), written) for name, written in _functions["borrowing"].items()
 ]
 _ANY_BORROWING = Names(_functions["borrowing"])
+_USES = [
+    (Names(_with_profiled_twins(names.split())), use, positions)
+    for use, table in _DATA["arguments"].items()
+    for names, positions in table.items()
+]
 
 MODULE_ENTRIES: list[str] = _DATA["symbols"]["module_entries"]
 MODULE_DATA: list[str] = _DATA["symbols"]["module_data"]
@@ -70,6 +81,9 @@ INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
 HOT: list[str] = _DATA["objects"]["hot"]
+HOT_LOCALS: list[str] = _DATA["objects"]["hot_locals"]
+HOT_CALLEES: list[str] = _DATA["objects"]["hot_callees"]
+CARVED: dict[str, list[str]] = _DATA["objects"]["carved"]
 BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
 _BUFFER_POINTERS = [(Names(buffer.pointers), buffer) for buffer in BUFFERS]
 
@@ -86,6 +100,12 @@ def borrowed_arguments(function: str) -> list[int] | None:
     if function not in _ANY_BORROWING:
         return None
     return next(written for names, written in _BORROWING if function in names)
+
+
+@functools.cache
+def known_uses(function: str) -> dict[int, Use]:
+    """Return what a function is known to do with its arguments, by their index."""
+    return {n: use for names, use, positions in _USES if function in names for n in positions}
 
 
 @functools.cache

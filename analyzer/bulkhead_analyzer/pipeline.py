@@ -15,7 +15,17 @@ from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
 from bulkhead_toolchain import progress
 
-from . import call_rules, compartments, constraints, grouping, inputs, knowledge, linking, workers
+from . import (
+    call_rules,
+    compartments,
+    constraints,
+    grouping,
+    inputs,
+    knowledge,
+    lending,
+    linking,
+    workers,
+)
 from .base import merging
 from .base.context import Base
 from .binary import unknowns
@@ -65,7 +75,9 @@ def _derive(
     with progress.step("Finding gates"):
         graph = CallGraph(program)
         callers = Callers(program, graph, base.connect(program, graph) if base else ())
-        summaries = Summaries(program, graph, _protected_structs(program, rules))
+        summaries = Summaries(
+            program, graph, _protected_structs(program, rules), call_rules.borrowers(program, rules)
+        )
         boundary = Boundary(program, graph, summaries, callers)
         interface = Interface(program, graph, boundary)
     points_to = points_to_stage.PointsTo()
@@ -105,8 +117,10 @@ def _derive(
         spaces=tuple(spaces),
         classes=tuple(sharing.classes),
         gates=tuple(gates),
+        lent=tuple(lending.rows(summaries, (f for fs in boundary.lent.values() for f in fs))),
         objects=tuple(objects),
         writes=tuple(writes),
+        grants=tuple(sharing.grants),
         reads=tuple(sharing.reads),
         pointers=tuple(sharing.pointers),
         checks=tuple(values.checks),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from bulkhead_policy.model import CORE, Evidence
+from bulkhead_policy.model import CORE, Evidence, Use
 
 from . import facts, knowledge
 from .callgraph import CallGraph, Site
@@ -24,6 +24,8 @@ _EVERYTHING = CAPTURED | WRITTEN | OPENED | LENT
 
 # Recursion could add offsets for ever. Past this many, a write may be anywhere from the pointer on.
 _MOST_WRITES = 64
+#: How many arguments are passed in registers, where a gate can check them.
+_REGISTERS = 6
 
 Callee = Symbol | Site
 
@@ -58,10 +60,19 @@ def passes(unit: Unit, call: facts.Call) -> Iterator[tuple[int, facts.Place]]:
 class Summaries:
     """Summaries of all functions."""
 
-    def __init__(self, program: Program, graph: CallGraph, protected: Collection[str]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        graph: CallGraph,
+        protected: Collection[str],
+        borrowers: Collection[str],
+    ) -> None:
+        """`borrowers` are the compartments that run the functions of lending.py themselves."""
+        self._borrowers = borrowers
         self._graph = graph
         self._protected = protected
         self._flags: dict[tuple[Symbol, int], int] = {}
+        self._uses: dict[Symbol, tuple[tuple[int, Use], ...]] = {}
         self._forwarded: dict[tuple[Callee, int], list[_Pass]] = defaultdict(list)
         self._callers: dict[Symbol, list[Symbol]] = defaultdict(list)
         #: For each function that must switch rights, why.
@@ -72,6 +83,7 @@ class Summaries:
                 self._read(unit, symbol, function)
         self._spread_flags()
         self._decide_rights(program)
+        self.lent = self._find_lent(program)
         self._spread_flags()
         self._lift_writes(program)
 
@@ -109,6 +121,24 @@ class Summaries:
             switches = callee in self._reasons or caller == CORE
             flags |= LENT if flags & WRITTEN and switches else 0
         return flags
+
+    def uses(self, callee: Symbol) -> tuple[tuple[int, Use], ...]:
+        """Return the pointers that a gate to a function has to check."""
+        if callee not in self._uses:
+            self._uses[callee] = tuple(self._find_uses(callee))
+        return self._uses[callee]
+
+    def _find_uses(self, callee: Symbol) -> list[tuple[int, Use]]:
+        parameters = callee.code.parameters[:_REGISTERS] if callee.code else []
+        changed: dict[int, Use] = {
+            position: "changes"
+            for position, parameter in enumerate(parameters)
+            if parameter.kind == "pointer"
+            # What it keeps, even in a local, it may write later.
+            and self.flags(callee, position)
+            & (WRITTEN if parameter.is_const else WRITTEN | CAPTURED)
+        }
+        return sorted((changed | knowledge.known_uses(callee.name)).items())
 
     def escapes(self, caller: str, callee: Callee, position: int) -> bool:
         """Say whether a call may keep an argument, or write it with another's rights."""
@@ -176,22 +206,46 @@ class Summaries:
                     self._reasons[caller] = f"it calls {callee.name}, which must switch"
                     work.append(caller)
 
+    def _find_lent(self, program: Program) -> set[Symbol]:
+        work = [function for name in knowledge.LENT for function in program.named(name)]
+        lent = set()
+        for function in work:
+            if function not in lent and function in self._reasons and _can_be_lent(function):
+                lent.add(function)
+                # A header's helper is a part of its caller, whether or not it was inlined.
+                work += [f for f in _callees(function) if (f.file or "").endswith(".h")]
+        return lent
+
     def why_switch(self, source: str, callee: Symbol) -> str | None:
         """Say why a direct call from `source` must change rights; None if it need not."""
         if source == CORE:
             return "the core's rights are never lent"
+        return None if self.is_lent(source, callee) else self._reasons.get(callee)
+
+    def why_not_borrowed(self, callee: Symbol) -> str | None:
+        """Say why a function cannot run with its caller's rights from start to end."""
         return self._reasons.get(callee)
 
-    def seen_from(self, source: str, callee: Callee, write: ArgumentWrite) -> ArgumentWrite | None:
-        """Return a callee's write as its caller accounts for it; None if the callee does."""
+    def is_lent(self, source: str, callee: Callee) -> bool:
+        return source in self._borrowers and callee in self.lent
+
+    def is_pure(self, callee: Symbol) -> bool:
+        """Say whether a function of the core writes nothing but its locals."""
+        is_known = callee.compartment == CORE and callee.code
+        return bool(is_known and callee not in self._reasons and not self.writes.get(callee))
+
+    def seen_from(self, source: str, callee: Callee, write: ArgumentWrite) -> list[ArgumentWrite]:
+        """Return a callee's write as its caller accounts for it; nothing if the callee does."""
         if (
             isinstance(callee, Site)
             or callee.compartment == source
             or self.why_switch(source, callee)
         ):
             is_own = isinstance(callee, Symbol) and callee.compartment == source
-            return write if write.typed is None or is_own else None
-        return write._replace(rights=source, via=callee.name)
+            return [write] if write.typed is None or is_own else []
+        borrowed = write._replace(rights=source, via=callee.name)
+        # A lent function may make the write itself, or call on to one that does.
+        return [borrowed, write] if callee in self.lent else [borrowed]
 
     def _lift_writes(self, program: Program) -> None:
         work: list[tuple[Callee, int, ArgumentWrite, Evidence | None]] = []
@@ -217,9 +271,10 @@ class Summaries:
             for site in sites.get(callee, ()) if write.typed is None else ():
                 add(site, position, write, at)
             for caller, place, line in self._forwarded.get((callee, position), ()):
-                seen = self.seen_from(caller.compartment, callee, write)
+                if not caller.unit or knowledge.is_modelled(caller.name):
+                    continue
                 # Where the caller knows the struct, the write ends there, as a row.
-                if seen and caller.unit and not knowledge.is_modelled(caller.name):
+                for seen in self.seen_from(caller.compartment, callee, write):
                     layout = caller.unit.layout(place.struct)
                     typed = (layout, place.layout_offset + seen.offset) if layout else seen.typed
                     size = NONE if place.flags & facts.INDEXED and not layout else seen.size
@@ -227,6 +282,17 @@ class Summaries:
                         offset=seen.offset + place.offset, size=size, typed=typed
                     )
                     add(caller, place.reference, lifted, at or caller.unit.evidence(line))
+
+
+def _callees(function: Symbol) -> list[Symbol]:
+    unit, calls = function.unit, function.code.calls if function.code else []
+    return [unit.symbols[call.callee] for call in calls if unit and call.site == NONE]
+
+
+def _can_be_lent(function: Symbol) -> bool:
+    """Labelling an allocation takes the core's rights."""
+    allocates = any(callee.name in knowledge.ALLOCATORS for callee in _callees(function))
+    return function.compartment == CORE and function.code is not None and not allocates
 
 
 def _written_by_name(symbol: Symbol) -> list[int] | None:

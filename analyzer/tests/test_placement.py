@@ -1,8 +1,11 @@
 import itertools
+import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bulkhead
 from bulkhead_analyzer.sharing import classes
 from bulkhead_policy import keys
 
@@ -104,8 +107,69 @@ def test_classes_fit_the_budget_and_keep_every_writer(weights, most):
 
 
 @given(WRITERS.filter(lambda weights: len(weights) > 1))
-def test_one_merge_is_the_cheapest(weights):
+def test_one_merge_among_relatives_is_the_cheapest(weights):
+    weights = {writers | set("tuvwxyz"): weight for writers, weight in weights.items()}
     merged = classes.merge(weights, len(weights) - 1)
     cost = sum(n * (len(merged[writers].members) - len(writers)) for writers, n in weights.items())
     pairs = itertools.combinations(weights, 2)
     assert cost == min(sum(weights[w] * len((a | b) - w) for w in (a, b)) for a, b in pairs)
+
+
+def test_a_set_joins_its_own_subsystem_before_a_smaller_one():
+    queue, packets, inodes = map(frozenset, ("n", "nopqrstu", "fg"))
+    merged = classes.merge({queue: 1, packets: 1, inodes: 1}, 2)
+    assert merged[queue] == merged[packets] != merged[inodes]
+
+
+def test_a_module_that_writes_packets_gets_no_pages_of_files(analyse):
+    policy = analyse(
+        "char *page_address(void *);",
+        core="int nothing;",
+        net="void f(struct sk_buff *skb, void *page) { *skb->data = *page_address(page) = 1; }",
+        disk="void g(void *page) { *page_address(page) = 1; }",
+    )
+    assert placed(policy, "page data")["members"] == ["core", "disk"]
+    assert placed(policy, "skb data")["members"] == ["core", "net"]
+
+
+def test_a_local_is_shared_if_its_type_or_its_callee_is_hot(analyse):
+    policy = analyse(
+        """
+        struct msghdr { int flags; };
+        void receive(struct msghdr *), skb_recv_datagram(int *), rare(int *);
+        """,
+        core="""
+        int n;
+        void skb_recv_datagram(int *error) { *error = n++; }
+        void rare(int *count) { *count = n++; }
+        int sys(void) { struct msghdr message; receive(&message); return message.flags; }
+        """,
+        a="""
+        void receive(struct msghdr *m) {
+            int error, count;
+            skb_recv_datagram(&error), rare(&count);
+            m->flags = error + count;
+        }
+        """,
+    )
+    rows = (row for row in policy.query("transfers") if row["kind"] == "local")
+    assert {row["object"]: (row["mode"], row["members"]) for row in rows} == {
+        "local message in sys": ("share", ["a", "core"]),
+        "local error in receive": ("share", ["a", "core"]),
+        "local count in receive": ("mediate", ["a", "core"]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "faults", "mode"),
+    [("settings", 500, "share"), ("settings", 5, "mediate"), ("cred", 500, "mediate")],
+)
+def test_a_profile_shares_what_faults_often_unless_it_is_protected(analyse, name, faults, mode):
+    inputs = analyse.compile(
+        f"struct {name} {{ long a, b; }};",
+        core=f"void *make(void) {{ struct {name} *s = kmalloc(16, 0); s->a = 1; return s; }}",
+        a=f"void f(struct {name} *s) {{ s->b = 1; }}",
+    )
+    line = {"kind": "fault", "compartment": "a", "object": f"struct {name}", "count": faults}
+    (profile := analyse.folder / "stats").write_text(json.dumps(line))
+    assert placed(bulkhead.analyze(inputs, crossings=profile, svf=False), name)["mode"] == mode

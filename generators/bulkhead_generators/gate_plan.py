@@ -1,16 +1,30 @@
-"""What the gate pass needs of a policy.
+"""What the compiler passes need of a policy.
 
-It is the same for every module, and changes less often than the policy does. Who may use which
-gate is for the monitor to decide, when a module loads and when it calls.
+Who may use which gate, and which key a module's allocation gets, is for the monitor to decide.
 """
+
+from collections import defaultdict
 
 import msgspec
 
 from bulkhead_policy.model import CORE, Policy
 
 
+class FilePlan(msgspec.Struct):
+    """What the passes do in one source file."""
+
+    locals: list[str] = []
+    #: The core's shared allocation sites, as `function:line`, each with its class's key.
+    sites: dict[str, int] = {}
+    #: The functions whose values a rule checks.
+    checked: list[str] = []
+    #: The functions that keep their caller's rights, and those that they call through a gate.
+    lent: list[str] = []
+    onward: list[str] = []
+
+
 def render(policy: Policy) -> bytes:
-    """Return the plan as JSON."""
+    """Return the plan that every module is compiled with, as JSON."""
     # A function that keeps its caller's rights needs no gate, unless a rule checks its values.
     ruled = {check.function for check in policy.checks if check.origin == "rule"}
     gated = {
@@ -18,10 +32,30 @@ def render(policy: Policy) -> bytes:
         for gate in policy.gates
         if gate.target == CORE and gate.kind == "call" and (gate.switch or gate.function in ruled)
     }
-    unkeyed = {
-        f"{site.evidence.function}:{site.evidence.line}"
-        for placed in policy.objects
-        for site in placed.sites
-        if site.compartment != CORE and site.mode in ("share", "transfer")
-    }
-    return msgspec.json.encode({"gated": sorted(gated), "unkeyed": sorted(unkeyed)})
+    return msgspec.json.encode(sorted(gated))
+
+
+def by_file(policy: Policy) -> dict[str, FilePlan]:
+    """Return the plan for each source file that has one."""
+    plans: dict[str, FilePlan] = defaultdict(FilePlan)
+    keys = {row.name: row.key for row in policy.classes}
+    sites: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    for placed in policy.objects:
+        key = keys.get(placed.sharing_class or "", 0)
+        if placed.kind == "local" and placed.file and key:
+            plans[placed.file].locals.append(placed.object)
+        for at in (site.evidence for site in placed.sites if site.compartment == CORE):
+            sites[f"{at.function}:{at.line}"].add((at.file, key))
+    for name, found in sites.items():
+        # The monitor knows a site by function and line, and shares it only if all of those agree.
+        if len({key for _, key in found}) == 1:
+            for file, key in found:
+                if key:
+                    plans[file].sites[name] = key
+    for check in policy.checks:
+        if check.origin == "rule" and check.target != CORE and check.file:
+            plans[check.file].checked = sorted({*plans[check.file].checked, check.function})
+    for row in policy.lent:
+        plans[row.file].lent.append(row.function)
+        plans[row.file].onward = sorted({*plans[row.file].onward, *row.calls})
+    return dict(plans)

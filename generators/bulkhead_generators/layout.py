@@ -20,7 +20,11 @@ GateKind = IntEnum("GateKind", "call callback interrupt", start=0)
 Mode = IntEnum("Mode", "private share transfer mediate", start=0)
 ObjectKind = IntEnum("ObjectKind", "type global local allocation buffer unknown", start=0)
 Origin = IntEnum("Origin", "guard bound caller rule", start=0)
-ENUMS = (GateKind, Mode, ObjectKind, Origin)
+Right = IntEnum("Right", "store hand free", start=0)
+Use = IntEnum("Use", "none changes writes releases frees", start=0)
+ENUMS = (GateKind, Mode, ObjectKind, Origin, Right, Use)
+#: A function's `uses` has this many bits for each argument.
+USE_BITS = 4
 
 
 class Slice(NamedTuple):
@@ -70,6 +74,7 @@ class Function(NamedTuple):
     file: Text
     aliases: Names
     checks: Annotated[Slice, "slice", "checks"]
+    uses: U32
 
 
 class Gate(NamedTuple):
@@ -118,6 +123,8 @@ class Write(NamedTuple):
     field: Text
     via: Text
     percpu: U32
+    right: U32
+    reserved: U32 = 0
 
 
 class Pair(NamedTuple):

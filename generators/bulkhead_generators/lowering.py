@@ -96,8 +96,10 @@ class _Lowering:
     def functions(self) -> dict[_FunctionKey, int]:
         aliases: dict[_FunctionKey, list[str]] = defaultdict(list)
         checks: dict[_FunctionKey, list[model.Check]] = defaultdict(list)
+        uses: dict[_FunctionKey, dict[int, model.Use]] = defaultdict(dict)
         for gate in self.policy.gates:
             aliases[gate.target, gate.function, gate.file] += gate.aliases
+            uses[gate.target, gate.function, gate.file].update(gate.uses)
         for check in self.policy.checks:
             checks[check.target, check.function, check.file].append(check)
         held = {
@@ -111,6 +113,7 @@ class _Lowering:
                 file=key[2],
                 aliases=self.names(aliases[key]),
                 checks=_append(self.tables.checks, map(self.check, checks[key])),
+                uses=sum(layout.Use[use] << n * layout.USE_BITS for n, use in uses[key].items()),
             )
             self.tables.functions.append(record)
         return {key: number for number, key in enumerate(ordered)}
@@ -159,8 +162,12 @@ class _Lowering:
     def objects(self) -> None:
         classes = {record.name: number for number, record in enumerate(self.tables.classes)}
         writes = defaultdict(list)
-        for write in sorted(self.policy.writes, key=lambda row: (row.compartment, row.offset)):
+        for write in self.policy.writes:
             writes[write.object, write.file].append(self.write(write))
+        for grant in self.policy.grants:
+            writes[grant.object, grant.file].append(self.grant(grant))
+        for records in writes.values():
+            records.sort(key=lambda record: (record.compartment, record.offset))
         ordered = sorted(self.policy.objects, key=lambda row: _by_name(row.object, row.file))
         numbers = {(row.object, row.file): number for number, row in enumerate(ordered)}
         for row in ordered:
@@ -215,4 +222,18 @@ class _Lowering:
             field=row.field,
             via=row.via,
             percpu=row.percpu,
+            right=layout.Right["store"],
+        )
+
+    def grant(self, row: model.Grant) -> layout.Write:
+        return layout.Write(
+            offset=row.offset,
+            size=_or(row.size, UNBOUNDED),
+            first_bit=0,
+            bit_width=0,
+            compartment=self.index[row.compartment],
+            field=row.field,
+            via=row.function,
+            percpu=False,
+            right=layout.Right[row.right],
         )

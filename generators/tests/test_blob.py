@@ -93,4 +93,5 @@ def test_the_documented_checks_keep_a_forged_blob_within_bounds(word, value):
 
 @pytest.mark.parametrize("enum", layout.ENUMS)
 def test_every_choice_of_the_model_has_a_number(enum):
-    assert set(enum.__members__) == set(get_args(getattr(model, enum.__name__)))
+    # The tables have a value for a write, and for an argument with no use.
+    assert set(enum.__members__) - {"store", "none"} == set(get_args(getattr(model, enum.__name__)))

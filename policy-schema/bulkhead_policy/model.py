@@ -25,6 +25,9 @@ Mode = Literal["private", "share", "transfer", "mediate"]
 GateKind = Literal["call", "callback", "interrupt"]
 ObjectKind = Literal["type", "global", "local", "allocation", "buffer", "unknown"]
 Origin = Literal["guard", "bound", "caller", "rule"]
+#: What a gated function does with a pointer. docs/policy.md says what the gate then requires.
+Use = Literal["changes", "writes", "releases", "frees"]
+Right = Literal["hand", "free"]
 Confinement = Literal["calls", "writes", "values"]
 Seen = Literal["ir", "symbols", "types", "angr", "ghidra"]
 BlindSpotKind = Literal[
@@ -114,6 +117,17 @@ class Gate(Record, frozen=True):
     reason: str = ""
     #: Other symbols for the same function, such as `init_module`.
     aliases: tuple[str, ...] = ()
+    #: The pointers that the gate checks, by the argument's index.
+    uses: tuple[tuple[Annotated[int, Meta(ge=0, le=5)], Use], ...] = ()
+
+
+class Lent(Record, frozen=True):
+    """A function of the core that keeps its caller's rights, and is compiled with gates."""
+
+    function: Name
+    file: str
+    #: The functions that it calls through its caller's gates, as it does through pointers.
+    calls: tuple[Name, ...]
 
 
 class Write(Record, frozen=True):
@@ -137,6 +151,21 @@ class Write(Record, frozen=True):
     #: The other compartment's function that makes this write with the caller's rights.
     via: str | None = None
     percpu: bool = False
+
+
+class Grant(Record, frozen=True):
+    """Permission to have a gated function write one field (`hand`), or free the object."""
+
+    compartment: Name
+    object: Name
+    file: str | None
+    field: str | None
+    offset: Count
+    size: Count | None
+    right: Right
+    #: One function that it is passed to; null for a rule.
+    function: str | None
+    evidence: Evidence
 
 
 class Read(Record, frozen=True):
@@ -339,8 +368,10 @@ class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     spaces: tuple[Residence, ...]
     classes: tuple[SharingClass, ...]
     gates: tuple[Gate, ...]
+    lent: tuple[Lent, ...] = ()
     objects: tuple[Placement, ...]
     writes: tuple[Write, ...]
+    grants: tuple[Grant, ...] = ()
     reads: tuple[Read, ...]
     pointers: tuple[Pointer, ...]
     checks: tuple[Check, ...]

@@ -39,6 +39,14 @@ def _gates(policy: Policy, want: Filter) -> Iterable[Record]:
     return (g for g in policy.gates if want.takes([g.source], [g.target], [g.function, *g.aliases]))
 
 
+def _lent(policy: Policy, want: Filter) -> Iterable[Record]:
+    users = {(g.function, g.source) for g in policy.gates if not g.switch}
+    for row in policy.lent:
+        sources = [want.source or ""] if (row.function, want.source) in users else []
+        if want.takes(sources, [model.CORE], [row.function]):
+            yield row
+
+
 def _write_table(borrowed: bool) -> Callable[[Policy, Filter], Iterable[Record]]:
     def select(policy: Policy, want: Filter) -> Iterable[Record]:
         owners = {(row.object, row.file): row.owner for row in policy.objects}
@@ -50,6 +58,15 @@ def _write_table(borrowed: bool) -> Callable[[Policy, Filter], Iterable[Record]]
         )
 
     return select
+
+
+def _grants(policy: Policy, want: Filter) -> Iterable[Record]:
+    owners = {(row.object, row.file): row.owner for row in policy.objects}
+    return (
+        row
+        for row in policy.grants
+        if want.takes([row.compartment], [owners[row.object, row.file]], [row.object])
+    )
 
 
 def _reads(policy: Policy, want: Filter) -> Iterable[Record]:
@@ -125,9 +142,13 @@ TABLES = {
     "gates": Table(
         model.Gate, _gates, "function", "id source target function kind switch exact evidence"
     ),
+    "lent": Table(model.Lent, _lent, "function", "function file calls"),
     "writes": Table(model.Write, _write_table(borrowed=False), "object", _WRITE_COLUMNS),
     "borrowed-writes": Table(
         model.Write, _write_table(borrowed=True), "object", f"via {_WRITE_COLUMNS}"
+    ),
+    "grants": Table(
+        model.Grant, _grants, "object", "compartment right object field function evidence"
     ),
     "reads": Table(model.Read, _reads, "object", "compartment object fields"),
     "transfers": Table(

@@ -12,7 +12,7 @@ _T = TypeVar("_T", bound=Hashable)
 
 def problems(policy: Policy) -> list[str]:
     """Return each way in which the policy contradicts itself."""
-    checks = (_compartments, _gates, _keys, _objects, _writes, _checks)
+    checks = (_compartments, _gates, _keys, _objects, _writes, _grants, _checks)
     return list(dict.fromkeys(problem for check in checks for problem in check(policy)))
 
 
@@ -29,6 +29,7 @@ def _compartments(policy: Policy) -> Iterator[str]:
     used = {
         "gates": {name for gate in policy.gates for name in (gate.source, gate.target)},
         "writes": {write.compartment for write in policy.writes},
+        "grants": {grant.compartment for grant in policy.grants},
         "reads": {read.compartment for read in policy.reads},
         "spaces": {row.compartment for row in policy.spaces},
         "classes": {name for row in policy.classes for name in row.members},
@@ -146,6 +147,13 @@ def _writes(policy: Policy) -> Iterator[str]:
         else:
             continue
         yield f"{write.compartment!r} writes {write.object!r}, {fault}"
+
+
+def _grants(policy: Policy) -> Iterator[str]:
+    known = {(row.object, row.file) for row in policy.objects}
+    for grant in policy.grants:
+        if (grant.object, grant.file) not in known:
+            yield f"{grant.compartment!r} is granted {grant.object!r}, which is no object"
 
 
 def _checks(policy: Policy) -> Iterator[str]:

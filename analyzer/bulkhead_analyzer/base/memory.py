@@ -8,15 +8,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.model import CORE, Pair, Part, Placement, Policy, Read, Write
+from bulkhead_policy.model import CORE, Grant, Pair, Part, Placement, Policy, Read, Write
 
 _Key = tuple[str, str | None]
-_Row = TypeVar("_Row", Placement, Write, Read, Part)
+_Row = TypeVar("_Row", Placement, Write, Grant, Read, Part)
 
 _LAST_BYTE = 2**64 - 1
 
 
-def _key(row: Placement | Write | Read | Part) -> _Key:
+def _key(row: Placement | Write | Grant | Read | Part) -> _Key:
     return row.object, row.file
 
 
@@ -47,6 +47,8 @@ class Memory:
             if self._is_wanted(row, placed[_key(row)])
         )
         self.writes = tuple(sorted([*base.writes, *writes], key=lambda row: row.compartment))
+        grants = (self._located(row) for row in added.grants if row.compartment in new)
+        self.grants = tuple(sorted([*base.grants, *grants], key=lambda row: row.compartment))
         reads = (self._located(row) for row in added.reads if row.compartment in new)
         self.reads = tuple(sorted([*base.reads, *reads], key=lambda row: row.compartment))
 

@@ -55,7 +55,7 @@ def _mentions(program: Program, boundary: Boundary) -> dict[tuple[str, Symbol], 
     """Count the files of each compartment that name a function which it only calls directly."""
     crossings = boundary.crossings.values()
     direct = {(c.source, c.callee) for c in crossings if c.name not in knowledge.COMPILER_CALLS}
-    direct -= {(c.source, c.callee) for c in crossings if c.kind != "call"}
+    direct -= {(c.source, c.callee) for c in crossings if c.kind != "call" or c.is_onward}
     for binary in program.binaries:
         if binary.is_opaque or not binary.source.is_module:
             direct -= {(binary.compartment, symbol) for symbol in binary.symbols}

@@ -58,5 +58,7 @@ class Casts:
                 elif pointer := aliases.origin(unit, place, function):
                     # From a member to the struct around it is `container_of`, and no cast.
                     declared = _declared(unit, place, function)
-                    if all(inner.name != declared for inner in layout.embedded):
+                    is_cast = all(inner.name != declared for inner in layout.embedded)
+                    # A variable's type says nothing of the `void *` that was stored in it.
+                    if is_cast or place.root == Root.GLOBAL_POINTER:
                         self.behind[pointer].add((layout, start))

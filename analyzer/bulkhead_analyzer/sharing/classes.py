@@ -4,12 +4,14 @@ import itertools
 from collections.abc import Mapping
 
 from bulkhead_policy import keys
-from bulkhead_policy.model import SharingClass
+from bulkhead_policy.model import CORE, SharingClass
 
 Members = frozenset[str]
 
 #: Kept for classes however many modules there are. The rest of the keys are reused in each space.
 _FEWEST_CLASSES = 3
+#: Sets with few modules in common are different subsystems, and cost this much more to merge.
+_STRANGERS = 10
 
 
 def budget(modules: int) -> int:
@@ -18,17 +20,19 @@ def budget(modules: int) -> int:
 
 
 def merge(weights: Mapping[Members, int], most: int) -> dict[Members, SharingClass]:
-    """Give each set of writers a class, given how many objects each set shares.
+    """Give each set of writers a class, given the weight of what each set shares.
 
-    While there are too many, the two are merged that give the fewest compartments an object that
-    they do not write.
+    While there are too many, the two are merged that open the least weight to compartments that
+    do not write it.
     """
     groups = {members: [members] for members in sorted(weights, key=sorted)}
     objects = dict(weights)
 
     def cost(pair: tuple[Members, Members]) -> int:
         first, second = pair
-        return objects[first] * len(second - first) + objects[second] * len(first - second)
+        opened = objects[first] * len(second - first) + objects[second] * len(first - second)
+        common, fewest = len(first & second - {CORE}), min(len(s - {CORE}) for s in pair)
+        return opened * (1 if 2 * common >= fewest else _STRANGERS)
 
     while len(groups) > most:
         first, second = min(itertools.combinations(groups, 2), key=cost)

@@ -14,7 +14,7 @@ from ..layouts import Field, Layout
 from ..program import Program
 from .object_names import ObjectNames
 from .objects import Object, Objects
-from .usage import Usage, Usages
+from .usage import Handover, Usage, Usages
 from .writes import Permission
 
 _Part = tuple[Object, Field]
@@ -117,7 +117,10 @@ class ObjectRules:
         sources = self._names.find(rule, rule.source)
         if rule.free:
             for found in candidates:
-                self._open(found, sources).freers.update(sources)
+                whole = Field(None, 0, found.size)
+                for source in sources:
+                    grants = self._open(found, sources).grants
+                    grants.setdefault(Handover(source, "free", whole), (rule.evidence, ""))
             return
         if rule.offset is None or rule.size is None:
             parts = self._fields(rule, candidates)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from bulkhead_policy.model import CORE
 
+from .. import knowledge
 from ..layouts import Layout
 from ..program import Program
 from .aliases import Aliases
@@ -33,8 +34,12 @@ class Parts:
         self._program, self._objects, self._usages = program, objects, usages
         self._aliases, self._casts = aliases, casts
         typed = [(o.layout, usage) for o, usage in usages.items() if o.kind == "type" and o.layout]
-        self._written = self._with_hosts({x for x, usage in typed if usage.permissions})
-        self._by_modules = self._with_hosts({x for x, usage in typed if usage.writers - {CORE}})
+        self._written = self._with_hosts(
+            {x for x, usage in typed if usage.permissions or usage.grants}
+        )
+        self._by_modules = self._with_hosts(
+            {x for x, usage in typed if usage.writers - {CORE} or usage.grants}
+        )
         self._done: set[Layout] = set()
 
     def _with_hosts(self, layouts: set[Layout]) -> set[Layout]:
@@ -75,16 +80,21 @@ class Parts:
                 usage.parts.add(Inner(self._objects.of_type(own), 0, None))
 
     def _add_larger_structs(self) -> None:
-        """The core allocates a `struct sock` with room for a larger struct that starts with it."""
+        """The core allocates a `struct sock` with room for a larger struct that starts with it.
+
+        So it may do with any struct that comes from a cache, whose size its maker chose.
+        """
         made = self._usages.allocations
         for layout in self._program.layouts.all():
             found = self._objects.of_type(layout)
-            if found in made or not found.hot_part or self._by_modules.isdisjoint(layout.embedded):
+            if found in made or self._by_modules.isdisjoint(layout.embedded):
                 continue
             base = layout
             while first := [inner for inner, offset, _ in base.parts if offset == 0]:
                 base = first[0]
-                if (allocated := self._objects.of_type(base)) in made and allocated.hot_part:
+                sites = made.get(allocated := self._objects.of_type(base), ())
+                is_cached = any(site.allocator in knowledge.CACHE_ALLOCATORS for site in sites)
+                if is_cached or (sites and allocated.hot_part):
                     self._usages.holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))
 
     def _add_casts(self) -> None:
@@ -92,16 +102,23 @@ class Parts:
             wanted = [g for g in guests if not self._by_modules.isdisjoint(g[0].embedded)]
             for unit, place in self._aliases.find(pointer, casts=True) if wanted else ():
                 memory = self._objects.locate(unit, place).object
-                if not _is_plain_storage(memory) or place.offset < 0:
-                    continue
-                for layout, at in wanted:
+                # A module may allocate one struct for another, which takes it for a twin.
+                may_be_twin = place.is_allocation and unit.compartment != CORE
+                for layout, at in wanted if place.offset >= 0 else ():
                     start = place.offset + at
+                    is_twin = may_be_twin and (start, layout.size) == (0, memory.size)
+                    if memory.layout is layout or not (is_twin or _is_plain_storage(memory)):
+                        continue
                     if memory.size is None or start + layout.size <= memory.size:
                         self._usages.holder(memory).parts.add(Inner(self._struct(layout), start, 1))
 
     def _add_buffers(self) -> None:
         for buffer, usage in list(self._usages.items()):
-            if buffer.kind == "buffer" and usage.permissions and not buffer.buffer:
+            if (
+                buffer.kind == "buffer"
+                and (usage.permissions or usage.grants)
+                and not buffer.buffer
+            ):
                 for unit, place in self._aliases.find(buffer):
                     memory = self._objects.locate(unit, place).object
                     if memory.kind == "allocation" and place.offset >= 0:

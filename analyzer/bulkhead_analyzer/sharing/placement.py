@@ -10,10 +10,13 @@ from bulkhead_policy.model import CORE, Mode, Pair, Part, Placement, SharingClas
 from .. import knowledge
 from ..layouts import Layout
 from . import classes
+from .heat import Heat
 from .objects import Object, Objects
 from .usage import Usage, Usages
 
 _LAST_BYTE = 2**64 - 1
+#: When classes merge, opening packets, sockets or inodes costs this much more than a counter does.
+_MAJOR_WEIGHT = 100
 
 
 @dataclass
@@ -33,9 +36,10 @@ class Placer:
         objects: Objects,
         users: Mapping[Layout, set[str]],
         compartments: Collection[str],
+        heat: Heat,
     ) -> None:
         self._usages, self._objects, self._users = usages, objects, users
-        self._compartments = compartments
+        self._compartments, self._heat = compartments, heat
         self._embedded = {
             inner for outer in users for inner in outer.embedded if inner is not outer
         }
@@ -88,6 +92,8 @@ class Placer:
             followed = self._choose(host, (*inside, found))
             if followed.family:
                 return _Choice(followed.mode, f"it lies in {host.name}", followed.family)
+        if heat := self._heat.why(found):
+            return _Choice("share", heat, found)
         is_whole = found.kind == "type" and found.layout not in self._embedded
         if is_whole and any(p.percpu for p in usage.permissions if p.compartment != owner):
             return _Choice("share", "it is per-CPU data, which is kept so for being hot", found)
@@ -119,6 +125,8 @@ class Placer:
         if usage.escapes and found.layout and found.kind != "type":
             same = self._usages.get(self._objects.of_type(found.layout))
             members |= same.writers if same else set()
+        if found.kind == "local" and self._heat.why(found):
+            members = members.union(*(self._usages[part.object].writers for part in usage.parts))
         return members
 
     def _pairs(self, found: Object, members: set[str]) -> Iterator[Pair]:
@@ -152,7 +160,11 @@ class Placer:
             members[found] = families[choice.family] if choice.family and is_shared else own
             if choice.family and len(members[found]) == 1:
                 choices[found] = _Choice("mediate", "only one compartment is seen to write it")
-        shared = Counter(frozenset(members[o]) for o, c in choices.items() if c.mode == "share")
+        shared: Counter[frozenset[str]] = Counter()
+        for family in {choice.family for choice in choices.values() if choice.mode == "share"}:
+            assert family
+            is_major = family.hot_part or family.buffer
+            shared[frozenset(families[family])] += _MAJOR_WEIGHT if is_major else 1
         merged = classes.merge(shared, classes.budget(len(set(self._compartments) - {CORE})))
         rows = {
             found: self._row(found, choice, members[found], merged.get(frozenset(members[found])))

@@ -1,13 +1,14 @@
 """The function pointers that one compartment can write and another calls, with their targets."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from bulkhead_policy.model import Pointer, Target
+from bulkhead_policy.model import CORE, Placement, Pointer, Target
 
 from ..callgraph import CallGraph, Link, Site, cell_name
-from ..program import Symbol
-from .objects import Objects
+from ..layouts import Layout
+from ..program import Program, Symbol
+from .objects import Object, Objects
 from .usage import Usages
 
 
@@ -25,18 +26,36 @@ def _overwriters(cell: Link | Symbol, objects: Objects, usages: Usages) -> set[s
     }
 
 
-def _rows(graph: CallGraph, objects: Objects, usages: Usages) -> Iterator[Pointer]:
+def _exposed(program: Program, placed: Mapping[Object, Placement]) -> dict[Layout, set[str]]:
+    """The modules that can write each struct with a key, or point such a struct at a forged one."""
+    found: dict[Layout, set[str]] = defaultdict(set)
+    for shared, row in placed.items():
+        for layout in shared.layout.embedded if shared.layout and row.mode == "share" else ():
+            tables = (member.struct for member in layout.members if member.kind == "table")
+            pointees = (x for name in tables for x in program.layouts.by_name.get(name, ()))
+            for exposed in (layout, *pointees):
+                found[exposed].update(set(row.members) - {CORE})
+    return found
+
+
+def _rows(
+    graph: CallGraph, objects: Objects, usages: Usages, exposed: Mapping[Layout, set[str]]
+) -> Iterator[Pointer]:
     calls: dict[Link | Symbol, list[Site]] = defaultdict(list)
     for sites in graph.sites.values():
         for site in sites:
-            for cell in site.cells:
+            for cell in {*site.cells, *graph.cells_passed_to(site)}:
                 calls[cell].append(site)
     for cell, sites in calls.items():
         stores = graph.stores.get(cell, [])
         overwriters = _overwriters(cell, objects, usages)
+        if not isinstance(cell, Symbol):
+            overwriters = overwriters | exposed.get(cell[0], set())
         writers = {store.compartment for store in stores} | overwriters
         callers = {site.unit.compartment for site in sites}
-        if not writers or len(writers | callers) == 1:
+        # A pointer to another's function may have been copied from where that one can write it.
+        homes = {target.compartment for site in sites for target in site.targets}
+        if not writers or len(writers | callers | homes) == 1:
             continue
         name, field = cell_name(cell)
         held = {(t.compartment, t.name, t.file or "") for site in sites for t in site.targets}
@@ -56,7 +75,13 @@ def _rows(graph: CallGraph, objects: Objects, usages: Usages) -> Iterator[Pointe
         )
 
 
-def find(graph: CallGraph, objects: Objects, usages: Usages) -> list[Pointer]:
+def find(
+    program: Program,
+    graph: CallGraph,
+    objects: Objects,
+    usages: Usages,
+    placed: Mapping[Object, Placement],
+) -> list[Pointer]:
     """Return the rows in order."""
-    rows = _rows(graph, objects, usages)
+    rows = _rows(graph, objects, usages, _exposed(program, placed))
     return sorted(rows, key=lambda row: (row.object, row.file or "", row.offset, row.evidence))

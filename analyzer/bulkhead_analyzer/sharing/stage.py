@@ -9,6 +9,7 @@ from bulkhead_policy.model import (
     BlindSpotKind,
     Denial,
     Evidence,
+    Grant,
     Placement,
     Pointer,
     Read,
@@ -26,6 +27,8 @@ from . import pointers, reads
 from .aliases import Aliases
 from .casts import Casts
 from .exposure import Exposure
+from .grants import Grants
+from .heat import Heat
 from .object_rules import ObjectRules
 from .objects import Objects
 from .parts import Parts
@@ -42,6 +45,7 @@ class Sharing:
     objects: list[Placement]
     classes: list[SharingClass]
     writes: list[Write]
+    grants: list[Grant]
     reads: list[Read]
     pointers: list[Pointer]
     denials: list[Denial]
@@ -67,6 +71,18 @@ def _write_rows(placed: Placement, usage: Usage) -> Iterator[Write]:
             via=permission.via,
             percpu=permission.percpu,
         )
+
+
+def _grant_rows(placed: Placement, usage: Usage) -> Iterator[Grant]:
+    for (source, right, part), (at, callee) in usage.grants.items():
+        if right == "free" or placed.mode != "share" or source not in placed.members:
+            place = (placed.object, placed.file, part.path, part.offset, part.size)
+            yield Grant(source, *place, right, callee or None, at)
+
+
+def _grant_order(row: Grant) -> tuple[object, ...]:
+    place = (row.offset, row.field or "", row.size or 0)
+    return row.compartment, row.object, row.file or "", *place, row.right
 
 
 def _write_order(row: Write) -> tuple[object, ...]:
@@ -101,9 +117,14 @@ def analyze(
     usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)
     denials = object_rules.apply_access()
+    object_rules.protect()
+    Grants(objects, usages, summaries, privacy, aliases).add(program, interface)
+    heat = Heat(faults)
+    heat.add_locals(program, summaries, objects, usages)
     Parts(program, objects, usages, aliases, Casts(program, objects, aliases)).add()
     object_rules.protect()
-    placed, classes = Placer(usages, objects, exposure.users, compartments).place()
+    placed, classes = Placer(usages, objects, exposure.users, compartments, heat).place()
+    grants = [row for found, usage in usages.items() for row in _grant_rows(placed[found], usage)]
     rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]
     unknown = usages.get(objects.unknown, Usage()).permissions
     untyped = [(permission.compartment, at) for permission in unknown for at in permission.sites]
@@ -111,8 +132,9 @@ def analyze(
         objects=[placed[found] for found in sorted(placed, key=lambda found: found.order)],
         classes=classes,
         writes=sorted(rows, key=_write_order),
+        grants=sorted(grants, key=_grant_order),
         reads=reads.find(program, objects, writes),
-        pointers=pointers.find(graph, objects, usages),
+        pointers=pointers.find(program, graph, objects, usages, placed),
         denials=denials,
         blind_spots=[
             *_by_function("untyped-write", "no type or origin names what it writes", untyped),

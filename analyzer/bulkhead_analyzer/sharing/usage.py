@@ -1,13 +1,16 @@
 """For each object that a module has a part in: who writes it, and who makes it."""
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from bulkhead_policy.model import CORE, Evidence
+from bulkhead_policy.model import CORE, Evidence, Right
 
+from .. import knowledge
 from ..facts import NONE, Root
 from ..interface import Interface
+from ..layouts import Field
 from ..program import Program, Unit
 from .aliases import Aliases
 from .objects import Object, Objects
@@ -28,6 +31,12 @@ class Inner(NamedTuple):
     elements: int | None
 
 
+class Handover(NamedTuple):
+    compartment: str
+    right: Right
+    field: Field
+
+
 @dataclass
 class Usage:
     permissions: list[Permission] = field(default_factory=list)
@@ -36,8 +45,8 @@ class Usage:
     #: Some instance of it belongs to a module, and its address leaves that module.
     escapes: bool = False
     protected: bool = False
-    #: The compartments that a rule lets free it.
-    freers: set[str] = field(default_factory=set)
+    #: What modules may have others write or free: the first place that does, and its callee.
+    grants: dict[Handover, tuple[Evidence, str]] = field(default_factory=dict)
 
     @property
     def writers(self) -> set[str]:
@@ -72,6 +81,7 @@ class Usages(dict[Object, Usage]):
             for memory in {objects.locate(*found).object for found in aliases.find(buffer)}:
                 if memory.kind == "allocation":
                     self.allocations.setdefault(buffer, []).extend(self.allocations.pop(memory, ()))
+        self._add_carved(program)
         for written, writers in writes.writers.items():
             if writers != {CORE} or written.owner not in (None, CORE):
                 self.include(written)
@@ -90,6 +100,26 @@ class Usages(dict[Object, Usage]):
         for found in {*writes.writers, *self.allocations}:
             if found.hot_part in hot:
                 self.include(found)
+
+    def _add_carved(self, program: Program) -> None:
+        """Line 0 stands for a function's calls of the page allocator, which return no type."""
+        carvers = {name for names in knowledge.CARVED.values() for name in names}
+        homes = {
+            function: unit
+            for unit in program.units
+            for _, _, function in unit.facts.lines
+            if function in carvers
+        }
+        for name, functions in knowledge.CARVED.items():
+            carved = [self._objects.of_type(x) for x in program.layouts.by_name.get(name, ())]
+            carved += [o for o in self._writes.writers if o.buffer and o.name == name]
+            for found, function in itertools.product(carved, homes.keys() & functions):
+                unit = homes[function]
+                sites = self.allocations.setdefault(found, [])
+                whole = Evidence(unit.file, 0, function)
+                sites.append(Allocation(unit.compartment, whole, "the page allocator", False))
+                for other in [o for o in self.allocations if o.name == f"allocation in {function}"]:
+                    sites += self.allocations.pop(other)
 
     def _add_lodgings(self, program: Program) -> None:
         """The core may build a struct in a packet, and have a module fill it in."""

@@ -64,15 +64,41 @@ class Writes:
         #: Writes by assembly that was not understood: the compartment and the place.
         self.guessed: list[tuple[str, Evidence]] = []
         for unit in program.units:
-            self._add_unit(unit)
+            self._add_code(unit, [code for _, code in unit.functions], unit.compartment)
+        for source, functions in interface.lent.items():
+            for lent in functions:
+                assert lent.unit and lent.code
+                self._add_code(lent.unit, [lent.code], source, lent.name)
         for symbol in interface.called_unseen:
             self._add_unseen_callers(symbol)
         for buffer in [o for o in self._stores if o.kind == "buffer" and not o.buffer]:
             self._add_aliases(buffer, aliases)
+        self._yield_buffers()
         self.writers = {o: {s.rights for s in stores} for o, stores in self._stores.items()}
 
-    def _add_unit(self, unit: Unit) -> None:
-        places, rights, is_module = unit.facts.places, unit.compartment, unit.compartment != CORE
+    def _yield_buffers(self) -> None:
+        buffers = {found.name: found for found in self._stores if found.buffer}
+        for old in buffers.values():
+            if not old.buffer or not (new := buffers.get(old.buffer.yields_to or "")):
+                continue
+            everything = [store for stores in self._stores.values() for store in stores]
+            movers = {s.rights for s in everything if new in (s.target.object, s.target.host)}
+            movers -= {CORE}
+            # A struct that such a module writes lies in packets, wherever the core seems to put it.
+            lodgers = {s.target.object for s in everything if s.rights in movers} - {old}
+            self._stores.clear()
+            for store in everything:
+                to = store.target
+                if (store.rights in movers or to.object in lodgers) and old in (to.object, to.host):
+                    moved = to._replace(object=new) if to.object is old else to._replace(host=new)
+                    store = store._replace(target=moved)
+                self._add(store)
+
+    def _add_code(
+        self, unit: Unit, functions: list[facts.Function], rights: str, via: str | None = None
+    ) -> None:
+        """Add what some functions write with a compartment's rights. With `via`, one is lent."""
+        places, is_module = unit.facts.places, unit.compartment != CORE
         targets: dict[int, Target] = {}
 
         def target(index: int) -> Target:
@@ -80,16 +106,17 @@ class Writes:
                 targets[index] = self._objects.locate(unit, places[index])
             return targets[index]
 
-        for _, function in unit.functions:
+        for function in functions:
             for write in function.writes:
                 if write.guessed:
                     self.guessed.append((rights, unit.evidence(write.line)))
-                if _is_bare_argument(places[write.place]):
+                is_on_stack = via and places[write.place].root == Root.LOCAL
+                if is_on_stack or _is_bare_argument(places[write.place]):
                     continue
                 if not (is_module and self._privacy.write(unit, write)):
                     to, exact = target(write.place), not write.guessed
                     shape = (0, write.size, write.mask, write.is_block)
-                    self._add(_Store(rights, None, to, *shape, exact, unit, write.line))
+                    self._add(_Store(rights, via, to, *shape, exact, unit, write.line))
             for call in function.calls:
                 if not call.passes:
                     continue
@@ -100,7 +127,7 @@ class Writes:
                     for position, index in zip(call.passes[::2], call.passes[1::2], strict=True):
                         if position in written:
                             self._add_call(
-                                unit, call, callee, position, places[index], target(index)
+                                rights, unit, call, callee, position, places[index], target(index)
                             )
 
     def _add_floating(self, unit: Unit, call: facts.Call, callee: Symbol) -> None:
@@ -122,6 +149,7 @@ class Writes:
 
     def _add_call(
         self,
+        source: str,
         unit: Unit,
         call: facts.Call,
         callee: Callee,
@@ -130,17 +158,19 @@ class Writes:
         to: Target,
     ) -> None:
         """Add what a callee writes through an argument, where the caller knows the object."""
-        source = unit.compartment
         is_own = isinstance(callee, Symbol) and callee.compartment == source
         is_private = place.root == Root.LOCAL or (
-            source != CORE and self._privacy.argument(unit, call, position, place)
+            unit.compartment != CORE and self._privacy.argument(unit, call, position, place)
         )
-        for write, at in self._summaries.writes[callee][position].items():
+        accounted = (
+            (seen, at)
+            for write, at in self._summaries.writes[callee][position].items()
             # A write whose struct is known has its row where that became known.
-            seen = (
-                None if write.typed and is_own else self._summaries.seen_from(source, callee, write)
-            )
-            if seen is None or (seen.rights == source and is_private):
+            if not (write.typed and is_own)
+            for seen in self._summaries.seen_from(source, callee, write)
+        )
+        for seen, at in accounted:
+            if seen.rights == source and is_private:
                 continue
             where, offset = to, seen.offset
             if seen.typed and to.layout is None and to.object.kind in ("buffer", "unknown"):

@@ -16,6 +16,7 @@ _COMPARISONS = (
     calls.pointers,
     memory.objects,
     memory.writes,
+    memory.grants,
     memory.access,
     memory.parts,
     memory.transfers,

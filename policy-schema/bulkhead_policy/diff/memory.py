@@ -102,6 +102,23 @@ def writes(pair: Pair) -> Iterator[Change]:
         )
 
 
+def grants(pair: Pair) -> Iterator[Change]:
+    matched = pair.match(
+        lambda policy: (
+            (
+                (row.compartment, dotted(pair.object(row.object, row.file), row.field), row.right),
+                row,
+            )
+            for row in policy.grants
+        )
+    )
+    for (compartment, subject, right), (old, new) in matched.items():
+        if not (old and new):
+            detail = "may free it" if right == "free" else "may have it written"
+            at = (new or old)[0].evidence
+            yield Change(verb(old, new), bool(new), "grant", compartment, subject, detail, at)
+
+
 def parts(pair: Pair) -> Iterator[Change]:
     """Yield the structs that come to lie in an object, where their rows then hold too."""
     matched = pair.match(

@@ -67,11 +67,11 @@ static_assert(sizeof(struct header) == 184);
 static_assert(sizeof(struct bulkhead_compartment) == 36);
 static_assert(sizeof(struct bulkhead_residence) == 8);
 static_assert(sizeof(struct bulkhead_class) == 16);
-static_assert(sizeof(struct bulkhead_function) == 28);
+static_assert(sizeof(struct bulkhead_function) == 32);
 static_assert(sizeof(struct bulkhead_gate) == 20);
 static_assert(sizeof(struct bulkhead_check) == 44);
 static_assert(sizeof(struct bulkhead_object) == 72);
-static_assert(sizeof(struct bulkhead_write) == 48);
+static_assert(sizeof(struct bulkhead_write) == 56);
 static_assert(sizeof(struct bulkhead_pair) == 16);
 static_assert(sizeof(struct bulkhead_part) == 24);
 static_assert(sizeof(struct bulkhead_site) == 20);
@@ -249,7 +249,7 @@ static void check_compartment_columns(struct parser *p)
 static void check_call_columns(struct parser *p)
 {
 	const struct bulkhead_policy *t = &p->policy;
-	u32 i;
+	u32 i, uses;
 
 	for (i = 0; i < t->nr_functions; i++) {
 		const struct bulkhead_function *function = &t->functions[i];
@@ -259,6 +259,8 @@ static void check_call_columns(struct parser *p)
 		check_optional_string(p, function->file);
 		check_slice(p, function->aliases, NAMES);
 		check_slice(p, function->checks, CHECKS);
+		for (uses = function->uses; uses; uses >>= BULKHEAD_USE_BITS)
+			check_enum(p, uses % (1U << BULKHEAD_USE_BITS), BULKHEAD_USE_FREES);
 	}
 	for (i = 0; i < t->nr_gates; i++) {
 		const struct bulkhead_gate *gate = &t->gates[i];
@@ -319,6 +321,8 @@ static void check_object_columns(struct parser *p)
 		check_optional_string(p, t->writes[i].field);
 		check_optional_string(p, t->writes[i].via);
 		check_flag(p, t->writes[i].percpu);
+		check_enum(p, t->writes[i].right, BULKHEAD_RIGHT_FREE);
+		check_reserved(p, t->writes[i].reserved);
 	}
 	for (i = 0; i < t->nr_pairs; i++) {
 		check_index(p, t->pairs[i].source, COMPARTMENTS);

@@ -49,6 +49,23 @@ enum bulkhead_check_origin {
 	BULKHEAD_ORIGIN_RULE,
 };
 
+/* What a function does with a pointer that it is given. */
+enum bulkhead_use {
+	BULKHEAD_USE_NONE,
+	BULKHEAD_USE_CHANGES,
+	BULKHEAD_USE_WRITES,
+	BULKHEAD_USE_RELEASES,
+	BULKHEAD_USE_FREES,
+};
+
+#define BULKHEAD_USE_BITS		4
+
+enum bulkhead_right {
+	BULKHEAD_RIGHT_STORE,
+	BULKHEAD_RIGHT_HAND,
+	BULKHEAD_RIGHT_FREE,
+};
+
 /* A run of records in another table. */
 struct bulkhead_slice {
 	u32 first, length;
@@ -82,6 +99,7 @@ struct bulkhead_function {
 	u32 file;			/* string? */
 	struct bulkhead_slice aliases;	/* names */
 	struct bulkhead_slice checks;	/* checks */
+	u32 uses;			/* an enum bulkhead_use for each argument */
 };
 
 struct bulkhead_gate {
@@ -130,6 +148,8 @@ struct bulkhead_write {
 	u32 field;			/* string? */
 	u32 via;			/* string? */
 	u32 percpu;
+	u32 right;			/* enum bulkhead_right */
+	u32 reserved;
 };
 
 struct bulkhead_pair {
