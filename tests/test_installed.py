@@ -47,7 +47,7 @@ def test_the_wheel_carries_every_source_that_a_kernel_build_needs(tmp_path):
         for path in (glue / "bulkhead_kernel").rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    folders = {"monitor", "patches", "ctl", "capture_pass", "gate_pass", "label_pass"}
+    folders = {"monitor", "patches", "ctl", "capture_pass", "passes"}
     assert folders <= {Path(name).parts[1] for name in sources}
     with zipfile.ZipFile(wheel(tmp_path)) as archive:
         assert sources - set(archive.namelist()) == set()

@@ -1,10 +1,12 @@
 """Builds a kernel with the monitor, and with gates in its modules.
 
-The core does not depend on the policy, so a new policy compiles at most the modules again.
+A new policy compiles at most the modules again, and the few files of the core that it places in.
 """
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import msgspec
 
 from bulkhead_generators import blob, gate_plan
 from bulkhead_policy import storage
@@ -16,10 +18,10 @@ from . import ctl_program, kconfig, monitor_tree, source
 from .build import Built, Recipe, plain_kernel
 from .kbuild import Kbuild
 
-LABEL_PASS = Path(__file__).with_name("label_pass")
-GATE_PASS = Path(__file__).with_name("gate_pass")
+PASSES = Path(__file__).with_name("passes")
 #: Some locals are found from the stack pointer, so arguments must not be pushed.
 _STEADY_STACK = ("-mllvm", "-no-x86-call-frame-opt")
+_PLACEMENTS = "placements"
 
 
 def _stored(content: bytes) -> Path:
@@ -43,6 +45,40 @@ def _require_whole_modules(policy: Policy, path: Path) -> None:
         )
 
 
+def _placement(policy: Policy) -> bytes:
+    return msgspec.json.encode(gate_plan.by_file(policy), order="sorted")
+
+
+def kbuild_of(policy: Policy, mirror: Path, objects: Path) -> Kbuild:
+    """Return the Kbuild that compiles by a policy, in a tree that has the monitor already."""
+    plan = _stored(gate_plan.render(policy))
+    variables = (
+        # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
+        f"CFLAGS_MODULE=-fplugin={_passes()} -mllvm -bulkhead-module-plan={plan}",
+        f"BULKHEAD_PLACEMENT={_stored(_placement(policy))}",
+    )
+    return Kbuild(mirror, objects, _passes(), variables, _STEADY_STACK)
+
+
+def _replanned(entry: Path, policy: Policy) -> set[str]:
+    """Return the source files that the entry may have compiled by another plan than the policy's.
+
+    Each plan is noted before it is used, and the others are dropped once a build has finished.
+    """
+    folder, placement = entry / _PLACEMENTS, _placement(policy)
+    folder.mkdir(exist_ok=True)
+    (folder / cache.digest(placement)).write_bytes(placement)
+    new = msgspec.json.decode(placement)
+    olds = (msgspec.json.decode(path.read_bytes()) for path in folder.iterdir())
+    return {file for old in olds for file in {*old, *new} if old.get(file) != new.get(file)}
+
+
+def _forget_other_placements(entry: Path, policy: Policy) -> None:
+    for path in (entry / _PLACEMENTS).iterdir():
+        if path.name != cache.digest(_placement(policy)):
+            path.unlink()
+
+
 def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
     """Bring the sources in a cache entry up to date, and configure them."""
     origin, mirror, objects = recipe.origin, entry / "linux", entry / "objects"
@@ -50,11 +86,9 @@ def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
     if origin.is_dir() or not (entry / "configured").exists():
         source.overlay(tree, mirror)
     monitor_tree.install(tree, mirror, policy.fingerprint)
-    gates, plan = native.build(GATE_PASS, "bulkhead-gates.so"), _stored(gate_plan.render(policy))
-    # Kbuild compiles a file again when its command changes, so the command names the plan too.
-    flags = f"CFLAGS_MODULE=-fpass-plugin={gates} -DBULKHEAD_PLAN={plan.name}"
+    kbuild = kbuild_of(policy, mirror, objects)
+    monitor_tree.touch(mirror, _replanned(entry, policy))
     objects.mkdir(exist_ok=True)
-    kbuild = Kbuild(mirror, objects, _labels(), (flags, f"BULKHEAD_PLAN={plan}"), _STEADY_STACK)
     kbuild.configure(recipe.options | monitor_tree.OPTIONS)
     if kconfig.dropped(monitor_tree.OPTIONS, objects / ".config"):
         raise BulkheadError(
@@ -64,8 +98,8 @@ def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
     return kbuild
 
 
-def _labels() -> Path:
-    return native.build(LABEL_PASS, "bulkhead-labels.so")
+def _passes() -> Path:
+    return native.build(PASSES, "bulkhead-passes.so")
 
 
 def build_monitored(
@@ -80,7 +114,7 @@ def build_monitored(
                 f"{policy_path}: was made for another build, whose structs differ. Run this "
                 "command without --policy, and `bulkhead analyze` on what it builds."
             )
-    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, _labels())
+    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, _passes())
     with cache.lock(entry):
         entry.mkdir(exist_ok=True)
         kbuild, finished = kbuild_for(recipe, policy, entry), entry / "finished"
@@ -96,6 +130,7 @@ def build_monitored(
             progress.log.info("Building Linux with the monitor; a first build takes as long again")
             finished.unlink(missing_ok=True)
             kbuild.make("Compiling Linux", "all")
+            _forget_other_placements(entry, policy)
             finished.write_text(version)
         if recipe.origin.is_dir():
             version = cache.digest(version, cache.tree_digest(kbuild.objects, "*.o"))

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
@@ -10,14 +11,30 @@ from bulkhead_toolchain import cache, process
 
 SOURCES = Path(__file__).with_name("monitor")
 PATCHES = Path(__file__).with_name("patches")
-#: Frame pointers lead from one stack to the next, and to a frame's locals.
-OPTIONS = {"CONFIG_UNWINDER_ORC": "n", "CONFIG_UNWINDER_FRAME_POINTER": "y", "CONFIG_BULKHEAD": "y"}
+OPTIONS = {
+    # Frame pointers lead from one stack to the next, and to a frame's locals.
+    "CONFIG_UNWINDER_ORC": "n",
+    "CONFIG_UNWINDER_FRAME_POINTER": "y",
+    # A cache can have a class's key only if it holds one kind of object.
+    "CONFIG_SLAB_MERGE_DEFAULT": "n",
+    "CONFIG_BULKHEAD": "y",
+}
+_ALLOCATORS = Path(__file__).with_name("passes") / "Allocators.def"
 _FINGERPRINT = "security/bulkhead/fingerprint.h"
 
 
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
-    return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES))
+    return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES), _allocator_rows())
+
+
+def _allocator_rows() -> str:
+    """The compiler's list of allocators, for the monitor to find their calls in a binary module."""
+    rows = re.findall(r"^ALLOCATOR\((\w+), (\w+), (.*)\)", _ALLOCATORS.read_text(), re.MULTILINE)
+    return "".join(
+        f'{{ "{name}", BULKHEAD_{kind.upper()}, {places.replace("None", "-1")} }},\n'
+        for name, kind, places in rows
+    )
 
 
 def _patch(tree: Path, folder: Path) -> None:
@@ -42,6 +59,7 @@ def install(tree: Path, mirror: Path, fingerprint: str) -> None:
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         octets = ", ".join(map(str, bytes.fromhex(fingerprint)))
         (folder / _FINGERPRINT).write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
+        (folder / _FINGERPRINT).with_name("allocators.h").write_text(_allocator_rows())
         for path in (path for path in folder.rglob("*") if path.is_file()):
             name, content = path.relative_to(folder), path.read_bytes()
             # A file that has not changed keeps its time, so that make leaves it alone.
@@ -51,3 +69,13 @@ def install(tree: Path, mirror: Path, fingerprint: str) -> None:
             (mirror / name).parent.mkdir(parents=True, exist_ok=True)
             (mirror / name).unlink(missing_ok=True)
             (mirror / name).symlink_to(kept / name)
+
+
+def touch(mirror: Path, names: Iterable[str]) -> None:
+    """Have make compile some files again. Each link becomes a copy, so the tree keeps its times."""
+    for path in (mirror / name for name in names):
+        # An out-of-tree module's files are not here, and a policy's names are not to be trusted.
+        if path.is_file() and path.parent.resolve().is_relative_to(mirror.resolve()):
+            content = path.read_bytes()
+            path.unlink()
+            path.write_bytes(content)

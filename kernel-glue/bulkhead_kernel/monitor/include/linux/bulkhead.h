@@ -10,10 +10,12 @@ struct elf64_hdr;
 struct elf64_shdr;
 struct kmem_cache;
 struct module;
+struct page;
 struct pt_regs;
 struct slab;
 struct task_struct;
 struct unwind_state;
+struct vm_struct;
 
 #ifdef CONFIG_BULKHEAD
 
@@ -24,10 +26,18 @@ int bulkhead_add_module(struct module *mod, const struct elf64_hdr *header,
 			const struct elf64_shdr *sections);
 void bulkhead_remove_module(struct module *mod);
 
-void bulkhead_new_slab(struct kmem_cache *cache, struct slab *slab);
-bool bulkhead_free_slab(struct kmem_cache *cache, struct slab *slab);
+/* Each module's per-CPU variables take whole pages. */
+#define BULKHEAD_PERCPU_RESERVE	(48 << 12)
+
+void bulkhead_begin_slab(struct kmem_cache *cache, struct slab *slab);
+void bulkhead_finish_slab(struct kmem_cache *cache, struct slab *slab);
+void bulkhead_unlabel_slab(struct slab *slab);
+size_t bulkhead_label_bytes(const struct kmem_cache *cache);
 void bulkhead_free_object(struct kmem_cache *cache, void *object);
-void bulkhead_free_range(const void *start);
+void bulkhead_free_objects(size_t count, void **objects);
+bool bulkhead_free_percpu(void __percpu *memory);
+void bulkhead_free_pages(struct page *page, unsigned int order);
+void bulkhead_unmap_area(const struct vm_struct *area);
 
 bool bulkhead_cross_stacks(struct unwind_state *state, unsigned long *frame, size_t size);
 bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigned long *stack,
@@ -39,10 +49,16 @@ bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigne
 #define bulkhead_task_died()				do { } while (0)
 #define bulkhead_add_module(mod, header, sections)	0
 #define bulkhead_remove_module(mod)			do { } while (0)
-#define bulkhead_new_slab(cache, slab)			do { } while (0)
-#define bulkhead_free_slab(cache, slab)			false
+#define BULKHEAD_PERCPU_RESERVE				0
+#define bulkhead_begin_slab(cache, slab)		do { } while (0)
+#define bulkhead_finish_slab(cache, slab)		do { } while (0)
+#define bulkhead_unlabel_slab(slab)			do { } while (0)
+#define bulkhead_label_bytes(cache)			0
 #define bulkhead_free_object(cache, object)		do { } while (0)
-#define bulkhead_free_range(start)			do { } while (0)
+#define bulkhead_free_objects(count, objects)		do { } while (0)
+#define bulkhead_free_percpu(memory)			false
+#define bulkhead_free_pages(page, order)		do { } while (0)
+#define bulkhead_unmap_area(area)			do { } while (0)
 #define bulkhead_cross_stacks(state, frame, size)	false
 #define bulkhead_show_trace(task, regs, stack, level)	false
 

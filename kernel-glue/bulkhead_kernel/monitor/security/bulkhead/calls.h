@@ -6,8 +6,8 @@
 
 #include "monitor.h"
 
-#define BULKHEAD_MAX_CALLS	32768
-/* The bytes of stack arguments that a call passes on. The gate pass refuses more. */
+#define BULKHEAD_MAX_CALLS	16384
+/* The bytes of stack arguments that a call passes on. The compiler refuses more. */
 #define BULKHEAD_ARGUMENT_BYTES	256
 
 struct bulkhead_call {

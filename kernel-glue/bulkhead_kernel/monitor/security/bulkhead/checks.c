@@ -7,8 +7,8 @@
 
 #include "calls.h"
 #include "checks.h"
-#include "log.h"
 #include "policy.h"
+#include "stats.h"
 
 /* Takes the register or the stack slot that holds the value, or a pointer to it. */
 static bool passes(const struct bulkhead_check *check, u64 value)
@@ -55,9 +55,35 @@ static long judge(const struct bulkhead_check *check, const struct bulkhead_func
 	return bulkhead_deny(&event) ? -(long)(check->error ?: EPERM) : 0;
 }
 
-static bool applies(const struct bulkhead_check *check, u32 source)
+/* Within a compartment, only rules count. */
+static bool applies(const struct bulkhead_check *check, const struct bulkhead_function *callee,
+		    u32 source)
 {
-	return check->source == BULKHEAD_NONE || check->source == source;
+	return (check->source == BULKHEAD_NONE || check->source == source) &&
+	       (callee->compartment != source || check->origin == BULKHEAD_ORIGIN_RULE);
+}
+
+bool bulkhead_is_ruled(const struct bulkhead_function *function)
+{
+	const struct bulkhead_check *check;
+
+	bulkhead_for_each(check, checks, function->checks)
+		if (check->origin == BULKHEAD_ORIGIN_RULE)
+			return true;
+	return false;
+}
+
+/* Says whether a rule checks the result, so that the call has to come back through the monitor. */
+bool bulkhead_checks_result(u32 source, u32 function)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	const struct bulkhead_check *check;
+
+	bulkhead_for_each(check, checks, callee->checks)
+		if (applies(check, callee, source) && check->argument == BULKHEAD_NONE &&
+		    check->origin == BULKHEAD_ORIGIN_RULE)
+			return true;
+	return false;
 }
 
 long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_regs *regs,
@@ -71,7 +97,8 @@ long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_re
 	bulkhead_for_each(check, checks, callee->checks) {
 		u32 n = check->argument;
 
-		if (!applies(check, source) || n >= registers + BULKHEAD_ARGUMENT_BYTES / 8)
+		if (!applies(check, callee, source) ||
+		    n >= registers + BULKHEAD_ARGUMENT_BYTES / 8)
 			continue;
 		error = judge(check, callee, source, regs->ip, n < registers ?
 			      regs->reversed_arguments[registers - 1 - n] : stack[n - registers]);
@@ -88,7 +115,7 @@ long bulkhead_check_result(u32 source, u32 function, unsigned long result)
 	long error;
 
 	bulkhead_for_each(check, checks, callee->checks) {
-		if (!applies(check, source) || check->argument != BULKHEAD_NONE)
+		if (!applies(check, callee, source) || check->argument != BULKHEAD_NONE)
 			continue;
 		error = judge(check, callee, callee->compartment, 0, result);
 		if (error)

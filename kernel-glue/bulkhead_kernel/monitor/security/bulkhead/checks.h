@@ -6,6 +6,8 @@
 
 #include "monitor.h"
 
+bool bulkhead_is_ruled(const struct bulkhead_function *function);
+bool bulkhead_checks_result(u32 source, u32 function);
 long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_regs *regs,
 			      const unsigned long *stack);
 long bulkhead_check_result(u32 source, u32 function, unsigned long result);

@@ -12,6 +12,7 @@
 #include "load.h"
 #include "log.h"
 #include "module.h"
+#include "stats.h"
 
 static int control_open(struct inode *inode, struct file *file)
 {
@@ -21,12 +22,14 @@ static int control_open(struct inode *inode, struct file *file)
 	file->private_data = kzalloc(BULKHEAD_MESSAGE_SIZE, GFP_KERNEL);
 	return file->private_data ? stream_open(inode, file) : -ENOMEM;
 }
+BULKHEAD_CALLBACK(control_open);
 
 static int control_release(struct inode *inode, struct file *file)
 {
 	kfree(file->private_data);
 	return 0;
 }
+BULKHEAD_CALLBACK(control_release);
 
 static ssize_t control_read(struct file *file, char __user *buffer, size_t size, loff_t *unused)
 {
@@ -38,6 +41,7 @@ static ssize_t control_read(struct file *file, char __user *buffer, size_t size,
 	message[0] = '\0';
 	return size;
 }
+BULKHEAD_CALLBACK(control_read);
 
 static int enforce(char *message)
 {
@@ -66,6 +70,7 @@ static ssize_t control_write(struct file *file, const char __user *buffer, size_
 		error = enforce(message);
 	return error ?: size;
 }
+BULKHEAD_CALLBACK(control_write);
 
 static const struct proc_ops control_ops = {
 	.proc_open = control_open,
@@ -80,8 +85,12 @@ static void show_compartment(struct seq_file *file, u32 compartment)
 	const char *separator = ", which it shares with";
 	u32 i;
 
-	seq_printf(file, "compartment %s: key %u", bulkhead_compartment_name(compartment),
-		   domains[compartment].key);
+	seq_printf(file, "compartment %s: key %u, rights 0x%08x",
+		   bulkhead_compartment_name(compartment), domains[compartment].key,
+		   domains[compartment].rights);
+	if (!domains[compartment].nr_modules)
+		seq_printf(file, ", unloaded, but %ld mappings have the key",
+			   bulkhead_mappings_with(domains[compartment].key));
 	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
 		if (i != compartment && domains[i].key == domains[compartment].key) {
 			seq_printf(file, "%s %s", separator, bulkhead_compartment_name(i));
@@ -108,6 +117,10 @@ static int show_status(struct seq_file *file, void *unused)
 	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
 		if (bulkhead_root.domains[i].key)
 			show_compartment(file, i);
+	for (i = BULKHEAD_FIRST_KEY; i < BULKHEAD_KEYS; i++)
+		if (bulkhead_root.idle_keys & BIT(i))
+			seq_printf(file, "idle key: %u, since the kernel was built for %s\n", i,
+				   "other classes; its objects are mediated");
 	bulkhead_for_each_module(module)
 		if (module->compartment == BULKHEAD_CORE)
 			seq_printf(file, "unconfined module: %s\n", module->module->name);
@@ -115,27 +128,7 @@ unlock:
 	mutex_unlock(&bulkhead_mutex);
 	return 0;
 }
-
-static int show_stats(struct seq_file *file, void *unused)
-{
-	u32 i, counter;
-
-	seq_printf(file, "%-24s %12s %12s %12s %12s %12s\n", "compartment", "calls", "interrupts",
-		   "mediated", "checked", "denied");
-	if (!READ_ONCE(bulkhead_root.active))
-		return 0;
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++) {
-		const struct bulkhead_domain *domain = &bulkhead_root.domains[i];
-
-		if (!domain->key && i != BULKHEAD_CORE)
-			continue;
-		seq_printf(file, "%-24s", bulkhead_compartment_name(i));
-		for (counter = 0; counter < BULKHEAD_COUNTERS; counter++)
-			seq_printf(file, " %12lld", atomic64_read(&domain->counters[counter]));
-		seq_putc(file, '\n');
-	}
-	return 0;
-}
+BULKHEAD_CALLBACK(show_status);
 
 static int __init control_init(void)
 {
@@ -143,7 +136,7 @@ static int __init control_init(void)
 
 	if (!folder || !proc_create("control", 0600, folder, &control_ops) ||
 	    !proc_create_single("status", 0400, folder, show_status) ||
-	    !proc_create_single("stats", 0400, folder, show_stats) ||
+	    !proc_create_single("stats", 0400, folder, bulkhead_show_stats) ||
 	    !proc_create_single("log", 0400, folder, bulkhead_show_log))
 		return -ENOMEM;
 	return 0;

@@ -4,17 +4,20 @@
 #include <asm/processor-flags.h>
 
 #include "calls.h"
+#include "domains.h"
 #include "gates.h"
 #include "interrupts.h"
 #include "log.h"
 #include "mediate.h"
 #include "module.h"
+#include "pointers.h"
 #include "stacks.h"
 
 struct bulkhead_root bulkhead_root __page_aligned_bss;
 DEFINE_MUTEX(bulkhead_mutex);
 
 static_assert(offsetof(struct bulkhead_root, active) == ROOT_ACTIVE);
+static_assert(offsetof(struct bulkhead_root, core_rights) == ROOT_CORE_RIGHTS);
 static_assert(offsetof(struct bulkhead_root, cpus) == ROOT_CPUS);
 static_assert(offsetof(struct bulkhead_cpu, sp) == CPU_SP);
 static_assert(offsetof(struct bulkhead_cpu, rights) == CPU_RIGHTS);
@@ -28,18 +31,26 @@ static long serve_locked(enum bulkhead_service service, void *argument)
 		return bulkhead_link_module(argument);
 	case BULKHEAD_UNLINK_MODULE:
 		return bulkhead_unlink_module(argument);
+	case BULKHEAD_RELEASE_KEY:
+		return bulkhead_release_key((unsigned long)argument);
 	case BULKHEAD_ADD_STACK:
 		return bulkhead_add_stack(argument);
+	case BULKHEAD_REMOVE_STACK:
+		return bulkhead_remove_stack((unsigned long)argument);
 	default:
 		return -EINVAL;
 	}
 }
 
-static long serve(enum bulkhead_service service, void *argument)
+static long serve(u32 source, enum bulkhead_service service, void *argument)
 {
 	struct bulkhead_event event;
 	long result;
 
+	if (service == BULKHEAD_REFUSE_POINTER)
+		return bulkhead_refuse_pointer(source, argument);
+	if (source != BULKHEAD_CORE)
+		return -EPERM;
 	switch (service) {
 	case BULKHEAD_ENFORCE:
 		WRITE_ONCE(bulkhead_root.enforcing, true);
@@ -82,6 +93,7 @@ asmlinkage void bulkhead_dispatch(const struct bulkhead_regs *regs, unsigned int
 		bulkhead_handle_step(cpu);
 		break;
 	default:
-		cpu->resume.ax = cpu->open ? -EPERM : serve(cpu->resume.di, (void *)cpu->resume.si);
+		cpu->resume.ax = serve(bulkhead_running(cpu), (u32)cpu->resume.di,
+				       (void *)cpu->resume.si);
 	}
 }

@@ -16,6 +16,7 @@
 #define PF_PK		32
 #define NMI_MASK	0xf00000
 #define PT_REGS_IP	(16 * 8)
+#define CORE_RIGHTS	bulkhead_root + ROOT_CORE_RIGHTS(%rip)
 
 /* Builds a struct bulkhead_regs below the return address. */
 .macro SAVE_REGS
@@ -115,6 +116,16 @@ SYM_CODE_START_LOCAL(go_to_target)
 	JMP_NOSPEC r10
 SYM_CODE_END(go_to_target)
 
+SYM_CODE_START(bulkhead_alloc_at_site)
+	movq	%r8, %r9
+	movq	%rcx, %r8
+	movq	%rdx, %rcx
+	movq	%rsi, %rdx
+	movq	%rdi, %rsi
+	movq	%r10, %rdi
+	jmp	bulkhead_alloc
+SYM_CODE_END(bulkhead_alloc_at_site)
+
 SYM_CODE_START(bulkhead_allocate_gate)
 	leaq	bulkhead_allocate(%rip), %r10
 	jmp	bulkhead_gate
@@ -123,18 +134,42 @@ SYM_CODE_END(bulkhead_allocate_gate)
 SYM_CODE_START(bulkhead_gate)
 	IF_INACTIVE go_to_target
 	SAVE_REGS
-	movq	%r10, %rdi
-	movq	8(%rbp), %rsi
+	cli
+	movq	%rsp, %rdi
 	call	bulkhead_shortcut
 	movl	$REASON_CALL, %esi
 	testq	%rax, %rax
 	jz	enter_monitor
 	movq	%rax, %r11
 	POP_REGS
-	leave
+	popfq
+	popq	%rbp
 	JMP_NOSPEC r11
 SYM_CODE_END(bulkhead_gate)
 EXPORT_SYMBOL(bulkhead_gate)
+
+SYM_CODE_START(bulkhead_do_nothing)
+	RET
+SYM_CODE_END(bulkhead_do_nothing)
+
+#ifdef CONFIG_PREEMPTION
+/* The compiler puts this in place of a module's preempt_schedule_thunk. It keeps all registers. */
+SYM_CODE_START(bulkhead_preempt)
+	pushq	%rbp
+	movq	%rsp, %rbp
+	.irp reg, rdi, rsi, rdx, rcx, rax, r8, r9, r10, r11
+	pushq	%\reg
+	.endr
+	leaq	bulkhead_reschedule(%rip), %r10
+	call	bulkhead_gate
+	.irp reg, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi
+	popq	%\reg
+	.endr
+	popq	%rbp
+	RET
+SYM_CODE_END(bulkhead_preempt)
+EXPORT_SYMBOL(bulkhead_preempt)
+#endif
 
 /* The return address of every call that changed rights. It follows a byte for %pB to name. */
 SYM_CODE_START(bulkhead_gate_return)
@@ -155,7 +190,7 @@ SYM_CODE_START(bulkhead_interrupt)
 	READ_RIGHTS
 	cmpl	$RIGHTS_MONITOR, %eax
 	je	go_to_target
-	cmpl	$RIGHTS_CORE, %eax
+	cmpl	CORE_RIGHTS, %eax
 	jne	1f
 	/* The core needs the monitor only for a key fault, and cannot have it inside an NMI. */
 	cmpq	$exc_page_fault, %r10
@@ -174,7 +209,7 @@ SYM_CODE_END(bulkhead_interrupt)
 SYM_CODE_START(bulkhead_paranoid)
 	IF_INACTIVE go_to_target
 	READ_RIGHTS
-	cmpl	$RIGHTS_CORE, %eax
+	cmpl	CORE_RIGHTS, %eax
 	je	go_to_target
 	THIS_CPU
 	cmpq	$exc_debug, %r10
@@ -190,9 +225,9 @@ SYM_CODE_START(bulkhead_paranoid)
 	jae	2f
 	movl	$1, CPU_BUSY(%r11)
 2:
-	movl	$RIGHTS_CORE, %eax
+	movl	CORE_RIGHTS, %eax
 	WRITE_RIGHTS
-	cmpl	$RIGHTS_CORE, %eax
+	cmpl	CORE_RIGHTS, %eax
 	jne	2b
 	cmpq	$exc_nmi, %r10
 	je	3f

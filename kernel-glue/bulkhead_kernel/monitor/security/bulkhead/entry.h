@@ -19,7 +19,6 @@
 #define RIGHTS_MONITOR		0
 #define RIGHTS_OF(key)		(0xaaaaaaaa & ~(WRITE_DISABLE(key) | \
 						WRITE_DISABLE(BULKHEAD_KEY_COMMON)))
-#define RIGHTS_CORE		RIGHTS_OF(BULKHEAD_KEY_CORE)
 
 /* Why the monitor is entered. */
 #define REASON_CALL		0
@@ -30,6 +29,7 @@
 
 /* Offsets in struct bulkhead_root and struct bulkhead_cpu. */
 #define ROOT_ACTIVE		0
+#define ROOT_CORE_RIGHTS	4
 #define ROOT_CPUS		8
 #define CPU_SP			128
 #define CPU_RIGHTS		136
@@ -61,21 +61,27 @@ struct bulkhead_regs {
 struct bulkhead_cpu;
 struct bulkhead_site_label;
 
-/* An allocation, and the size of its slot if it is from a module's own heap. */
+/* An allocation, and how many bytes the module has to clear, since the core could not. */
 struct bulkhead_block {
 	void *memory;
-	size_t slot;
+	size_t uncleared;
 };
 
 /* Calls the function in %r10. */
 asmlinkage void bulkhead_gate(void);
 asmlinkage void bulkhead_return(void);
+asmlinkage void bulkhead_do_nothing(void);
+asmlinkage void bulkhead_preempt(void);
+/* Calls bulkhead_alloc() for the site in %r10. */
+asmlinkage void bulkhead_alloc_at_site(void);
 asmlinkage void bulkhead_interrupt(void);
 asmlinkage long bulkhead_service(unsigned int service, void *argument);
 asmlinkage struct bulkhead_block bulkhead_allocate_gate(const struct bulkhead_site_label *site,
-							long a0, long a1, long a2, long a3);
+							long a0, long a1, long a2, long a3,
+							long a4);
 
-asmlinkage unsigned long bulkhead_shortcut(unsigned long target, unsigned long ip);
+asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs);
+asmlinkage void bulkhead_reschedule(void);
 asmlinkage void bulkhead_dispatch(const struct bulkhead_regs *regs, unsigned int reason,
 				  struct bulkhead_cpu *cpu);
 

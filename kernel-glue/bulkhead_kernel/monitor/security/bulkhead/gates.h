@@ -6,6 +6,7 @@
 
 #include "monitor.h"
 
+bool bulkhead_needs_no_gate(u32 source, unsigned long address);
 void bulkhead_handle_call(struct bulkhead_cpu *cpu);
 void bulkhead_handle_return(struct bulkhead_cpu *cpu);
 

@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The modules' own heaps: for each key, caches whose slabs have that key. They are SLUB's, so that
- * any compartment can still kfree() an object.
+ * Slabs under a key. They are SLUB's, so that kfree() takes their objects like any others.
  *
- * An object's label is the last word of its slot, under the same key. It is 0 while the slot is
- * free, and only then may the core write the slot, as SLUB does for its free lists.
+ * Each key has a heap, with a cache for each power of two. In a module's heap, an object's label is
+ * the last word of its slot. It is 0 while the slot is free, and only then may the core write the
+ * slot, as SLUB does for its free lists.
+ *
+ * One of Linux's own caches gets a class's key if every site that has allocated from it is in that
+ * class.
  */
 
-#include <linux/irq_work.h>
-#include <linux/llist.h>
 #include <linux/mm.h>
 #include <linux/slab.h>
-#include <linux/workqueue.h>
 
 #include "../../mm/slab.h"
+#include "frames.h"
 #include "heap.h"
 #include "keys.h"
 #include "module.h"
@@ -23,174 +24,203 @@
 #define MIN_SHIFT	5
 #define MAX_SHIFT	17
 #define LABEL_SIZE	sizeof(void *)
-/* It keeps SLUB from merging a cache with another. */
-#define HEAP_FLAG	SLAB_NOLEAKTRACE
 
-/* Set once each, under bulkhead_mutex. */
+/* Linux 6.1 leaves the low byte of a cache's flags unused. */
+#define KEY_MASK	0x0f
+#define HAS_LABELS	0x10
+#define UNSHARED	0x20
+#define STATE_MASK	(KEY_MASK | HAS_LABELS | UNSHARED)
+
+/* Set once each, while booting or under bulkhead_mutex. */
 static struct kmem_cache *caches[BULKHEAD_KEYS][MAX_SHIFT + 1];
 
-int bulkhead_create_heap(u32 key)
+static u32 state_of(const struct kmem_cache *cache)
 {
+	return (__force u32)READ_ONCE(cache->flags) & STATE_MASK;
+}
+
+int bulkhead_create_heap(u32 key, bool is_class)
+{
+	struct kmem_cache *cache;
 	unsigned int shift;
 	char name[32];
 
 	for (shift = MIN_SHIFT; shift <= MAX_SHIFT; shift++) {
+		if (caches[key][shift])
+			continue;
 		snprintf(name, sizeof(name), "bulkhead%u-%lu", key, BIT(shift));
-		caches[key][shift] = caches[key][shift] ?:
-			kmem_cache_create(name, BIT(shift), min(BIT(shift), PAGE_SIZE), HEAP_FLAG,
-					  NULL);
-		if (!caches[key][shift])
+		cache = kmem_cache_create_usercopy(name, BIT(shift), min(BIT(shift), PAGE_SIZE), 0,
+						   0, BIT(shift), NULL);
+		if (!cache)
 			return -ENOMEM;
+		cache->flags |= (__force slab_flags_t)(key | (is_class ? 0 : HAS_LABELS));
+		/* Pairs with the load in bulkhead_heap_alloc(). */
+		smp_store_release(&caches[key][shift], cache);
 	}
 	return 0;
 }
 
-/* Returns 0 unless the cache is part of a heap. */
-static u32 cache_key(const struct kmem_cache *cache)
+void bulkhead_shrink_heap(u32 key)
 {
-	u32 key, shift = order_base_2(cache->object_size);
+	unsigned int shift;
 
-	if (!(cache->flags & HEAP_FLAG) || shift > MAX_SHIFT)
-		return 0;
-	for (key = BULKHEAD_FIRST_KEY; key < BULKHEAD_KEYS; key++)
-		if (caches[key][shift] == cache)
-			return key;
-	return 0;
+	for (shift = MIN_SHIFT; shift <= MAX_SHIFT; shift++)
+		if (caches[key][shift])
+			kmem_cache_shrink(caches[key][shift]);
 }
 
-static const void **label_in(void *slot, size_t size)
+/* The core cannot write a module's slot, so that comes back with its size, to be cleared. */
+struct bulkhead_block bulkhead_heap_alloc(u32 key, size_t size, gfp_t flags)
 {
-	return slot + size - LABEL_SIZE;
-}
-
-/* Runs as the core. The monitor has checked that the site is the caller's. */
-struct bulkhead_block bulkhead_allocate(const struct bulkhead_site_label *site, long a0, long a1,
-					long a2, long a3)
-{
-	const struct bulkhead_module *module = bulkhead_module_at((unsigned long)site);
-	u32 key = module ? bulkhead_root.domains[module->compartment].key : 0;
-	const long arguments[] = { a0, a1, a2, a3 };
-	size_t size = site->size < 0 ? 0 : arguments[site->size];
+	/* Pairs with the store in bulkhead_create_heap(). The largest is made last. */
+	const struct kmem_cache *last = smp_load_acquire(&caches[key][MAX_SHIFT]);
+	size_t label = last && state_of(last) & HAS_LABELS ? LABEL_SIZE : 0;
 	struct bulkhead_block block = {};
+	u32 shift;
 
-	if (key && site->keyed && size && size <= BIT(MAX_SHIFT) - LABEL_SIZE) {
-		u32 shift = max(order_base_2(size + LABEL_SIZE), MIN_SHIFT);
-		gfp_t flags = (__force gfp_t)arguments[site->flags];
-
-		if (!(flags & GFP_ZONEMASK)) {
-			block.memory = kmem_cache_alloc(caches[key][shift], flags & ~__GFP_ZERO);
-			block.slot = block.memory ? BIT(shift) : 0;
-			return block;
-		}
-	}
-	block.memory = site->allocator(a0, a1, a2, a3);
-	/* krealloc() may return what it was given, which must not become the module's that way. */
-	if (block.memory != (void *)a0)
-		bulkhead_label_object(block.memory, site, size);
+	if (!last || !size || size > BIT(MAX_SHIFT) - label || flags & GFP_ZONEMASK)
+		return block;
+	shift = max(order_base_2(size + label), MIN_SHIFT);
+	block.memory = kmem_cache_alloc(caches[key][shift], label ? flags & ~__GFP_ZERO : flags);
+	block.uncleared = block.memory && label ? BIT(shift) : 0;
 	return block;
 }
 
-/* Runs with the module's rights, so that it can write the slot. */
-void *bulkhead_alloc(const struct bulkhead_site_label *site, long a0, long a1, long a2, long a3)
+u32 bulkhead_class_of_cache(const struct kmem_cache *cache)
 {
-	struct bulkhead_block block = bulkhead_allocate_gate(site, a0, a1, a2, a3);
+	u32 state = state_of(cache);
 
-	if (block.slot && !IS_ERR(block.memory)) {
-		/* Labelled first, or the core could write it after it was cleared. */
-		WRITE_ONCE(*label_in(block.memory, block.slot), site);
-		memset(block.memory, 0, block.slot - LABEL_SIZE);
-	}
-	return block.memory;
+	return state & HAS_LABELS ? 0 : bulkhead_key_in_force(state & KEY_MASK);
 }
-EXPORT_SYMBOL(bulkhead_alloc);
 
-void bulkhead_new_slab(struct kmem_cache *cache, struct slab *slab)
+/* A site in the class with @key, or for 0 in none, has just taken an object from @slab. */
+void bulkhead_claim_cache(struct slab *slab, u32 key)
+{
+	const struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(slab_page(slab)));
+	struct kmem_cache *cache = slab->slab_cache;
+	u32 *flags = (__force u32 *)&cache->flags, old = READ_ONCE(*flags), state;
+
+	if (old & ((__force u32)SLAB_KMALLOC | HAS_LABELS))
+		return;
+	do {
+		state = old & STATE_MASK;
+		state = key && (!state || state == key) ? key : UNSHARED;
+	} while (state != (old & STATE_MASK) &&
+		 !try_cmpxchg(flags, &old, (old & ~STATE_MASK) | state));
+	key = bulkhead_class_of_cache(cache);
+	if (frame && frame->key != key)
+		bulkhead_retag(slab_address(slab), slab_size(slab), key);
+}
+
+/* A class's slab gets its key before a module's constructor writes it. */
+void bulkhead_begin_slab(struct kmem_cache *cache, struct slab *slab)
+{
+	u32 key = bulkhead_class_of_cache(cache);
+
+	if (key)
+		bulkhead_retag(slab_address(slab), slab_size(slab), key);
+}
+
+/* A module's slab gets its key once the core has written the free list. */
+void bulkhead_finish_slab(struct kmem_cache *cache, struct slab *slab)
 {
 	void *slot = fixup_red_left(cache, slab_address(slab));
-	u32 i, key = cache_key(cache);
+	u32 i;
 
-	if (!key)
+	if (!(state_of(cache) & HAS_LABELS))
 		return;
 	for (i = 0; i < slab->objects; i++, slot += cache->size)
-		*label_in(slot, cache->object_size) = NULL;
-	bulkhead_set_key(slab_address(slab), slab_size(slab), key);
-	bulkhead_flush_keys();
+		*bulkhead_label_in(slot, cache->object_size) = NULL;
+	bulkhead_retag(slab_address(slab), slab_size(slab), state_of(cache) & KEY_MASK);
+}
+
+size_t bulkhead_label_bytes(const struct kmem_cache *cache)
+{
+	return state_of(cache) & HAS_LABELS ? LABEL_SIZE : 0;
 }
 
 void bulkhead_free_object(struct kmem_cache *cache, void *object)
 {
-	if (cache_key(cache))
-		WRITE_ONCE(*label_in(object, cache->object_size), NULL);
-	else
+	const void **label = bulkhead_label_in(object, cache->object_size);
+
+	if (!(state_of(cache) & HAS_LABELS))
 		bulkhead_unlabel_object(object);
+	else if (READ_ONCE(*label))
+		WRITE_ONCE(*label, NULL);
 }
 
-static LLIST_HEAD(retired);
-
-/* A page goes back to the kernel only once no CPU can have the module's key for it. */
-static void release_retired(struct work_struct *work)
+static struct slab *slab_at(unsigned long address)
 {
-	struct llist_node *node, *next, *all = llist_del_all(&retired);
+	return bulkhead_is_direct((void *)address) ? virt_to_slab((void *)address) : NULL;
+}
 
-	llist_for_each_safe(node, next, all) {
-		struct page *page = container_of((struct list_head *)node, struct page, lru);
+/* SLUB chains a batch's objects together before it frees any. */
+void bulkhead_free_objects(size_t count, void **objects)
+{
+	struct slab *slab;
 
-		bulkhead_set_key(page_address(page), page_size(page), BULKHEAD_KEY_CORE);
-		bulkhead_flush_keys();
-		__free_pages(page, compound_order(page));
+	while (count--) {
+		slab = slab_at((unsigned long)objects[count]);
+		if (slab && state_of(slab->slab_cache) & HAS_LABELS)
+			bulkhead_free_object(slab->slab_cache, objects[count]);
 	}
-}
-
-static DECLARE_WORK(release_work, release_retired);
-
-static void wake_releaser(struct irq_work *work)
-{
-	schedule_work(&release_work);
-}
-
-static DEFINE_IRQ_WORK(slab_retired, wake_releaser);
-
-/* Returns true if it has taken over the slab's pages. */
-bool bulkhead_free_slab(struct kmem_cache *cache, struct slab *slab)
-{
-	bulkhead_unlabel_slab(slab);
-	if (!cache_key(cache))
-		return false;
-	llist_add((struct llist_node *)&slab_page(slab)->lru, &retired);
-	irq_work_queue(&slab_retired);
-	return true;
 }
 
 static const void **find_label(unsigned long address, void **slot)
 {
-	struct slab *slab = virt_addr_valid(address) ? virt_to_slab((void *)address) : NULL;
+	struct slab *slab = slab_at(address);
 
-	if (!slab || !cache_key(slab->slab_cache))
+	if (!slab || !(state_of(slab->slab_cache) & HAS_LABELS))
 		return NULL;
 	*slot = nearest_obj(slab->slab_cache, slab, (void *)address);
-	return label_in(*slot, slab->slab_cache->object_size);
+	return bulkhead_label_in(*slot, slab->slab_cache->object_size);
 }
 
 bool bulkhead_find_in_heap(unsigned long address, struct bulkhead_instance *found)
 {
 	void *slot;
 	const void **label = find_label(address, &slot);
+	u32 key;
 
-	if (!label)
+	if (!label || !bulkhead_describe_site(READ_ONCE(*label), found))
 		return false;
-	*found = (struct bulkhead_instance){
-		(unsigned long)slot, (void *)label - slot, .site = READ_ONCE(*label)
-	};
-	found->owner = bulkhead_site_owner(found->site);
-	return found->owner != BULKHEAD_NONE;
+	found->start = (unsigned long)slot;
+	found->size = (void *)label - slot;
+	/* A module writes its labels itself, so none counts that names another's site. */
+	key = state_of(slab_at(address)->slab_cache) & KEY_MASK;
+	return bulkhead_root.domains[found->owner].key == key;
 }
 
-/* Says whether a store is one that freeing an object needs: to its label, or to a free slot. */
-bool bulkhead_is_heap_keeping(unsigned long address, size_t size)
+/* For the monitor: the object is about to be freed, which may include wiping it. */
+void bulkhead_vacate_slot(unsigned long address)
 {
 	void *slot;
 	const void **label = find_label(address, &slot);
 
-	return label && size == sizeof(*label) && IS_ALIGNED(address, size) &&
-	       (address == (unsigned long)label || !READ_ONCE(*label));
+	if (label)
+		WRITE_ONCE(*label, NULL);
+}
+
+/* Says whether a store is one that a slab needs: a constructor's, or the core's to free a slot. */
+bool bulkhead_is_heap_keeping(u32 source, unsigned long address, size_t size)
+{
+	const struct slab *slab = slab_at(address);
+	const struct bulkhead_module *module;
+	struct bulkhead_instance unused;
+	const void **label;
+	void *slot;
+
+	if (!slab)
+		return false;
+	slot = nearest_obj(slab->slab_cache, slab, (void *)address);
+	if (address - (unsigned long)slot >= slab->slab_cache->object_size ||
+	    size > (unsigned long)slot + slab->slab_cache->object_size - address)
+		return false;
+	if (source == BULKHEAD_CORE) {
+		label = find_label(address, &slot);
+		return label && (address == (unsigned long)label || !READ_ONCE(*label));
+	}
+	module = bulkhead_module_at((unsigned long)slab->slab_cache->ctor);
+	return module && module->compartment == source &&
+	       !bulkhead_find_allocation(address, &unused);
 }

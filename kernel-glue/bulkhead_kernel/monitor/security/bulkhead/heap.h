@@ -1,23 +1,25 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The modules' own heaps: slabs under a module's key. */
+/* Slabs under a module's or a class's key. */
 
 #ifndef _BULKHEAD_HEAP_H
 #define _BULKHEAD_HEAP_H
 
 #include "labels.h"
 
-/* The gate pass calls this in place of an allocator, with that allocator's arguments. */
-void *bulkhead_alloc(const struct bulkhead_site_label *site, long a0, long a1, long a2, long a3);
-struct bulkhead_block bulkhead_allocate(const struct bulkhead_site_label *site, long a0, long a1,
-					long a2, long a3);
+int bulkhead_create_heap(u32 key, bool is_class);
+void bulkhead_shrink_heap(u32 key);
+struct bulkhead_block bulkhead_heap_alloc(u32 key, size_t size, gfp_t flags);
+void bulkhead_claim_cache(struct slab *slab, u32 key);
+u32 bulkhead_class_of_cache(const struct kmem_cache *cache);
 
-static inline bool bulkhead_is_site_of(u32 compartment, unsigned long site)
-{
-	return bulkhead_site_owner((void *)site) == compartment;
-}
-
-int bulkhead_create_heap(u32 key);
 bool bulkhead_find_in_heap(unsigned long address, struct bulkhead_instance *found);
-bool bulkhead_is_heap_keeping(unsigned long address, size_t size);
+void bulkhead_vacate_slot(unsigned long address);
+bool bulkhead_is_heap_keeping(u32 source, unsigned long address, size_t size);
+
+/* An object of a module's heap has its label in the last word of its slot. */
+static inline const void **bulkhead_label_in(void *slot, size_t size)
+{
+	return slot + size - sizeof(void *);
+}
 
 #endif /* _BULKHEAD_HEAP_H */

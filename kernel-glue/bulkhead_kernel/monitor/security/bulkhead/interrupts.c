@@ -7,10 +7,12 @@
 #include <asm/sections.h>
 #include <asm/traps.h>
 
+#include "binary.h"
 #include "calls.h"
 #include "interrupts.h"
 #include "mediate.h"
 #include "stacks.h"
+#include "stats.h"
 
 /* BULKHEAD_CALL, as it is assembled. */
 struct call_site {
@@ -77,6 +79,8 @@ void bulkhead_handle_interrupt(struct bulkhead_cpu *cpu)
 		bulkhead_jump(cpu, handler);
 		return;
 	}
+	if (handler == (unsigned long)exc_int3 && bulkhead_take_detour(regs))
+		return;
 	bulkhead_count(cpu->open->target, BULKHEAD_INTERRUPTS);
 	call = bulkhead_open_call(cpu, BULKHEAD_CORE, handler, regs, sizeof(*regs));
 	call->handler = handler;

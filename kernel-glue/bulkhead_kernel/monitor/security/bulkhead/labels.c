@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Finds variables and locals in the tables of the label pass. */
+/* Finds variables, locals and sites in the compiler's tables. */
 
 #include <linux/kallsyms.h>
 #include <linux/sort.h>
@@ -12,13 +12,17 @@
 #include "module.h"
 #include "policy.h"
 
-static struct bulkhead_labels core_labels(void)
+struct bulkhead_labels bulkhead_core_labels(void)
 {
 	return (struct bulkhead_labels){
 		__start_bulkhead_variables, __start_bulkhead_locals, __start_bulkhead_sites,
+		__start_bulkhead_movables, __start_bulkhead_pointers,
 		__stop_bulkhead_variables - __start_bulkhead_variables,
 		__stop_bulkhead_locals - __start_bulkhead_locals,
 		__stop_bulkhead_sites - __start_bulkhead_sites,
+		__stop_bulkhead_movables - __start_bulkhead_movables,
+		__stop_bulkhead_pointers - __start_bulkhead_pointers,
+		bulkhead_root.site_info,
 	};
 }
 
@@ -32,7 +36,7 @@ static int compare_variables(const void *first, const void *second)
 
 void bulkhead_sort_labels(void)
 {
-	struct bulkhead_labels core = core_labels();
+	struct bulkhead_labels core = bulkhead_core_labels();
 
 	sort(__start_bulkhead_variables, core.nr_variables, sizeof(*core.variables),
 	     compare_variables, NULL);
@@ -40,22 +44,61 @@ void bulkhead_sort_labels(void)
 	     bulkhead_compare_addresses, NULL);
 }
 
-static bool has_site(const struct bulkhead_labels *labels, const struct bulkhead_site_label *site)
+/* Returns a bit for each key that the core's sites were built for. */
+u32 bulkhead_built_keys(void)
 {
-	size_t offset = (unsigned long)site - (unsigned long)labels->sites;
+	const struct bulkhead_site_label *site;
+	u32 keys = 0;
 
-	return offset < labels->nr_sites * sizeof(*site) && offset % sizeof(*site) == 0;
+	for (site = __start_bulkhead_sites; site < __stop_bulkhead_sites; site++)
+		keys |= BIT(site->key);
+	return keys & ~BIT(BULKHEAD_KEY_CORE);
 }
 
-/* Returns BULKHEAD_NONE if it is no site: its module is gone, or it was forged. */
-u32 bulkhead_site_owner(const struct bulkhead_site_label *site)
+static struct bulkhead_site_info look_up(const struct bulkhead_site_label *label, u32 compartment)
+{
+	struct bulkhead_site_info info = { bulkhead_find_sites(label->function, label->line) };
+	const struct bulkhead_site *site;
+	unsigned long keys = 0;
+
+	/* Line 0 stands for all of a function's sites. */
+	if (!info.sites.length)
+		info.sites = bulkhead_find_sites(label->function, 0);
+	bulkhead_for_each(site, sites, info.sites) {
+		const struct bulkhead_object *object = &bulkhead_root.policy.objects[site->object];
+
+		if (site->compartment == compartment)
+			keys |= site->mode == BULKHEAD_MODE_SHARE ?
+					BIT(bulkhead_key_of_object(object)) : BIT(BULKHEAD_KEY_CORE);
+	}
+	info.class_key = is_power_of_2(keys) ? __ffs(keys) : 0;
+	return info;
+}
+
+void bulkhead_look_up_sites(const struct bulkhead_labels *labels, u32 compartment)
+{
+	size_t i;
+
+	for (i = 0; i < labels->nr_sites; i++)
+		labels->site_info[i] = look_up(&labels->sites[i], compartment);
+}
+
+/* Fills in all but the place. Returns false if it is no site: it is gone, or it was forged. */
+bool bulkhead_describe_site(const struct bulkhead_site_label *site, struct bulkhead_instance *found)
 {
 	const struct bulkhead_module *module = bulkhead_module_at((unsigned long)site);
-	struct bulkhead_labels labels = module ? module->labels : core_labels();
+	struct bulkhead_labels core = bulkhead_core_labels();
+	const struct bulkhead_labels *labels = module ? &module->labels : &core;
+	size_t offset = (unsigned long)site - (unsigned long)labels->sites;
 
-	if (!has_site(&labels, site))
-		return BULKHEAD_NONE;
-	return module ? module->compartment : BULKHEAD_CORE;
+	if (offset >= labels->nr_sites * sizeof(*site) || offset % sizeof(*site))
+		return false;
+	*found = (struct bulkhead_instance){
+		.owner = module ? module->compartment : BULKHEAD_CORE,
+		.site = site,
+		.info = &labels->site_info[offset / sizeof(*site)],
+	};
+	return true;
 }
 
 static bool is_variable(const struct bulkhead_variable_label *label, unsigned long address,
@@ -72,7 +115,7 @@ static bool is_variable(const struct bulkhead_variable_label *label, unsigned lo
 /* With @percpu, the address is one of a per-CPU variable, without any CPU's offset. */
 bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found)
 {
-	struct bulkhead_labels core = core_labels();
+	struct bulkhead_labels core = bulkhead_core_labels();
 	const struct bulkhead_module *module;
 	unsigned long next = address + 1;
 	size_t i = bulkhead_bisect(&next, core.variables, core.nr_variables,
@@ -123,7 +166,7 @@ static bool find_in_frame(const struct frame *frame, unsigned long address, unsi
 			  struct bulkhead_instance *found)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
-	struct bulkhead_labels labels = module ? module->labels : core_labels();
+	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
 	unsigned long size, offset, function;
 	size_t i = 0;
 
@@ -192,6 +235,28 @@ bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhe
 		if (address >= call->caller_sp && address < call->caller_top &&
 		    find_above(call, address, skip, found))
 			return true;
+	}
+	return false;
+}
+
+/* A binary module's locals have no labels, so all of its stack that is in use counts as one. */
+bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found)
+{
+	u32 i;
+
+	for (i = 0; i < READ_ONCE(bulkhead_root.nr_calls); i++) {
+		const struct bulkhead_call *call = &bulkhead_root.calls[i];
+
+		/* Pairs with the store in bulkhead_open_call(). */
+		if (smp_load_acquire(&call->task) && call->source != BULKHEAD_CORE &&
+		    bulkhead_root.policy.compartments[call->source].binary &&
+		    address >= call->caller_sp && address < call->caller_top) {
+			*found = (struct bulkhead_instance){
+				call->caller_sp, call->caller_top - call->caller_sp, call->source,
+				"local stack in module", ""
+			};
+			return true;
+		}
 	}
 	return false;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What the label pass records, by which the monitor names the object at an address. */
+/* What the compiler records, by which the monitor names the object at an address. */
 
 #ifndef _BULKHEAD_LABELS_H
 #define _BULKHEAD_LABELS_H
@@ -22,18 +22,56 @@ struct bulkhead_local_label {
 	u8 lea[8];
 };
 
-enum bulkhead_memory { BULKHEAD_PLAIN, BULKHEAD_OTHER, BULKHEAD_PERCPU };
+/* A local that may leave the stack. The monitor fills in its class's key. */
+struct bulkhead_movable_label {
+	const char *name;
+	u32 key;
+};
+
+/* A call through a member of a struct. The monitor fills in the policy's rows for it. */
+struct bulkhead_pointer_label {
+	const char *object;
+	u64 offset;
+	struct bulkhead_slice rows;
+};
+
+/* What an allocator returns. Allocators.def lists them. */
+enum bulkhead_memory {
+	/* What kmalloc() does, which can come from another heap instead. */
+	BULKHEAD_PLAIN,
+	/* Memory that the core writes before it returns. */
+	BULKHEAD_OTHER,
+	BULKHEAD_PERCPU,
+	/* An object of a cache that the caller names. */
+	BULKHEAD_CACHED,
+	/* The address of whole pages, for a size in bytes or for an order. */
+	BULKHEAD_RANGE,
+	BULKHEAD_ORDER,
+	/* A struct page, for an order. */
+	BULKHEAD_PAGES,
+	/* The address of a device's registers. */
+	BULKHEAD_DEVICE,
+};
+
+#define BULKHEAD_ALLOCATOR_ARGUMENTS	5
 
 /* One call of an allocator. */
 struct bulkhead_site_label {
-	void *(*allocator)(long a0, long a1, long a2, long a3);
+	void *(*allocator)(long a0, long a1, long a2, long a3, long a4);
 	const char *function;
 	u32 line;
 	u8 memory;
 	/* Which arguments these are, or -1. */
 	s8 size, flags;
-	/* Set by the gate pass: the memory is to come from the module's own heap. */
-	bool keyed;
+	/* For the core, which allocates before any policy is loaded: its class's key when built. */
+	u8 key;
+};
+
+/* What the loaded policy says of a site. */
+struct bulkhead_site_info {
+	struct bulkhead_slice sites;
+	/* 0 unless all of them are in one class. */
+	u32 class_key;
 };
 
 /* The tables of vmlinux or of one module. The first two are sorted for vmlinux only. */
@@ -41,7 +79,10 @@ struct bulkhead_labels {
 	const struct bulkhead_variable_label *variables;
 	const struct bulkhead_local_label *locals;
 	const struct bulkhead_site_label *sites;
-	size_t nr_variables, nr_locals, nr_sites;
+	struct bulkhead_movable_label *movables;
+	struct bulkhead_pointer_label *pointers;
+	size_t nr_variables, nr_locals, nr_sites, nr_movables, nr_pointers;
+	struct bulkhead_site_info *site_info;
 };
 
 /* One object in memory. */
@@ -50,19 +91,27 @@ struct bulkhead_instance {
 	size_t size;
 	/* The compartment that declared or allocated it. */
 	u32 owner;
-	/* A variable or a local has the first two, and an allocation the last. */
+	/* A variable or a local has the first two, and an allocation the last two. */
 	const char *name, *type;
 	const struct bulkhead_site_label *site;
+	const struct bulkhead_site_info *info;
 };
 
 /* From the linker script. */
 extern struct bulkhead_variable_label __start_bulkhead_variables[], __stop_bulkhead_variables[];
 extern struct bulkhead_local_label __start_bulkhead_locals[], __stop_bulkhead_locals[];
 extern struct bulkhead_site_label __start_bulkhead_sites[], __stop_bulkhead_sites[];
+extern struct bulkhead_movable_label __start_bulkhead_movables[], __stop_bulkhead_movables[];
+extern struct bulkhead_pointer_label __start_bulkhead_pointers[], __stop_bulkhead_pointers[];
+extern const unsigned long __start_bulkhead_callbacks[], __stop_bulkhead_callbacks[];
 
+struct bulkhead_labels bulkhead_core_labels(void);
 void bulkhead_sort_labels(void);
-u32 bulkhead_site_owner(const struct bulkhead_site_label *site);
+u32 bulkhead_built_keys(void);
+void bulkhead_look_up_sites(const struct bulkhead_labels *labels, u32 compartment);
+bool bulkhead_describe_site(const struct bulkhead_site_label *site, struct bulkhead_instance *found);
 bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found);
 bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found);
+bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found);
 
 #endif /* _BULKHEAD_LABELS_H */

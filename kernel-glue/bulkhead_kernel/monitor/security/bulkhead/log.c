@@ -5,14 +5,47 @@
 #include <linux/seq_file.h>
 
 #include "log.h"
-#include "policy.h"
+#include "module.h"
+#include "stats.h"
 
-static bool repeats(const struct bulkhead_record *record, const struct bulkhead_event *event)
+/* @name has room for KSYM_SYMBOL_LEN bytes. */
+void bulkhead_name_function(char *name, unsigned long address)
+{
+	sprint_symbol_no_offset(name, address);
+	name[strcspn(name, " ")] = '\0';
+	/* The compiler has renamed a module's function, and put a stub in its place. */
+	if (strstr(name, BULKHEAD_BODY_SUFFIX))
+		*strstr(name, BULKHEAD_BODY_SUFFIX) = '\0';
+}
+
+/* @name has room for BULKHEAD_NAME_SIZE bytes. */
+void bulkhead_name_object(char *name, const struct bulkhead_event *event)
+{
+	strscpy(name, event->is_site ? "allocation in " : "", BULKHEAD_NAME_SIZE);
+	strlcat(name, event->object ?: "", BULKHEAD_NAME_SIZE);
+}
+
+static bool repeats(const struct bulkhead_record *record, const struct bulkhead_event *event,
+		    const char *object)
 {
 	return record->event.ip == event->ip && record->event.rule == event->rule &&
 	       record->event.compartment == event->compartment &&
-	       record->denied == bulkhead_root.enforcing &&
-	       !strncmp(record->object, event->object ?: "", BULKHEAD_NAME_SIZE - 1);
+	       record->denied == bulkhead_root.enforcing && !strcmp(record->object, object) &&
+	       !strncmp(record->function, event->function ?: "", BULKHEAD_NAME_SIZE - 1) &&
+	       !strncmp(record->field, event->field ?: "", BULKHEAD_NAME_SIZE - 1) &&
+	       event->offset <= size_add(record->event.offset, record->event.size) &&
+	       record->event.offset <= size_add(event->offset, event->size);
+}
+
+/* One instruction may write many bytes, as a loop does. Those that touch are one. */
+static void widen(struct bulkhead_record *record, const struct bulkhead_event *event)
+{
+	struct bulkhead_event *known = &record->event;
+	u64 end = max(size_add(known->offset, known->size), size_add(event->offset, event->size));
+
+	known->offset = min(known->offset, event->offset);
+	known->size = end - known->offset;
+	record->count++;
 }
 
 static void append(struct bulkhead_log *log, const struct bulkhead_event *event)
@@ -24,8 +57,10 @@ static void append(struct bulkhead_log *log, const struct bulkhead_event *event)
 	if (event->ip)
 		sprint_symbol(symbol, event->ip);
 	strscpy(record->symbol, symbol, sizeof(record->symbol));
-	strscpy(record->object, event->object ?: "", sizeof(record->object));
+	bulkhead_name_object(record->object, event);
 	strscpy(record->field, event->field ?: "", sizeof(record->field));
+	strscpy(record->type, event->type ?: "", sizeof(record->type));
+	strscpy(record->function, event->function ?: "", sizeof(record->function));
 	record->event = *event;
 	record->denied = bulkhead_root.enforcing;
 	record->count = 1;
@@ -37,14 +72,16 @@ static void append(struct bulkhead_log *log, const struct bulkhead_event *event)
 bool bulkhead_deny(const struct bulkhead_event *event)
 {
 	struct bulkhead_log *log = bulkhead_root.log;
+	char object[BULKHEAD_NAME_SIZE];
 	u32 i = 0;
 
+	bulkhead_name_object(object, event);
 	bulkhead_count(event->compartment, BULKHEAD_DENIED);
 	arch_spin_lock(&bulkhead_root.lock);
-	while (i < log->length && !repeats(&log->records[i], event))
+	while (i < log->length && !repeats(&log->records[i], event, object))
 		i++;
 	if (i < log->length)
-		log->records[i].count++;
+		widen(&log->records[i], event);
 	else if (i < BULKHEAD_LOG_RECORDS)
 		append(log, event);
 	else
@@ -53,7 +90,7 @@ bool bulkhead_deny(const struct bulkhead_event *event)
 	return bulkhead_root.enforcing;
 }
 
-static void show_string(struct seq_file *file, const char *key, const unsigned char *text)
+void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned char *text)
 {
 	seq_printf(file, "\"%s\": %s", key, *text ? "\"" : "null, ");
 	if (!*text)
@@ -76,13 +113,16 @@ int bulkhead_show_log(struct seq_file *file, void *unused)
 		const struct bulkhead_record *record = &log->records[i];
 
 		seq_putc(file, '{');
-		show_string(file, "kind", record->event.kind);
-		show_string(file, "compartment",
-			    bulkhead_compartment_name(record->event.compartment));
-		show_string(file, "symbol", record->symbol);
-		show_string(file, "object", record->object);
-		show_string(file, "field", record->field);
-		show_string(file, "rule", record->event.rule);
+		bulkhead_show_string(file, "kind", record->event.kind);
+		bulkhead_show_string(file, "compartment",
+				     bulkhead_compartment_name(record->event.compartment));
+		bulkhead_show_string(file, "symbol", record->symbol);
+		bulkhead_show_string(file, "object", record->object);
+		bulkhead_show_string(file, "field", record->field);
+		bulkhead_show_string(file, "owner", record->event.owner ?: "");
+		bulkhead_show_string(file, "type", record->type);
+		bulkhead_show_string(file, "function", record->function);
+		bulkhead_show_string(file, "rule", record->event.rule);
 		seq_printf(file, "\"offset\": %llu, \"size\": %llu, ", record->event.offset,
 			   record->event.size);
 		seq_printf(file, "\"denied\": %s, \"count\": %llu}\n",
@@ -92,3 +132,4 @@ int bulkhead_show_log(struct seq_file *file, void *unused)
 		seq_printf(file, "{\"kind\": \"lost\", \"count\": %llu}\n", READ_ONCE(log->lost));
 	return 0;
 }
+BULKHEAD_CALLBACK(bulkhead_show_log);

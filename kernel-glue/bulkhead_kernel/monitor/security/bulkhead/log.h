@@ -13,13 +13,19 @@ struct seq_file;
 
 /* Absent strings are NULL. */
 struct bulkhead_event {
-	/* A constant: "write", "call", "return", "value" or "load". */
+	/* A constant: "write", "call", "return", "value", "argument", "free", "pointer" or "load". */
 	const char *kind;
 	u32 compartment;
 	/* The instruction that did it. */
 	unsigned long ip;
 	/* What was written or called, and which part or value of it. */
 	const char *object, *field;
+	/* The policy has no object for it, so @object is the function that allocated it. */
+	bool is_site;
+	/* The struct of a variable or a local; the function that was given it, or pointed to. */
+	const char *type, *function;
+	/* The name of the compartment that declared or allocated it, or that was called. */
+	const char *owner;
 	u64 offset, size;
 	/* A constant that says which rule was broken. */
 	const char *rule;
@@ -28,6 +34,7 @@ struct bulkhead_event {
 struct bulkhead_record {
 	struct bulkhead_event event;
 	char symbol[BULKHEAD_NAME_SIZE], object[BULKHEAD_NAME_SIZE], field[BULKHEAD_NAME_SIZE];
+	char type[BULKHEAD_NAME_SIZE], function[BULKHEAD_NAME_SIZE];
 	bool denied;
 	u64 count;
 };
@@ -38,6 +45,10 @@ struct bulkhead_log {
 	u64 lost;
 	struct bulkhead_record records[BULKHEAD_LOG_RECORDS];
 };
+
+void bulkhead_name_function(char *name, unsigned long address);
+void bulkhead_name_object(char *name, const struct bulkhead_event *event);
+void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned char *text);
 
 bool bulkhead_deny(const struct bulkhead_event *event);
 int bulkhead_show_log(struct seq_file *file, void *unused);

@@ -13,6 +13,7 @@
 #include "calls.h"
 #include "keys.h"
 #include "mediate.h"
+#include "stats.h"
 
 #define STEP_FLAGS	(X86_EFLAGS_TF | X86_EFLAGS_IF)
 #define OPCODE_MOVS	0xa4
@@ -85,11 +86,14 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 	/* Another CPU in the same module could change the saved registers meanwhile. */
 	const struct pt_regs was = *regs;
 	u32 source = bulkhead_running(cpu);
+	struct bulkhead_event event = { .kind = "write", .compartment = source, .ip = was.ip };
 	int key = bulkhead_key_at(address);
+	enum bulkhead_verdict verdict;
 	size_t unit = 0, size;
 	bool repeats = false;
 	struct insn insn;
 
+	bulkhead_count(source, BULKHEAD_FAULTS);
 	/* The TLB had an older key, and the fault has dropped it. */
 	if (key < 0 || !(cpu->rights & WRITE_DISABLE(key)))
 		return true;
@@ -99,7 +103,16 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 	}
 	if (!unit || check_mul_overflow(unit, repeats ? was.cx : 1UL, &size))
 		size = SIZE_MAX;
-	if (!bulkhead_allow_write(source, was.ip, repeats ? was.di : address, size))
+	event.size = size;
+	if (repeats)
+		address = was.di;
+	/* Two CPUs could take a page from each other for ever, each before the other's store. */
+	verdict = bulkhead_judge_write(address, &event, address != cpu->retried);
+	cpu->retried = verdict == BULKHEAD_RETRY ? address : 0;
+	bulkhead_count_fault(&event);
+	if (verdict == BULKHEAD_RETRY)
+		return true;
+	if (verdict == BULKHEAD_DENY && bulkhead_deny(&event))
 		return false;
 	bulkhead_count(source, BULKHEAD_MEDIATED);
 	if (repeats && emulate_string(&insn, regs, &was, unit))

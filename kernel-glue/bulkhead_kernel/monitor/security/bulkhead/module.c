@@ -3,32 +3,21 @@
 
 #define pr_fmt(format) "bulkhead: " format
 
-#include <linux/elf.h>
 #include <linux/kallsyms.h>
 #include <linux/mm.h>
-#include <linux/module.h>
+#include <linux/moduleloader.h>
 #include <linux/slab.h>
-#include <linux/sort.h>
 #include <linux/vmalloc.h>
 
+#include "binary.h"
+#include "domains.h"
 #include "heap.h"
 #include "keys.h"
+#include "locals.h"
 #include "log.h"
 #include "module.h"
+#include "pointers.h"
 #include "stacks.h"
-
-/* The gate pass's record of a function that can be called from outside, under one of its names. */
-struct entry_record {
-	unsigned long stub, body;
-	const char *name;
-};
-
-/* A module's ELF file, while it loads. */
-struct image {
-	struct module *module;
-	const Elf64_Ehdr *header;
-	const Elf64_Shdr *sections;
-};
 
 /* A module that loaded before any policy. Guarded by bulkhead_mutex. */
 struct earlier_module {
@@ -46,41 +35,43 @@ const char *bulkhead_earlier_module(void)
 	return first ? first->module->name : NULL;
 }
 
-const struct bulkhead_module *bulkhead_module_at(unsigned long address)
+/* A newer module may lie where an older one's init code was, and then keeps those pages. */
+static void map_span(struct bulkhead_span span, u16 number, bool claim)
 {
-	const struct bulkhead_module *module, *in_init = NULL;
+	unsigned long page = (span.start - MODULES_VADDR) >> PAGE_SHIFT, i;
+	u16 *map = bulkhead_root.module_map;
 
-	/* A newer module may lie where an older one's init code was. */
-	bulkhead_for_each_module(module) {
-		if (bulkhead_spans(module->resident, address))
-			return module;
-		if (!in_init && bulkhead_spans(module->init, address))
-			in_init = module;
-	}
-	return in_init;
+	for (i = 0; i < PFN_UP(span.size) && page + i < BULKHEAD_MODULE_PAGES; i++)
+		if (claim || map[page + i] == number)
+			WRITE_ONCE(map[page + i], claim ? number : 0);
 }
 
 long bulkhead_link_module(struct bulkhead_module *module)
 {
-	struct bulkhead_domain *domain;
-	u32 i;
+	const struct bulkhead_entries *entries = &module->entries;
+	u32 i, number = 1;
 
 	if (bulkhead_key_at((unsigned long)module) != BULKHEAD_KEY_MONITOR ||
 	    module->compartment >= bulkhead_root.policy.nr_compartments)
 		return -EINVAL;
-	for (i = 0; i < module->nr_entries; i++)
-		if (module->entries[i].function != BULKHEAD_NONE &&
-		    module->entries[i].function >= bulkhead_root.policy.nr_functions)
+	for (i = 0; i < entries->count; i++)
+		if (entries->list[i].function != BULKHEAD_NONE &&
+		    entries->list[i].function >= bulkhead_root.policy.nr_functions)
 			return -EINVAL;
-	domain = &bulkhead_root.domains[module->compartment];
-	if (module->compartment != BULKHEAD_CORE && !domain->key) {
-		if (module->key < BULKHEAD_FIRST_KEY || module->key >= BULKHEAD_KEYS)
-			return -EINVAL;
-		domain->key = module->key;
-	}
+	while (number < BULKHEAD_MAX_MODULES && bulkhead_root.numbered[number])
+		number++;
+	if (number == BULKHEAD_MAX_MODULES)
+		return -ENOSPC;
+	if (bulkhead_enter_domain(module->compartment, module->key))
+		return -EINVAL;
+	module->number = number;
 	module->next = bulkhead_root.modules;
-	/* Pairs with the loads in bulkhead_for_each_module(). */
+	/* Pairs with the loads in bulkhead_for_each_module() and bulkhead_module_at(). */
 	smp_store_release(&bulkhead_root.modules, module);
+	WRITE_ONCE(bulkhead_root.numbered[number], module);
+	map_span(module->resident, number, true);
+	map_span(module->init, number, true);
+	map_span(module->stubs, number, true);
 	return 0;
 }
 
@@ -93,25 +84,18 @@ long bulkhead_unlink_module(struct bulkhead_module *module)
 	if (!*link)
 		return -ENOENT;
 	WRITE_ONCE(*link, module->next);
+	map_span(module->resident, module->number, false);
+	map_span(module->init, module->number, false);
+	map_span(module->stubs, module->number, false);
+	WRITE_ONCE(bulkhead_root.numbered[module->number], NULL);
+	bulkhead_root.domains[module->compartment].nr_modules--;
 	return 0;
 }
 
-static struct bulkhead_span find_section(const struct image *image, const char *name)
+static void *find_table(const struct bulkhead_image *image, const char *name, size_t size,
+			size_t *count)
 {
-	const Elf64_Shdr *sections = image->sections;
-	const char *names = (void *)image->header + sections[image->header->e_shstrndx].sh_offset;
-	unsigned int i;
-
-	for (i = 1; i < image->header->e_shnum; i++)
-		if (sections[i].sh_flags & SHF_ALLOC && !strcmp(names + sections[i].sh_name, name))
-			return (struct bulkhead_span){ sections[i].sh_addr, sections[i].sh_size };
-	return (struct bulkhead_span){};
-}
-
-static const void *find_table(const struct image *image, const char *name, size_t size,
-			      size_t *count)
-{
-	struct bulkhead_span section = find_section(image, name);
+	struct bulkhead_span section = bulkhead_find_section(image, name);
 
 	*count = section.size / size;
 	return (void *)section.start;
@@ -135,12 +119,11 @@ static int object_to(const struct module *module, u32 compartment, const char *f
 
 static bool has_gate(u32 source, unsigned long address)
 {
-	const struct bulkhead_entry *entries = bulkhead_root.entries;
-	u32 i = bulkhead_bisect(&address, entries, bulkhead_root.nr_entries, sizeof(*entries),
-				bulkhead_compare_addresses);
+	const struct bulkhead_entry *entry;
+	u32 probes = 0;
 
-	for (; i < bulkhead_root.nr_entries && entries[i].address == address; i++)
-		if (bulkhead_find_gate(source, entries[i].function))
+	while ((entry = bulkhead_next_entry(&bulkhead_root.entries, address, &probes)))
+		if (bulkhead_find_gate(source, entry->function))
 			return true;
 	return false;
 }
@@ -149,14 +132,13 @@ static int check_import(const struct bulkhead_module *new, unsigned long address
 {
 	char name[KSYM_SYMBOL_LEN];
 
-	/* An allocator's inline wrapper may be the module's own function. */
-	if (has_gate(new->compartment, address) || bulkhead_spans(new->resident, address))
+	if (has_gate(new->compartment, address))
 		return 0;
 	sprint_symbol_no_offset(name, address);
 	return object_to(new->module, new->compartment, name, "it registers a forbidden gate");
 }
 
-static int check_imports(const struct image *image, const struct bulkhead_module *new)
+static int check_imports(const struct bulkhead_image *image, const struct bulkhead_module *new)
 {
 	size_t i, count;
 	const unsigned long *imports = find_table(image, ".bulkhead.imports", sizeof(long), &count);
@@ -167,139 +149,178 @@ static int check_imports(const struct image *image, const struct bulkhead_module
 	for (i = 0; i < new->labels.nr_sites && !error; i++) {
 		const struct bulkhead_site_label *site = &new->labels.sites[i];
 
-		if (site->size > 3 || site->flags > 3 || (site->keyed && site->flags < 0))
+		if (max(site->size, site->flags) >= BULKHEAD_ALLOCATOR_ARGUMENTS)
 			return -ENOEXEC;
 		error = check_import(new, (unsigned long)site->allocator);
 	}
 	return error;
 }
 
-/* Returns the number of entries, and fills them in if there is room. */
-static u32 list_entries(const struct image *image, u32 compartment, struct bulkhead_entry *entries)
+static void add_entries(const struct bulkhead_tables *tables, u32 compartment,
+			struct bulkhead_entries *entries)
 {
-	size_t i, count;
-	const struct entry_record *records =
-		find_table(image, ".bulkhead.entries", sizeof(*records), &count);
-	u32 j, total = 0;
+	const struct bulkhead_entry_record *record = tables->entries;
+	u32 j;
 
-	for (i = 0; i < count; i++) {
-		struct bulkhead_slice run = bulkhead_find_functions(compartment, records[i].name);
+	for (; record < tables->entries + tables->nr_entries; record++) {
+		struct bulkhead_slice run = bulkhead_find_functions(compartment, record->name);
 
 		/* A function that the policy does not name is an entry without any gate. */
-		for (j = 0; j < max(run.length, 1U); j++, total += 2) {
-			struct bulkhead_entry entry = {
-				records[i].stub, records[i].body,
-				run.length ? run.first + j : BULKHEAD_NONE
-			};
+		for (j = 0; j < max(run.length, 1U); j++) {
+			u32 function = run.length ? run.first + j : BULKHEAD_NONE;
 
-			if (!entries)
-				continue;
 			/* Another module's gate is given the stub, and the stub's the body. */
-			entries[total] = entry;
-			entry.address = entry.body;
-			entries[total + 1] = entry;
+			bulkhead_add_entry(entries, record->stub, record->body, function);
+			bulkhead_add_entry(entries, record->body, record->body, function);
 		}
 	}
-	return total;
 }
 
-/* Until there are address spaces, a compartment gets a free key, or else shares the policy's. */
-static u32 choose_key(u32 compartment)
-{
-	unsigned long used = 0;
-	u32 i;
+#define FIND_TABLE(image, holder, table)						\
+	((holder)->table = find_table(image, ".bulkhead." #table, sizeof(*(holder)->table),	\
+				      &(holder)->nr_##table))
 
-	if (bulkhead_root.domains[compartment].key || compartment == BULKHEAD_CORE)
-		return bulkhead_root.domains[compartment].key;
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		used |= BIT(bulkhead_root.domains[i].key);
-	i = find_next_zero_bit(&used, BULKHEAD_KEYS, BULKHEAD_FIRST_KEY);
-	if (i < BULKHEAD_KEYS)
-		return i;
-	pr_warn("no key is free, so %s shares one; see `bulkheadctl status`\n",
-		bulkhead_compartment_name(compartment));
-	return bulkhead_root.policy.compartments[compartment].key;
+/* Returns false if the module was compiled without gates. */
+static bool find_tables(const struct bulkhead_image *image, struct bulkhead_tables *tables)
+{
+	struct bulkhead_span data = bulkhead_find_section(image, ".bulkhead.data");
+
+	if (!data.start || !PAGE_ALIGNED(data.start | data.size))
+		return false;
+	tables->data[0] = data;
+	FIND_TABLE(image, tables, entries);
+	FIND_TABLE(image, &tables->labels, variables);
+	FIND_TABLE(image, &tables->labels, locals);
+	FIND_TABLE(image, &tables->labels, sites);
+	FIND_TABLE(image, &tables->labels, movables);
+	FIND_TABLE(image, &tables->labels, pointers);
+	return true;
 }
 
-static struct bulkhead_module *describe(const struct image *image, u32 compartment)
+static struct bulkhead_module *describe(struct module *module, const struct bulkhead_tables *tables,
+					u32 compartment, u32 key)
 {
-	u32 count = list_entries(image, compartment, NULL);
-	struct module *module = image->module;
-	struct bulkhead_module *new;
-	size_t size = PAGE_ALIGN(struct_size(new, entries, count));
-	struct bulkhead_labels *labels;
-
-	new = vzalloc(size);
-	if (!new)
-		return NULL;
-	*new = (struct bulkhead_module){
+	struct bulkhead_module draft = {
 		.module = module,
 		.compartment = compartment,
-		.key = choose_key(compartment),
+		.key = key,
 		.resident = { (unsigned long)module->core_layout.base, module->core_layout.size },
 		.init = { (unsigned long)module->init_layout.base, module->init_layout.size },
 		.percpu = { (unsigned long)module->percpu, module->percpu_size },
-		.data = find_section(image, ".bulkhead.data"),
-		.size = size,
-		.nr_entries = count,
-	};
-	labels = &new->labels;
-	labels->variables = find_table(image, ".bulkhead.variables", sizeof(*labels->variables),
-				       &labels->nr_variables);
-	labels->locals = find_table(image, ".bulkhead.locals", sizeof(*labels->locals),
-				    &labels->nr_locals);
-	labels->sites = find_table(image, ".bulkhead.sites", sizeof(*labels->sites),
-				   &labels->nr_sites);
-	list_entries(image, compartment, new->entries);
-	sort(new->entries, count, sizeof(*new->entries), bulkhead_compare_addresses, NULL);
+		.stubs = tables->stubs,
+		.detours = tables->detours,
+		.nr_detours = tables->nr_detours,
+		.labels = tables->labels,
+	}, *new;
+	size_t entries_size;
+
+	memcpy(draft.data, tables->data, sizeof(draft.data));
+	add_entries(tables, compartment, &draft.entries);
+	entries_size = bulkhead_entries_size(draft.entries.count);
+	draft.size = PAGE_ALIGN(sizeof(draft) + entries_size +
+				draft.labels.nr_sites * sizeof(*draft.labels.site_info));
+	new = vzalloc(draft.size);
+	if (!new)
+		return NULL;
+	*new = draft;
+	bulkhead_begin_entries(&new->entries, new + 1);
+	add_entries(tables, compartment, &new->entries);
+	new->labels.site_info = (void *)(new + 1) + entries_size;
+	bulkhead_look_up_sites(&new->labels, compartment);
 	return new;
 }
 
 static void set_keys(const struct bulkhead_module *module, u32 own, u32 data)
 {
-	bulkhead_set_key((void *)module->data.start, module->data.size, data);
-	bulkhead_set_key(module, module->size, own);
-	bulkhead_flush_keys();
+	const struct bulkhead_span *span;
+
+	for (span = module->data; module->key && span < module->data + BULKHEAD_DATA_SPANS; span++)
+		bulkhead_retag((void *)span->start, span->size, data);
+	/* Only the compiler can give per-CPU variables pages to themselves. */
+	if (module->key && PAGE_ALIGNED(module->percpu.start | module->percpu.size))
+		bulkhead_retag_percpu((void __percpu *)module->percpu.start, module->percpu.size,
+				      data);
+	bulkhead_retag(module, module->size, own);
 }
 
-static int confine(const struct image *image)
+static void discard(struct bulkhead_module *module)
 {
-	u32 compartment = bulkhead_compartment_of(image->module->name);
-	struct bulkhead_span data = find_section(image, ".bulkhead.data");
-	struct bulkhead_module *new;
-	const char *rule = NULL;
+	set_keys(module, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
+	module_memfree((void *)module->stubs.start);
+	vfree(module);
+}
+
+static void release(struct bulkhead_module *module)
+{
+	u32 compartment = module->compartment;
+
+	if (bulkhead_service(BULKHEAD_UNLINK_MODULE, module))
+		return;
+	synchronize_rcu();
+	discard(module);
+	bulkhead_retire_key(compartment);
+}
+
+static int admit(const struct bulkhead_image *image, struct bulkhead_module *new)
+{
 	int error = 0;
 
-	if (compartment == BULKHEAD_NONE)
-		rule = "the policy has no one compartment for it";
-	else if (!data.start || !PAGE_ALIGNED(data.start | data.size))
-		rule = "it was built without gates";
-	if (rule) {
-		compartment = BULKHEAD_CORE;
-		error = object_to(image->module, compartment, NULL, rule);
+	if (new->key) {
+		bulkhead_place_locals(&new->labels, new->compartment);
+		bulkhead_guard_pointers(&new->labels, new->compartment);
+		error = check_imports(image, new) ?: bulkhead_create_heap(new->key, false);
 	}
-	new = error ? NULL : describe(image, compartment);
-	if (!new)
-		return error ?: -ENOMEM;
-	if (new->key)
-		error = check_imports(image, new) ?: bulkhead_create_heap(new->key) ?:
-			bulkhead_provide_stacks(new->key);
-	else
-		new->data.size = 0;
 	if (!error) {
 		set_keys(new, BULKHEAD_KEY_MONITOR, new->key);
 		error = bulkhead_service(BULKHEAD_LINK_MODULE, new);
 	}
 	if (error) {
-		set_keys(new, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
-		vfree(new);
+		discard(new);
+		return error;
 	}
+	error = new->key ? bulkhead_provide_stacks(new->key) : 0;
+	if (error)
+		release(new);
 	return error;
+}
+
+static int confine(const struct bulkhead_image *image)
+{
+	u32 compartment = bulkhead_compartment_of(image->module->name);
+	struct bulkhead_tables tables = {};
+	bool has_gates = find_tables(image, &tables);
+	struct bulkhead_module *new = NULL;
+	const char *rule = NULL;
+	int key, error = 0;
+
+	if (compartment == BULKHEAD_NONE)
+		rule = "the policy has no one compartment for it";
+	else if (!has_gates && !bulkhead_root.policy.compartments[compartment].binary)
+		rule = "it was built without gates";
+	else if (!has_gates)
+		error = bulkhead_gate_binary(image, compartment, &tables);
+	if (error == -ENOEXEC)
+		rule = "its code cannot be decoded from start to end";
+	if (rule) {
+		compartment = BULKHEAD_CORE;
+		if (!has_gates)
+			tables = (struct bulkhead_tables){};
+		error = object_to(image->module, compartment, NULL, rule);
+	}
+	if (error)
+		return error;
+	key = bulkhead_choose_key(compartment);
+	if (key >= 0)
+		new = describe(image->module, &tables, compartment, key);
+	if (new)
+		return admit(image, new);
+	module_memfree((void *)tables.stubs.start);
+	return key < 0 ? key : -ENOMEM;
 }
 
 int bulkhead_add_module(struct module *mod, const Elf64_Ehdr *header, const Elf64_Shdr *sections)
 {
-	const struct image image = { mod, header, sections };
+	const struct bulkhead_image image = { mod, header, sections };
 	struct earlier_module *earlier;
 	int error = -ENOMEM;
 
@@ -332,10 +353,7 @@ void bulkhead_remove_module(struct module *mod)
 	bulkhead_for_each_module(known)
 		if (known->module == mod)
 			break;
-	if (known && !bulkhead_service(BULKHEAD_UNLINK_MODULE, known)) {
-		synchronize_rcu();
-		set_keys(known, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
-		vfree(known);
-	}
+	if (known)
+		release(known);
 	mutex_unlock(&bulkhead_mutex);
 }

@@ -4,15 +4,26 @@
 #ifndef _BULKHEAD_MODULE_H
 #define _BULKHEAD_MODULE_H
 
+#include <linux/pgtable.h>
+
 #include "labels.h"
 #include "policy.h"
 
-/* The gate pass gives a function this suffix, and its name to a stub that calls the gate. */
+/* The compiler gives a function this suffix, and its name to a stub that calls the gate. */
 #define BULKHEAD_BODY_SUFFIX	".gated"
+
+#define BULKHEAD_MAX_MODULES	4096
+#define BULKHEAD_DATA_SPANS	4
+#define BULKHEAD_MODULE_PAGES	((MODULES_END - MODULES_VADDR) >> PAGE_SHIFT)
 
 struct bulkhead_span {
 	unsigned long start;
 	size_t size;
+};
+
+/* A breakpoint in a binary module that stands for a branch through a pointer. */
+struct bulkhead_detour {
+	unsigned long address, stub;
 };
 
 /* Made by the core, and then put under the monitor's key. */
@@ -22,12 +33,18 @@ struct bulkhead_module {
 	/* The core, for a module that runs unconfined. */
 	u32 compartment;
 	u32 key;
-	/* @data is the part of @resident that has the module's key. */
-	struct bulkhead_span resident, init, percpu, data;
+	/* Its place in &bulkhead_root.numbered. */
+	u16 number;
+	/* @data are the parts of @resident that have the module's key. */
+	struct bulkhead_span resident, init, percpu, data[BULKHEAD_DATA_SPANS];
+	/* These are empty unless it was compiled without gates. @detours are sorted. */
+	struct bulkhead_span stubs;
+	const struct bulkhead_detour *detours;
+	u32 nr_detours;
 	struct bulkhead_labels labels;
+	struct bulkhead_entries entries;
+	/* With the tables that follow it. */
 	size_t size;
-	u32 nr_entries;
-	struct bulkhead_entry entries[];
 };
 
 #define bulkhead_for_each_module(item) \
@@ -38,7 +55,22 @@ static inline bool bulkhead_spans(struct bulkhead_span span, unsigned long addre
 	return address - span.start < span.size;
 }
 
-const struct bulkhead_module *bulkhead_module_at(unsigned long address);
+static inline const struct bulkhead_module *bulkhead_module_at(unsigned long address)
+{
+	unsigned long page = (address - MODULES_VADDR) >> PAGE_SHIFT;
+
+	if (page >= BULKHEAD_MODULE_PAGES)
+		return NULL;
+	return READ_ONCE(bulkhead_root.numbered[READ_ONCE(bulkhead_root.module_map[page])]);
+}
+
+/* NULL stands for the core. */
+static inline const struct bulkhead_entries *
+bulkhead_entries_of(const struct bulkhead_module *module)
+{
+	return module ? &module->entries : &bulkhead_root.entries;
+}
+
 const char *bulkhead_earlier_module(void);
 
 /* For the monitor, with its lock held. */

@@ -9,7 +9,7 @@
 
 struct key {
 	const char *name;
-	u32 number, second;
+	u32 number;
 };
 
 /* Returns the index of the first item that is not below @key. */
@@ -104,18 +104,72 @@ struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line)
 	return FIND_RUN(sites, compare_site, function, line);
 }
 
-static int compare_gate(const void *wanted, const void *item)
+static int compare_pointer(const void *wanted, const void *item)
 {
-	const struct bulkhead_gate *gate = item;
+	const struct bulkhead_pointer *pointer = item;
 	const struct key *key = wanted;
 
-	return ORDER(key->number, gate->source) ?: ORDER(key->second, gate->function);
+	return strcmp(key->name, bulkhead_string(pointer->object));
+}
+
+struct bulkhead_slice bulkhead_find_pointers(const char *object)
+{
+	return FIND_RUN(pointers, compare_pointer, object);
+}
+
+/* Says whether a run of members or targets has a number. */
+bool bulkhead_run_has(const u32 *table, struct bulkhead_slice run, u32 number)
+{
+	u32 low = run.first, high = run.first + run.length, middle;
+
+	while (low < high) {
+		middle = low + (high - low) / 2;
+		if (table[middle] == number)
+			return true;
+		if (table[middle] < number)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return false;
+}
+
+/* Returns the key of a shared object's class, or 0 if it has none that is in use. */
+u32 bulkhead_key_of_object(const struct bulkhead_object *object)
+{
+	u32 key;
+
+	if (object->mode != BULKHEAD_MODE_SHARE)
+		return 0;
+	key = bulkhead_root.policy.classes[object->sharing_class].key;
+	return bulkhead_root.idle_keys & BIT(key) ? 0 : key;
+}
+
+static u64 gate_key(u32 source, u32 function)
+{
+	return (u64)source << 32 | function;
+}
+
+void bulkhead_index_gates(u32 *slots)
+{
+	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
+	u32 i, count = bulkhead_root.policy.nr_gates;
+
+	bulkhead_root.gate_index = bulkhead_new_index(slots, count);
+	for (i = 0; i < count; i++)
+		bulkhead_index_add(&bulkhead_root.gate_index,
+				   gate_key(gates[i].source, gates[i].function), i);
 }
 
 /* Of a direct and an indirect gate to one function, it returns the direct one. */
 const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function)
 {
-	struct bulkhead_slice run = FIND_RUN(gates, compare_gate, NULL, source, function);
+	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
+	u64 key = gate_key(source, function);
+	u32 i, probes = 0;
 
-	return run.length ? &bulkhead_root.policy.gates[run.first] : NULL;
+	while ((i = bulkhead_index_next(&bulkhead_root.gate_index, key, &probes)) != U32_MAX)
+		if (gates[i].source == source && gates[i].function == function)
+			return &gates[i];
+	return NULL;
 }

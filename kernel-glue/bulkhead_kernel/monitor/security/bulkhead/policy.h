@@ -6,14 +6,6 @@
 
 #include "monitor.h"
 
-/* An address that a gate may lead to. Several functions of the policy may share one. */
-struct bulkhead_entry {
-	unsigned long address;
-	/* Where the call goes on: behind the stub, for a module's function. */
-	unsigned long body;
-	u32 function;
-};
-
 #define bulkhead_for_each(item, table, slice)						\
 	for (item = bulkhead_root.policy.table + (slice).first;				\
 	     item < bulkhead_root.policy.table + (slice).first + (slice).length; item++)
@@ -32,10 +24,21 @@ size_t bulkhead_bisect(const void *key, const void *table, size_t count, size_t 
 		       int (*compare)(const void *key, const void *item));
 int bulkhead_compare_addresses(const void *first, const void *second);
 
+bool bulkhead_run_has(const u32 *table, struct bulkhead_slice run, u32 number);
+
+static inline bool bulkhead_is_among(struct bulkhead_slice members, u32 compartment)
+{
+	return bulkhead_run_has(bulkhead_root.policy.members, members, compartment);
+}
+
+u32 bulkhead_key_of_object(const struct bulkhead_object *object);
+void bulkhead_index_gates(u32 *slots);
+
 u32 bulkhead_compartment_of(const char *module);
 struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name);
 struct bulkhead_slice bulkhead_find_objects(const char *name);
 struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line);
+struct bulkhead_slice bulkhead_find_pointers(const char *object);
 const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function);
 
 #endif /* _BULKHEAD_POLICY_H */

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Which call of an allocator made each live object under the core's key. It is kept from boot on,
- * since objects outlive the loading of a policy.
+ * Which call of an allocator made each live object outside the modules' heaps. It is kept from boot
+ * on, since objects outlive the loading of a policy.
  *
  * This is the core's own memory. A core that forged a label would only let modules write what it
  * can write itself. An object whose label could not be stored has none, and no module may write it.
@@ -13,6 +13,8 @@
 #include <linux/vmalloc.h>
 
 #include "../../mm/slab.h"
+#include "frames.h"
+#include "heap.h"
 #include "shadow.h"
 
 #define GFP_LABEL	(GFP_NOWAIT | __GFP_HIGH | __GFP_ZERO | __GFP_NOWARN)
@@ -154,53 +156,64 @@ static void label_range(void *start, const struct bulkhead_site_label *site, siz
 	kfree(new);
 }
 
-static bool is_direct(const void *address)
+/* A range in the direct map is freed with its first page. */
+static void label_pages(void *start, const struct bulkhead_site_label *site, size_t size)
 {
-	return (unsigned long)address < __START_KERNEL_map && virt_addr_valid(address);
+	struct page *page = virt_to_page(start);
+	struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(page));
+
+	if (!frame || !PAGE_ALIGNED(start))
+		return;
+	label_range(start, site, PageHead(page) ? page_size(page) : size);
+	frame->starts_range = true;
 }
 
-void bulkhead_label_object(void *object, const struct bulkhead_site_label *site, size_t size)
+/* @class_key is that of the site's class, or 0. */
+void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t size,
+		    u32 class_key)
 {
 	struct slab *slab;
 	s32 *label;
 
-	if (ZERO_OR_NULL_PTR(object) || IS_ERR(object) || slab_state < UP)
-		return;
 	if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object)) {
 		label_range(object, site, size);
 		return;
 	}
-	if (!is_direct(object))
+	if (!bulkhead_is_direct(object))
 		return;
 	slab = virt_to_slab(object);
-	label = slab ? label_of(slab, object, true) : NULL;
+	if (!slab) {
+		label_pages(object, site, size);
+		return;
+	}
+	label = label_of(slab, object, true);
 	if (label)
 		WRITE_ONCE(*label, (long)site);
-	else if (!slab && PageHead(virt_to_page(object)))	/* too large for a slab */
-		label_range(object, site, page_size(virt_to_page(object)));
+	if (site->memory == BULKHEAD_CACHED)
+		bulkhead_claim_cache(slab, class_key);
+}
+
+void bulkhead_label_object(void *object, const struct bulkhead_site_label *site, size_t size)
+{
+	if (!ZERO_OR_NULL_PTR(object) && !IS_ERR(object) && slab_state >= UP)
+		bulkhead_label(object, site, size, 0);
 }
 
 bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *found)
 {
-	const void *pointer = (void *)address;
-	const struct slab *slab = is_direct(pointer) ? virt_to_slab(pointer) : NULL;
+	void *pointer = (void *)address;
+	const struct slab *slab = bulkhead_is_direct(pointer) ? virt_to_slab(pointer) : NULL;
 	const struct labelled_range *range = slab ? NULL : find_range(pointer);
 	const s32 *label = slab ? label_of(slab, pointer, false) : NULL;
 
-	if (range) {
-		*found = (struct bulkhead_instance){
-			range->start, range->size, .site = range->site
-		};
-	} else if (label) {
-		const struct kmem_cache *cache = slab->slab_cache;
-
-		*found = (struct bulkhead_instance){
-			(unsigned long)nearest_obj(slab->slab_cache, slab, (void *)pointer),
-			cache->object_size, .site = (void *)(long)READ_ONCE(*label)
-		};
-	} else {
-		return false;
+	if (range && bulkhead_describe_site(READ_ONCE(range->site), found)) {
+		found->start = range->start;
+		found->size = range->size;
+		return true;
 	}
-	found->owner = bulkhead_site_owner(found->site);
-	return found->owner != BULKHEAD_NONE;
+	if (!label || !bulkhead_describe_site((void *)(long)READ_ONCE(*label), found))
+		return false;
+	found->start = (unsigned long)nearest_obj(slab->slab_cache, slab, pointer);
+	found->size = slab->slab_cache->object_size;
+	return true;
 }

@@ -12,6 +12,7 @@
 #define BULKHEAD_MAX_STACKS	8192
 
 struct bulkhead_stack {
+	/* 0 while the record is unused. */
 	unsigned long base;
 	u32 key;
 	struct bulkhead_stack *next_free;
@@ -20,7 +21,8 @@ struct bulkhead_stack {
 struct bulkhead_stacks {
 	struct bulkhead_stack *free[BULKHEAD_KEYS];
 	u32 nr_free[BULKHEAD_KEYS];
-	/* Stacks are only ever added, so readers of these two need no lock. */
+	struct bulkhead_stack *unused;
+	/* How many records have ever been used. Readers of these two need no lock. */
 	u32 count;
 	struct bulkhead_stack all[BULKHEAD_MAX_STACKS];
 };
@@ -29,8 +31,10 @@ struct bulkhead_stacks {
 struct bulkhead_stack *bulkhead_take_stack(u32 key);
 void bulkhead_give_stack(struct bulkhead_stack *stack);
 long bulkhead_add_stack(const struct bulkhead_stack *new);
+long bulkhead_remove_stack(u32 key);
 
 int bulkhead_provide_stacks(u32 key);
+void bulkhead_withdraw_stacks(u32 key);
 const struct bulkhead_stack *bulkhead_stack_at(unsigned long address);
 
 #endif /* _BULKHEAD_STACKS_H */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Where the tables of the label pass go in vmlinux. They are sorted in place. */
+/* Where the compiler's tables go in vmlinux. The monitor sorts them and fills them in. */
 
 #ifndef _ASM_X86_BULKHEAD_LDS_H
 #define _ASM_X86_BULKHEAD_LDS_H
@@ -14,7 +14,10 @@
 	.bulkhead : AT(ADDR(.bulkhead) - LOAD_OFFSET) {			\
 		BULKHEAD_TABLE(variables)				\
 		BULKHEAD_TABLE(locals)					\
+		BULKHEAD_TABLE(callbacks)				\
 		BULKHEAD_TABLE(sites)					\
+		BULKHEAD_TABLE(movables)				\
+		BULKHEAD_TABLE(pointers)				\
 	}
 
 #endif

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Gives an allocation its site's key, and labels it. What cannot have a key, such as a copy that
+ * the core fills in, keeps the core's, and the stores to it are mediated.
+ */
+
+#include <linux/mm.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "../../mm/slab.h"
+#include "allocate.h"
+#include "frames.h"
+#include "heap.h"
+#include "keys.h"
+#include "percpu.h"
+#include "shadow.h"
+
+struct order {
+	const struct bulkhead_site_label *site;
+	u32 key;
+	bool is_class;
+	size_t size;
+	gfp_t flags;
+};
+
+static struct bulkhead_block take_from_pool(const struct order *order, size_t align)
+{
+	struct bulkhead_block block = {};
+	void __percpu *memory;
+
+	if (order->site->memory == BULKHEAD_PLAIN)
+		return bulkhead_heap_alloc(order->key, order->size, order->flags);
+	if (order->site->memory != BULKHEAD_PERCPU)
+		return block;
+	memory = bulkhead_percpu_alloc(order->key, order->size, align, order->flags);
+	if (memory && order->is_class)
+		bulkhead_percpu_clear(memory, order->size);
+	else if (memory)
+		block.uncleared = order->size;
+	block.memory = (void __force *)memory;
+	return block;
+}
+
+static void key_pages(const struct order *order, void *start, size_t size)
+{
+	bool has_pages = is_vmalloc_addr(start) ||
+			 (bulkhead_is_direct(start) && !virt_to_slab(start));
+
+	bulkhead_label(start, order->site, size, 0);
+	if (has_pages && PAGE_ALIGNED(start) && bulkhead_key_in_force(order->key))
+		bulkhead_retag(start, PAGE_ALIGN(size), order->key);
+}
+
+static void place(const struct order *order, void *memory)
+{
+	const struct vm_struct *area;
+
+	switch (order->site->memory) {
+	case BULKHEAD_PAGES:
+		bulkhead_label_pages(memory, (u32)order->size, order->site);
+		break;
+	case BULKHEAD_DEVICE:
+		/* Anything else is a cookie for port I/O. */
+		area = is_vmalloc_addr(memory) ? find_vm_area(memory) : NULL;
+		if (area && area->flags & VM_IOREMAP)
+			key_pages(order, area->addr, get_vm_area_size(area));
+		break;
+	case BULKHEAD_ORDER:
+		key_pages(order, memory, PAGE_SIZE << (u32)order->size);
+		break;
+	case BULKHEAD_PLAIN:
+	case BULKHEAD_RANGE:
+		key_pages(order, memory, order->size);
+		break;
+	default:
+		bulkhead_label(memory, order->site, order->size, order->is_class ? order->key : 0);
+	}
+}
+
+static struct bulkhead_block allocate(const struct bulkhead_site_label *site, u32 key,
+				      bool is_class, const long *given)
+{
+	const struct order order = {
+		site, key, is_class,
+		.size = site->size < 0 ? 0 : given[site->size],
+		.flags = site->flags < 0 ? GFP_KERNEL : (__force gfp_t)given[site->flags],
+	};
+	struct bulkhead_block block = {};
+
+	if (key)
+		block = take_from_pool(&order, given[1]);
+	if (block.memory) {
+		if (is_class || site->memory == BULKHEAD_PERCPU)
+			bulkhead_label(block.memory, site, order.size, 0);
+		return block;
+	}
+	block.memory = site->allocator(given[0], given[1], given[2], given[3], given[4]);
+	/* krealloc() may return what it was given, which keeps its label. */
+	if (!ZERO_OR_NULL_PTR(block.memory) && !IS_ERR(block.memory) &&
+	    block.memory != (void *)given[0])
+		place(&order, block.memory);
+	return block;
+}
+
+void *bulkhead_alloc_shared(const struct bulkhead_site_label *site, long a0, long a1, long a2,
+			    long a3, long a4)
+{
+	return allocate(site, site->key, true, (long []){ a0, a1, a2, a3, a4 }).memory;
+}
+
+/* Runs as the core. The monitor has checked that the site is the caller's. */
+struct bulkhead_block bulkhead_allocate(const struct bulkhead_site_label *site, long a0, long a1,
+					long a2, long a3, long a4)
+{
+	struct bulkhead_instance instance;
+	u32 shared = 0, own = 0;
+
+	if (READ_ONCE(bulkhead_root.active) && bulkhead_describe_site(site, &instance) &&
+	    instance.owner != BULKHEAD_CORE) {
+		shared = instance.info->class_key;
+		own = bulkhead_root.domains[instance.owner].key;
+	}
+	return allocate(site, shared ?: own, shared, (long []){ a0, a1, a2, a3, a4 });
+}
+
+/* Runs with the module's rights, so that it can write what the core cannot. */
+void *bulkhead_alloc(const struct bulkhead_site_label *site, long a0, long a1, long a2, long a3,
+		     long a4)
+{
+	struct bulkhead_block block = bulkhead_allocate_gate(site, a0, a1, a2, a3, a4);
+
+	/* The gate has refused the call. */
+	if (IS_ERR(block.memory) && site->memory != BULKHEAD_OTHER)
+		return site->memory == BULKHEAD_DEVICE ? block.memory : NULL;
+	if (!block.uncleared || IS_ERR(block.memory))
+		return block.memory;
+	if (site->memory == BULKHEAD_PERCPU) {
+		bulkhead_percpu_clear((void __percpu __force *)block.memory, block.uncleared);
+	} else {
+		/* Labelled first, or the core could write it after it was cleared. */
+		WRITE_ONCE(*bulkhead_label_in(block.memory, block.uncleared), site);
+		memset(block.memory, 0, block.uncleared - sizeof(site));
+	}
+	return block.memory;
+}
+EXPORT_SYMBOL(bulkhead_alloc);
+
+static int __init create_shared_heaps(void)
+{
+	unsigned long keys = bulkhead_why_unavailable() ? 0 : bulkhead_built_keys();
+	unsigned int key;
+
+	for_each_set_bit(key, &keys, BULKHEAD_KEYS)
+		if (bulkhead_create_heap(key, true))
+			panic("bulkhead: no memory for the shared heaps");
+	return 0;
+}
+early_initcall(create_shared_heaps);

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A gated function writes and frees with its own rights, so its caller could use it on memory that
+ * is not the caller's. The policy says what each function does with each pointer.
+ */
+
+#include "access.h"
+#include "arguments.h"
+#include "heap.h"
+#include "keys.h"
+#include "policy.h"
+
+#define REGISTERS	6
+
+static bool may_pass(enum bulkhead_use use, unsigned long pointer, struct bulkhead_event *event)
+{
+	/* kvfree_call_rcu() takes an offset where it has no pointer. */
+	if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer))
+		return true;
+	if (use >= BULKHEAD_USE_RELEASES) {
+		event->kind = "free";
+		return bulkhead_may_free(pointer, event);
+	}
+	if (bulkhead_can_write(pointer))
+		return true;
+	return use == BULKHEAD_USE_WRITES ? bulkhead_may_hand(pointer, event) :
+					    bulkhead_may_show(pointer, event);
+}
+
+/* The function's arguments start at register number @skip. Returns 0, or the caller's error. */
+long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_regs *regs, u32 skip)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	unsigned long freed = 0;
+	u32 n, uses = callee->uses;
+
+	for (n = skip; uses && n < REGISTERS; n++, uses >>= BULKHEAD_USE_BITS) {
+		enum bulkhead_use use = uses & (BIT(BULKHEAD_USE_BITS) - 1);
+		unsigned long pointer = regs->reversed_arguments[REGISTERS - 1 - n];
+		struct bulkhead_event event = {
+			.kind = "argument",
+			.compartment = source,
+			.ip = regs->ip,
+			.function = bulkhead_string(callee->name),
+			.size = 1,
+		};
+
+		if (!may_pass(use, pointer, &event) && bulkhead_deny(&event))
+			return -EPERM;
+		if (use == BULKHEAD_USE_FREES)
+			freed = pointer;
+	}
+	if (freed)
+		bulkhead_vacate_slot(freed);
+	return 0;
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Checks on the pointers that a module hands to a function with other rights. */
+
+#ifndef _BULKHEAD_ARGUMENTS_H
+#define _BULKHEAD_ARGUMENTS_H
+
+#include "monitor.h"
+
+long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_regs *regs, u32 skip);
+
+#endif /* _BULKHEAD_ARGUMENTS_H */

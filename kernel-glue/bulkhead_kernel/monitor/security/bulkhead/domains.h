@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Which compartment has which key, and so which rights. */
+
+#ifndef _BULKHEAD_DOMAINS_H
+#define _BULKHEAD_DOMAINS_H
+
+#include "monitor.h"
+
+u32 bulkhead_rights_with(u32 compartment, u32 key);
+
+/* For the core, with bulkhead_mutex held. */
+int bulkhead_choose_key(u32 compartment);
+void bulkhead_retire_key(u32 compartment);
+
+/* For the monitor, with its lock held. */
+long bulkhead_enter_domain(u32 compartment, u32 key);
+long bulkhead_release_key(u32 compartment);
+
+#endif /* _BULKHEAD_DOMAINS_H */

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What is known of each page of RAM. */
+
+#ifndef _BULKHEAD_FRAMES_H
+#define _BULKHEAD_FRAMES_H
+
+#include <linux/mm.h>
+
+#include "labels.h"
+
+/* All zero while the page is free. Like the labels in shadow.c, it is the core's own memory. */
+struct bulkhead_frame {
+	/* The low half of the address of the site that allocated it as a `struct page`. */
+	s32 site;
+	/* One more than the compartment that it was transferred to. Guarded by the keys' lock. */
+	u16 owner;
+	u8 key;
+	/* A labelled range starts here. */
+	bool starts_range;
+} __aligned(8);
+
+extern struct bulkhead_frame *bulkhead_frames;
+extern unsigned long bulkhead_nr_frames;
+
+/* Returns NULL early in booting, and for a device's memory. */
+static inline struct bulkhead_frame *bulkhead_frame(unsigned long number)
+{
+	return number < READ_ONCE(bulkhead_nr_frames) ? &bulkhead_frames[number] : NULL;
+}
+
+static inline bool bulkhead_is_direct(const void *address)
+{
+	return (unsigned long)address < __START_KERNEL_map && virt_addr_valid(address);
+}
+
+void bulkhead_label_pages(struct page *page, unsigned int order,
+			  const struct bulkhead_site_label *site);
+void bulkhead_recall_pages(u32 key);
+
+#endif /* _BULKHEAD_FRAMES_H */

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Stores that the monitor answers by giving a page another key. */
+
+#ifndef _BULKHEAD_PAGES_H
+#define _BULKHEAD_PAGES_H
+
+#include "access.h"
+
+bool bulkhead_key_shared_slab(u32 source, unsigned long address);
+bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bool may_retag,
+			 enum bulkhead_verdict *verdict);
+bool bulkhead_find_page_struct(unsigned long address, struct bulkhead_instance *found);
+
+#endif /* _BULKHEAD_PAGES_H */

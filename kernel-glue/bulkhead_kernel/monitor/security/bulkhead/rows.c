@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Applies the policy's rows to one object in memory: its own, and those of the structs in it. */
+
+#include "grants.h"
+#include "policy.h"
+#include "rows.h"
+
+/* Structs in the kernel nest about ten deep. A policy's parts may form cycles. */
+#define MAX_DEPTH	16
+#define MAX_VISITS	512
+
+struct query {
+	u32 source;
+	enum bulkhead_right right;
+	/* The size of the instance. */
+	u64 room;
+	unsigned int visits;
+	/* For the log: the first field that the policy has a name for. */
+	const char *field;
+};
+
+/* Whoever may write a field may also have it written. */
+static bool gives(const struct bulkhead_write *write, const struct query *query)
+{
+	return write->compartment == query->source &&
+	       (write->right == query->right ||
+		(write->right == BULKHEAD_RIGHT_STORE && query->right == BULKHEAD_RIGHT_HAND));
+}
+
+/* Returns how many bytes from @offset on a row allows. */
+static u64 row_allows(const struct bulkhead_write *write, u64 offset)
+{
+	u64 start = write->offset, end = start + write->size;
+
+	if (write->size == BULKHEAD_UNBOUNDED)
+		end = BULKHEAD_UNBOUNDED;
+	/* The compiler stores a bit field with its neighbours, up to a word at a time. */
+	if (write->bit_width) {
+		start = round_down(start, sizeof(long));
+		end = round_up(end, sizeof(long));
+	}
+	return offset >= start && offset < end ? end - offset : 0;
+}
+
+/* Returns how many bytes from @offset on the object's rows, or those of its parts, allow. */
+static u64 object_allows(const struct bulkhead_object *object, u64 offset, struct query *query,
+			 unsigned int depth)
+{
+	const struct bulkhead_write *write;
+	const struct bulkhead_part *part;
+	u64 most = 0;
+
+	if (depth > MAX_DEPTH || query->visits++ > MAX_VISITS)
+		return 0;
+	/* This instance is outside its class's pool, where a member could write all of it. */
+	if (object->mode == BULKHEAD_MODE_SHARE && query->right != BULKHEAD_RIGHT_FREE &&
+	    bulkhead_is_among(object->members, query->source))
+		return BULKHEAD_UNBOUNDED;
+	bulkhead_for_each(write, writes, object->writes) {
+		u64 bytes = row_allows(write, offset);
+
+		if (gives(write, query))
+			most = max(most, bytes);
+		if (bytes && !depth && !query->field && write->field != BULKHEAD_NONE)
+			query->field = bulkhead_string(write->field);
+	}
+	if (most)
+		return most;
+	bulkhead_for_each(part, parts, object->parts) {
+		const struct bulkhead_object *inner = &bulkhead_root.policy.objects[part->object];
+		u64 size = inner->size ?: 1, within = offset - part->offset;
+
+		/* A larger struct that starts with this one counts only where it fits. */
+		if (offset < part->offset || (size > object->size && size > query->room &&
+					      offset < object->size))
+			continue;
+		/* The last one may run on in a flexible array. */
+		if (within / size < part->count)
+			most = min(object_allows(inner, within % size, query, depth + 1),
+				   size - within % size);
+		else if (object->size == BULKHEAD_UNBOUNDED || part->offset + size >= object->size)
+			most = object_allows(inner, within, query, depth + 1);
+		if (most)
+			return most;
+	}
+	return 0;
+}
+
+/* The same for memory that may also be an array of the object. */
+static u64 elements_allow(const struct bulkhead_object *object, u64 offset, struct query *query)
+{
+	u64 most = object_allows(object, offset, query, 0), size = object->size ?: 1;
+
+	if (most || offset < size)
+		return most;
+	return min(object_allows(object, offset % size, query, 0), size - offset % size);
+}
+
+struct candidates {
+	const struct bulkhead_object *objects[8];
+	unsigned int count;
+	bool is_protected, is_struct;
+};
+
+static void add_candidate(struct candidates *all, const struct bulkhead_object *object)
+{
+	all->is_struct |= object->kind == BULKHEAD_KIND_TYPE;
+	all->is_protected |= object->is_protected;
+	if (all->count < ARRAY_SIZE(all->objects))
+		all->objects[all->count++] = object;
+}
+
+/* A rule names an allocation that the analysis did not see by its function alone. */
+static struct bulkhead_slice find_by_name(const struct bulkhead_instance *instance)
+{
+	struct bulkhead_event unlisted = { .is_site = true };
+	char name[BULKHEAD_NAME_SIZE];
+
+	if (!instance->site)
+		return bulkhead_find_objects(instance->name);
+	unlisted.object = instance->site->function;
+	bulkhead_name_object(name, &unlisted);
+	return bulkhead_find_objects(name);
+}
+
+/* An instance is an object of the policy by its name or its site, and another by its struct. */
+static void find_candidates(const struct bulkhead_instance *instance, struct candidates *all)
+{
+	const struct bulkhead_object *object;
+	const struct bulkhead_site *site;
+	struct bulkhead_slice run;
+
+	if (instance->site) {
+		bulkhead_for_each(site, sites, instance->info->sites)
+			if (site->compartment == instance->owner)
+				add_candidate(all, &bulkhead_root.policy.objects[site->object]);
+		if (all->count)
+			return;
+	}
+	run = find_by_name(instance);
+	bulkhead_for_each(object, objects, run)
+		if (object->owner == instance->owner || object->kind == BULKHEAD_KIND_TYPE)
+			add_candidate(all, object);
+	if (!instance->type)
+		return;
+	run = bulkhead_find_objects(instance->type);
+	bulkhead_for_each(object, objects, run)
+		if (object->size <= instance->size)
+			add_candidate(all, object);
+}
+
+bool bulkhead_is_protected(const struct bulkhead_instance *instance)
+{
+	struct candidates all = {};
+
+	find_candidates(instance, &all);
+	return all.is_protected;
+}
+
+static const char *broken_rule(enum bulkhead_right right, bool is_protected)
+{
+	if (right == BULKHEAD_RIGHT_FREE)
+		return "the object is not the compartment's to free";
+	return is_protected ? "the object is protected" : "no row allows the write";
+}
+
+/* Says whether the compartment has @right to every byte, and describes the object in @event. */
+bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long address,
+			 enum bulkhead_right right, struct bulkhead_event *event)
+{
+	struct query query = { event->compartment, right, instance->size };
+	u64 offset = address - instance->start, end = offset + event->size, most = 1;
+	struct candidates all = {};
+	unsigned int i;
+
+	find_candidates(instance, &all);
+	event->object = instance->name;
+	event->type = instance->type;
+	event->owner = bulkhead_compartment_name(instance->owner);
+	event->is_site = instance->site && !all.count;
+	if (instance->site)
+		event->object = all.count ? bulkhead_string(all.objects[0]->name) :
+					    instance->site->function;
+	event->offset = offset;
+	event->rule = "the store runs past the object";
+	if (offset > instance->size || event->size > instance->size - offset)
+		return false;
+	/* A module's own memory that cannot have its key, such as a copy that the core made. */
+	if (instance->owner == event->compartment && !all.is_protected)
+		return true;
+	for (; offset < end && most; offset += min(most, end - offset))
+		for (i = 0, most = 0; i < all.count && !most; i++) {
+			query.visits = 0;
+			most = elements_allow(all.objects[i], offset, &query);
+		}
+	event->field = query.field;
+	event->rule = broken_rule(right, all.is_protected);
+	if (offset == end)
+		return true;
+	/* The core passes its structs everywhere, so for those only the rows count. */
+	if (instance->owner == BULKHEAD_CORE && (all.is_struct || (instance->type && *instance->type)))
+		return false;
+	return right != BULKHEAD_RIGHT_FREE && !all.is_protected &&
+	       bulkhead_is_granted(instance, address, event->compartment);
+}

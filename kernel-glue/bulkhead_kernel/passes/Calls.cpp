@@ -1,0 +1,138 @@
+// Sends the calls that may leave a compartment through `bulkhead_gate`, with the target in %r10:
+// those of a module, and those of the core's functions that a module runs with its own rights.
+
+#include "Unit.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/IR/InlineAsm.h"
+#include "llvm/Transforms/Utils/ModuleUtils.h"
+
+namespace bulkhead {
+namespace {
+
+/// As in the monitor's calls.h.
+constexpr uint64_t ArgumentBytes = 256;
+/// The prefix of a static call's trampoline, whose target the monitor reads at each call.
+constexpr StringLiteral StaticCall = "__SCT__";
+
+/// At least as many bytes as a call passes on the stack.
+uint64_t stackBytes(const CallBase &Call, const DataLayout &Layout) {
+  uint64_t InRegisters = 0, ByValue = 0;
+  for (const Use &Argument : Call.args())
+    if (Type *Copied = Call.getParamByValType(Argument.getOperandNo()))
+      ByValue += alignTo(Layout.getTypeAllocSize(Copied), 8);
+    else
+      InRegisters += alignTo(Layout.getTypeAllocSize(Argument->getType()), 8);
+  return ByValue + std::max<uint64_t>(InRegisters, 6 * 8) - 6 * 8;
+}
+
+void gateCall(Unit &U, CallInst &Call) {
+  if (stackBytes(Call, U.M.getDataLayout()) > ArgumentBytes)
+    return U.M.getContext().emitError(&Call, "a gate passes at most 256 bytes on the stack");
+  IRBuilder<> &Build = U.Build;
+  Value *Target = Call.getCalledOperand(),
+        *Gate = U.M.getOrInsertFunction("bulkhead_gate", Build.getVoidTy()).getCallee();
+  // A `nest` argument goes into %r10, and leaves the others where they are.
+  FunctionType *Old = Call.getFunctionType();
+  SmallVector<Type *> Parameters{Target->getType()};
+  SmallVector<Value *> Arguments{Target};
+  append_range(Parameters, Old->params());
+  append_range(Arguments, Call.args());
+  LLVMContext &Context = U.M.getContext();
+  SmallVector<AttributeSet> Attributes{AttributeSet().addAttribute(Context, Attribute::Nest)};
+  for (unsigned Index = 0; Index < Call.arg_size(); ++Index)
+    Attributes.push_back(Call.getAttributes().getParamAttrs(Index));
+  Build.SetInsertPoint(&Call);
+  CallInst *Gated = Build.CreateCall(
+      FunctionType::get(Old->getReturnType(), Parameters, Old->isVarArg()), Gate, Arguments);
+  Gated->setAttributes(
+      AttributeList::get(Context, {}, Call.getAttributes().getRetAttrs(), Attributes));
+  // A gate that refuses a call returns, even from a function that never does.
+  if (isa<UnreachableInst>(Call.getNextNode()))
+    Build.CreateIntrinsic(Intrinsic::trap, {}, {});
+  Call.replaceAllUsesWith(Gated);
+  Call.eraseFromParent();
+}
+
+/// `preempt_enable()` calls the scheduler from assembly, with all registers kept.
+void gatePreemption(CallInst &Call) {
+  auto *Old = cast<InlineAsm>(Call.getCalledOperand());
+  StringRef Text = Old->getAsmString();
+  if (Text.starts_with("call preempt_schedule") || Text.starts_with("call __SCT__preempt_sched"))
+    Call.setCalledOperand(InlineAsm::get(Old->getFunctionType(), "call bulkhead_preempt",
+                                         Old->getConstraintString(), true));
+}
+
+/// Returns the functions that it has gated by name.
+SetVector<Function *> gateCallsIn(Unit &U, ArrayRef<Function *> Callers,
+                                  function_ref<bool(const Function &)> NeedsGate) {
+  SetVector<Function *> Named;
+  SmallVector<CallInst *> Calls;
+  for (Function *F : Callers)
+    for (Instruction &I : instructions(*F))
+      if (auto *Call = dyn_cast<CallInst>(&I))
+        Calls.push_back(Call);
+  for (CallInst *Call : Calls) {
+    auto *Known = dyn_cast<Function>(Call->getCalledOperand());
+    if (Call->isInlineAsm()) {
+      gatePreemption(*Call);
+    } else if (isa<GlobalAlias>(Call->getCalledOperand())) {
+      continue;
+    } else if (!Known || Known->getName().starts_with(StaticCall)) {
+      gateCall(U, *Call);
+    } else if (NeedsGate(*Known)) {
+      Named.insert(Known);
+      gateCall(U, *Call);
+    } else if ((Known->isDeclaration() || U.isChecked(*Known)) && !Known->isIntrinsic()) {
+      // The callee may be a stub, and the gate tells by the return address whose code is calling.
+      Call->setTailCall(false);
+    }
+  }
+  return Named;
+}
+
+void gateModule(Unit &U) {
+  StringSet<> Gated = U.gatedFunctions();
+  SmallVector<Function *> All(make_pointer_range(U.M));
+  auto IsImport = [&](const Function &F) {
+    return F.isDeclarationForLinker() && Gated.contains(F.getName());
+  };
+  for (Function *Import : gateCallsIn(U, All, IsImport))
+    U.record(".bulkhead.imports", {Import});
+}
+
+void gateLentFunctions(Unit &U) {
+  auto IsOnward = [&](const Function &F) {
+    return is_contained(U.placement().Onward, F.getName());
+  };
+  SetVector<Function *> Lent;
+  for (StringRef Name : U.placement().Lent)
+    if (Function *F = U.M.getFunction(Name))
+      Lent.insert(F);
+  // The analysis has seen the helpers that the compiler left as functions as parts of their
+  // callers.
+  for (size_t Next = 0; Next < Lent.size(); ++Next)
+    for (Instruction &I : instructions(*Lent[Next]))
+      if (auto *Call = dyn_cast<CallInst>(&I);
+          Call && Call->getCalledFunction() && !IsOnward(*Call->getCalledFunction()))
+        Lent.insert(Call->getCalledFunction());
+  gateCallsIn(U, Lent.getArrayRef(), IsOnward);
+}
+
+} // namespace
+
+/// Keeps the calls that will need a gate, and their arguments, as the source has them.
+void prepareCalls(Unit &U) {
+  for (StringRef Name : concat<const std::string>(U.placement().Checked, U.placement().Onward)) {
+    Function *F = U.M.getFunction(Name);
+    if (!F || F->isDeclaration())
+      continue;
+    F->removeFnAttr(Attribute::AlwaysInline);
+    F->addFnAttr(Attribute::NoInline);
+    appendToCompilerUsed(U.M, {F});
+  }
+}
+
+void gateCalls(Unit &U) { U.isModule() ? gateModule(U) : gateLentFunctions(U); }
+
+} // namespace bulkhead

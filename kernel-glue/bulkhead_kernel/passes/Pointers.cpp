@@ -1,0 +1,177 @@
+// Has the monitor check a function pointer that was loaded from a struct, before it is called.
+//
+// Only unoptimised code says which member a load reads, so each call gets a mark then. A mark
+// changes no value, and becomes a check once the optimiser has found the pointers that are
+// constant.
+
+#include "Unit.h"
+
+#include "llvm/IR/Dominators.h"
+#include "llvm/IR/GetElementPtrTypeIterator.h"
+#include "llvm/IR/MDBuilder.h"
+#include "llvm/Transforms/Utils/BasicBlockUtils.h"
+#include "llvm/Transforms/Utils/PromoteMemToReg.h"
+
+namespace bulkhead {
+namespace {
+
+constexpr StringLiteral Mark = "bulkhead.mark";
+/// How many callers a pointer that is a parameter is followed to.
+constexpr unsigned MostCallers = 2;
+
+/// The policy's name for a struct; empty if it has none, since its members count as its parent's.
+std::string policyName(const StructType &Struct) {
+  auto [Kind, Rest] = (Struct.hasName() ? Struct.getName() : "").split('.');
+  StringRef Name = Rest.split('.').first;
+  return Name.empty() || Name == "anon" ? "" : (Kind + " " + Name).str();
+}
+
+class Marker {
+public:
+  explicit Marker(Unit &U) : U(U) {}
+
+  void mark(Value *Pointer, Instruction *Before, unsigned Callers = 0) {
+    if (auto *Parameter = dyn_cast<Argument>(Pointer); Parameter && Callers < MostCallers)
+      return markCallers(*Parameter, Callers + 1);
+    Value *Record = recordOf(Pointer);
+    if (!Record)
+      return;
+    LLVMContext &Context = U.M.getContext();
+    Type *Address = U.Build.getPtrTy();
+    FunctionCallee Declared = U.M.getOrInsertFunction(Mark, U.Build.getVoidTy(), Address, Address);
+    auto *Callee = cast<Function>(Declared.getCallee());
+    Callee->setOnlyAccessesInaccessibleMemory();
+    Callee->setDoesNotThrow();
+    Callee->setWillReturn();
+    // The inliner must weigh the function as it would without the mark.
+    Callee->addFnAttr(Attribute::get(Context, "call-inline-cost", "0"));
+    U.Build.SetInsertPoint(Before);
+    U.Build.CreateCall(Callee, {Record, Pointer});
+  }
+
+  static void promoteLocals(Function &F) {
+    SmallVector<AllocaInst *> Locals;
+    for (Instruction &I : F.getEntryBlock())
+      if (auto *Local = dyn_cast<AllocaInst>(&I); Local && isAllocaPromotable(Local))
+        Locals.push_back(Local);
+    if (Locals.empty())
+      return;
+    DominatorTree Tree(F);
+    PromoteMemToReg(Locals, Tree);
+  }
+
+private:
+  void markCallers(Argument &Parameter, unsigned Callers) {
+    Function *F = Parameter.getParent();
+    for (User *Use : SmallVector<User *>(F->users()))
+      if (auto *Call = dyn_cast<CallInst>(Use); Call && Call->getCalledFunction() == F) {
+        promoteLocals(*Call->getFunction());
+        mark(Call->getArgOperand(Parameter.getArgNo()), Call, Callers);
+      }
+  }
+
+  GlobalVariable *newRecord(StringRef Struct, uint64_t Offset) {
+    return U.blank(".bulkhead.pointers", {U.string(Struct), U.Build.getInt64(Offset),
+                                          U.Build.getInt32(0), U.Build.getInt32(0)});
+  }
+
+  /// Finds the innermost struct with a name that an address is a member of.
+  GlobalVariable *recordAt(Value *Address) {
+    uint64_t Offset = 0;
+    while (auto *Gep = dyn_cast<GEPOperator>(Address)) {
+      SmallVector<std::pair<StructType *, Value *>> Steps;
+      for (auto Step = std::next(gep_type_begin(Gep)); Step != gep_type_end(Gep); ++Step)
+        Steps.emplace_back(Step.getStructTypeOrNull(), Step.getOperand());
+      if (Steps.empty())
+        return nullptr;
+      for (auto [Struct, Index] : reverse(Steps)) {
+        if (!Struct)
+          return nullptr;
+        Offset += U.M.getDataLayout().getStructLayout(Struct)->getElementOffset(
+            cast<ConstantInt>(Index)->getZExtValue());
+        if (std::string Name = policyName(*Struct); !Name.empty())
+          return newRecord(Name, Offset);
+      }
+      Address = Gep->getPointerOperand();
+    }
+    return nullptr;
+  }
+
+  /// The record of the member that a value came from, chosen as the value is; null if there is
+  /// none.
+  Value *recordOf(Value *Pointer) {
+    if (auto *Load = dyn_cast<LoadInst>(Pointer))
+      return recordAt(Load->getPointerOperand());
+    auto *Choice = dyn_cast<PHINode>(Pointer);
+    if (!Choice)
+      return nullptr;
+    if (Value *Known = Choices.lookup(Choice))
+      return Known;
+    auto *Records = PHINode::Create(Choice->getType(), 0, "", Choice->getIterator());
+    Choices[Choice] = Records;
+    for (auto [Value, Block] : zip(Choice->incoming_values(), Choice->blocks())) {
+      // A block that leads here twice must give the same value both times.
+      int Earlier = Records->getBasicBlockIndex(Block);
+      auto *Record = Earlier < 0 ? recordOf(Value) : Records->getIncomingValue(Earlier);
+      Records->addIncoming(Record ? Record : newRecord("", 0), Block);
+    }
+    return Records;
+  }
+
+  Unit &U;
+  DenseMap<PHINode *, PHINode *> Choices;
+};
+
+/// The monitor answers with the pointer, or with a function that refuses.
+void check(Unit &U, CallInst &Marked) {
+  Value *Record = Marked.getArgOperand(0), *Pointer = Marked.getArgOperand(1);
+  IRBuilder<> &Build = U.Build;
+  Type *Address = Build.getPtrTy();
+  Build.SetInsertPoint(&Marked);
+  Value *Rows =
+      Build.CreateLoad(Build.getInt32Ty(), Build.CreatePtrAdd(Record, Build.getInt64(20)));
+  BasicBlock *Unchecked = Marked.getParent();
+  Instruction *Then = SplitBlockAndInsertIfThen(Build.CreateIsNotNull(Rows), &Marked, false);
+  Build.SetInsertPoint(Then);
+  CallInst *Answer =
+      Build.CreateCall(U.M.getOrInsertFunction("bulkhead_check_pointer", Address, Address, Address),
+                       {Record, Pointer});
+  auto *Checked = PHINode::Create(Address, 2, "", Marked.getParent()->begin());
+  DominatorTree Tree(*Marked.getFunction());
+  Pointer->replaceUsesWithIf(Checked,
+                             [&](const Use &Where) { return Tree.dominates(Checked, Where); });
+  Checked->addIncoming(Pointer, Unchecked);
+  Checked->addIncoming(Answer, Then->getParent());
+}
+
+} // namespace
+
+void markPointers(Unit &U, Function &F) {
+  SmallVector<CallInst *> Calls;
+  for (Instruction &I : instructions(F))
+    if (auto *Call = dyn_cast<CallInst>(&I); Call && Call->isIndirectCall())
+      Calls.push_back(Call);
+  if (!Calls.empty())
+    Marker::promoteLocals(F);
+  Marker Marks(U);
+  for (CallInst *Call : Calls)
+    Marks.mark(Call->getCalledOperand(), Call);
+}
+
+void checkPointers(Unit &U) {
+  Function *Marks = U.M.getFunction(Mark);
+  if (!Marks)
+    return;
+  for (User *Use : make_early_inc_range(Marks->users())) {
+    auto *Marked = cast<CallInst>(Use);
+    // This code runs before the kernel's addresses are mapped, or may call nothing.
+    bool IsEarly =
+        is_contained({".head.text", ".noinstr.text"}, Marked->getFunction()->getSection());
+    if (!IsEarly && !isa<Constant>(Marked->getArgOperand(1)))
+      check(U, *Marked);
+    Marked->eraseFromParent();
+  }
+  Marks->eraseFromParent();
+}
+
+} // namespace bulkhead

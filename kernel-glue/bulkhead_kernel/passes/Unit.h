@@ -1,0 +1,73 @@
+// One file as the passes see it: its tables, and what the policy wants of it.
+
+#ifndef BULKHEAD_UNIT_H
+#define BULKHEAD_UNIT_H
+
+#include "llvm/ADT/StringSet.h"
+#include "llvm/IR/DebugInfo.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InstIterator.h"
+#include "llvm/IR/Module.h"
+
+#include <map>
+
+namespace bulkhead {
+using namespace llvm;
+
+/// A part of the file that BULKHEAD_PLACEMENT names.
+struct Placement {
+  std::vector<std::string> Locals;
+  /// For each shared site, as `function:line`, the key of its class.
+  std::map<std::string, int> Sites;
+  /// The functions whose values are checked on every call.
+  std::vector<std::string> Checked;
+  /// The core's functions that keep their caller's rights, and those that they call by a gate.
+  std::vector<std::string> Lent, Onward;
+};
+
+class Unit {
+public:
+  explicit Unit(Module &M);
+  ~Unit();
+
+  Constant *string(StringRef Text);
+  /// Adds a record that is kept even if nothing refers to it.
+  GlobalVariable *record(StringRef Section, ArrayRef<Constant *> Fields);
+  /// Adds a record for the monitor to fill in, which is dropped if nothing refers to it.
+  GlobalVariable *blank(StringRef Section, ArrayRef<Constant *> Fields);
+  const Placement &placementOf(StringRef Path) const;
+  const Placement &placement() const { return placementOf(M.getSourceFileName()); }
+  bool isModule() const;
+  /// The core's functions that a module must call through a gate.
+  StringSet<> gatedFunctions();
+  /// Whether a rule checks a function's values, so that each call has to reach the monitor.
+  bool isChecked(const Value &F) const { return is_contained(placement().Checked, F.getName()); }
+
+  Module &M;
+  IRBuilder<> Build;
+
+private:
+  std::map<std::string, Placement> Files;
+  StringMap<Constant *> Strings;
+  SmallVector<GlobalValue *> Records;
+};
+
+/// The name that a policy has for the struct that a type is, or is an array of.
+std::string structName(const DIType *Type);
+
+// Before optimisation.
+void prepareSites(Unit &U);
+void prepareCalls(Unit &U);
+void markPointers(Unit &U, Function &F);
+// After it.
+void listVariables(Unit &U);
+void listLocals(Unit &U, Function &F);
+void listSites(Unit &U, Function &F);
+void checkPointers(Unit &U);
+void gateCalls(Unit &U);
+void addStubs(Unit &U);
+void moveVariables(Unit &U);
+
+} // namespace bulkhead
+
+#endif
