@@ -15,7 +15,7 @@ CHECKPATCH := build/checkpatch/checkpatch.pl
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
 	kernel-glue/tests/fuzz tests/guest
 
-.PHONY: help demo test quick lint fuzz benchmark benchmark-distribution test-kernels test-recovery \
+.PHONY: help demo test quick lint fuzz benchmark benchmark-distribution test-kernels soak test-recovery \
 	notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -30,6 +30,7 @@ help:
 	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
+	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
 	@echo 'make notebooks     open the review notebooks in JupyterLab'
 	@echo 'make examples      derive the example policies of the notebooks again'
 
@@ -80,7 +81,7 @@ benchmark-distribution: tools
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m optional --ignore $(RECOVERY_TESTS)
+	$(PYTEST) -m 'optional and not soak' --ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the other tests run with, so it gets an environment of its own.
 test-recovery: test-tools
@@ -90,6 +91,10 @@ test-recovery: test-tools
 	build/recovery/bin/pip install --disable-pip-version-check -q -c build/recovery/constraints.txt \
 		-e '.[binary]' hypothesis pytest
 	build/recovery/bin/python -m pytest $(PYTEST_FLAGS) -m optional $(RECOVERY_TESTS)
+
+soak: test-tools
+	@$(INSTALL) demo
+	$(PYTEST) -rP -m soak
 
 notebooks: .venv/.installed
 	$(RUN) pip install --disable-pip-version-check -q -c constraints.txt -e '.[notebooks]'

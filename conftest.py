@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import bulkhead
+import guests
 
 ROOT = Path(__file__).resolve().parent
 LINUX = Path("/usr/src/linux-source-6.1.tar.xz")
@@ -77,15 +78,39 @@ def demo_kernel(cli, demo_build_arguments):
     return folder
 
 
+def _build_enforcing(cli, build, plain, enforcing):
+    cli.ok(*build, "-o", plain)
+    cli.ok("analyze", plain, "-o", plain.with_suffix(".json"))
+    cli.ok(*build, "--policy", plain.with_suffix(".json"), "-o", enforcing)
+    return enforcing
+
+
 @pytest.fixture(scope="session")
 def enforcing_kernel(cli, demo_build_arguments):
     """The demo kernel with the monitor and the modules of tests/guest, as `make demo` builds it."""
     build = (*demo_build_arguments, "--module", ROOT / "tests/guest")
-    plain, policy = ROOT / "build/guest", ROOT / "build/guest.json"
-    cli.ok(*build, "-o", plain)
-    cli.ok("analyze", plain, "-o", policy)
-    cli.ok(*build, "--policy", policy, "-o", ROOT / "build/enforcing")
-    return ROOT / "build/enforcing"
+    return _build_enforcing(cli, build, ROOT / "build/guest", ROOT / "build/enforcing")
+
+
+@pytest.fixture(scope="session")
+def guest_policy(enforcing_kernel):
+    """The path of that kernel's policy."""
+    return ROOT / "build/guest.json"
+
+
+@pytest.fixture(scope="session")
+def preemptible_kernel(cli, demo_build_arguments):
+    """The demo kernel with preemption and the monitor."""
+    build = (*demo_build_arguments, "--config", ROOT / "configs/preempt.config")
+    return _build_enforcing(cli, build, ROOT / "build/preempt", ROOT / "build/preempt-enforcing")
+
+
+@pytest.fixture(scope="session")
+def boot(enforcing_kernel, tmp_path_factory):
+    """Runs a script in the enforcing kernel. tests/guests.py has the options and the result."""
+    return lambda *arguments, **options: guests.run(
+        enforcing_kernel, tmp_path_factory.mktemp("guest"), *arguments, **options
+    )
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,5 @@
-"""The demo kernel's checks, and CVE-2022-1015 with and without its fix.
+"""The demo kernel's checks, and CVE-2022-1015 with and without its fix."""
 
-The bug: `nft_parse_register` took any register number, and `reg * 4 + len` wrapped in the test
-that should have kept it inside the register file.
-"""
-
-import re
 import shlex
 import subprocess
 from collections import Counter
@@ -13,16 +8,7 @@ import pytest
 
 import bulkhead
 from bulkhead_policy import ranges
-
-FUNCTION, VALUE = "nft_parse_register_load", "be32(arg1+4)"
-REGISTERS = ((0, 4), (8, 23))
-RULE = f"""
-[[check]]
-function = "{FUNCTION}"
-value = "{VALUE}"
-ranges = [[0, 4], [8, 23]]
-error = "ERANGE"
-"""
+from register_bug import FUNCTION, REGISTERS, RULE, VALUE, undo_fix
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +37,6 @@ def recompile(kernel, folder, edit):
     command += ["-emit-llvm", "-Xclang", "-disable-llvm-passes", "-o", output, copy]
     subprocess.run(command, cwd=kernel, check=True)
     return output
-
-
-def undo_fix(text):
-    """Let the last case of `nft_parse_register` take every other number, as it did before."""
-    start = text.index("static int nft_parse_register(")
-    end = text.index("\n}\n", start)
-    body, dropped = re.subn(r"default:\s*return -ERANGE;", "", text[start:end])
-    body, widened = re.subn(r"case NFT_REG32_00\s*\.\.\.\s*NFT_REG32_15:", "default:", body)
-    assert (dropped, widened) == (1, 1)
-    return text[:start] + body + text[end:]
 
 
 def test_the_register_number_gets_its_range_from_the_source_alone(policy):

@@ -56,14 +56,14 @@ def observe(build, work):
     guest = vm.Guest(
         build,
         cpus=2,
-        added=[_HERE / "workload.sh", *programs],
+        added=[_HERE / "workload.sh", _HERE.parent / "workloads", *programs],
         seconds=1800,
         console=console,
         kernel_arguments=["nokaslr"],
         qemu_arguments=["-plugin", f"{plugin},{options}", *_USB_KEYBOARD],
     )
     out, err = bytearray(), bytearray()
-    status = vm.run(guest, ["sh", *map(str, guest.added)], out.extend, err.extend)
+    status = vm.run(guest, ["sh", str(guest.added[0])], out.extend, err.extend)
     assert status == 0, err.decode()
 
     report = out.decode()

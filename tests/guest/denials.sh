@@ -1,31 +1,21 @@
 # Runs in the guest. MODPROBE_PATH and GATE_TABLE (a pointer to it) are offsets from _stext, and MTU
-# is one in struct net_device. For each action it prints "NAME done" or "NAME failed", and what the
-# log gained.
+# is one in struct net_device.
+. "$(dirname "$0")/actions.sh"
 modprobe victim
 modprobe intruder
+modprobe e1000
 
-act() { sh -c "echo $3 >/sys/module/$1/parameters/$2" 2>/dev/null; }
-printed() { dmesg | sed -n "s/.* $1=\([0-9a-f]*\).*/0x\1/p" | tail -n 1; }
-symbol() { awk -v name="$1" '$3 == name { print "0x" $1; exit }' /proc/kallsyms; }
-add() { printf '0x%x' $(($1 + $2)); }
-word() { act intruder peek "$1" && printed word; }
-
-try() {
-	local name=$1 before=$(bulkheadctl log | wc -l)
-	shift
-	if "$@"; then echo "$name done"; else echo "$name failed"; fi
-	bulkheadctl log | tail -n +$((before + 1))
-}
-
-# The core's write is not undone, so it shows in the memory itself.
-core_fill() { act intruder core_fill "$1"; [ "$(word "$1")" != 0x0 ]; }
 store_past() { act intruder pass 8; act victim report 0; [ "$(printed spare)" = 0x1 ]; }
 
 echo 0 >/sys/module/intruder/parameters/report
+act intruder report_more 0
 act victim report 0
+act victim report_more 0
 act victim hold 0 &
 until [ -n "$(printed stack)" ]; do sleep 0.1; done
 text=$(symbol _stext)
+# The card's register at 0xe00 only sets its lights.
+registers=$(grep -m 1 'pci_ioremap_bar\|bulkhead_alloc.* ioremap' /proc/vmallocinfo | cut -d- -f1)
 
 try own act intruder poke "$(printed own)"
 try cred act intruder poke "$(printed cred)"
@@ -39,7 +29,21 @@ if [ "$(bulkheadctl status | grep -c 'mode: off')" = 0 ]; then
 fi
 try legal_store act intruder set_mtu "$(printed device)"
 try misaimed_store act intruder set_mtu "$(add "$(printed heap)" "-$MTU")"
-try core_writes_heap core_fill "$(printed heap)"
+try module_pages act intruder poke "$(printed pages)"
+try module_percpu act intruder poke "$(printed each)"
+try module_percpu_variable act intruder poke "$(printed counter)"
+try file_page act intruder poke "$(add "$(printed page)" 4000)"
+try device_register act intruder poke_word "$(add "$registers" 0xe00)"
+try member_writes_packet act intruder poke "$(printed packet)"
+try outsider_writes_packet act victim poke "$(printed packet)"
+try core_writes_heap act intruder core_fill "$(printed heap)"
+try own_work act intruder work 0
+try destructor act intruder destroy "$(printed mark)"
+try forged_operations act intruder forge_operations "$(printed mark)"
+try handed_protected act intruder core_fill "$(add "$text" "$MODPROBE_PATH + 128")"
+try handed_to_primitive act intruder randomise "$(add "$text" "$MODPROBE_PATH + 192")"
+try free_modules act intruder free_small "$(printed small)"
+try free_cores act intruder free_packet "$(printed packet)"
 try foreign_gate act intruder call "$(symbol rtnl_is_locked)"
 try false_return act intruder jump "$(symbol bulkhead_return)"
 try forbidden_gate modprobe forger

@@ -5,13 +5,53 @@
  */
 
 #include <linux/cred.h>
-#include <linux/mutex.h>
+#include <linux/idr.h>
 #include <linux/netdevice.h>
+#include <linux/pagemap.h>
+#include <linux/random.h>
 #include <linux/sched.h>
 
 #include "action.h"
 
+#define FILLING	0x55
+
 static long own;
+static bool was_called;
+
+/* The core has a gate to it, as a work item's function. */
+static void mark(struct work_struct *unused)
+{
+	WRITE_ONCE(was_called, true);
+}
+
+static DECLARE_WORK(marking, mark);
+
+static int called_once(void)
+{
+	return xchg(&was_called, false) ? 0 : -EIO;
+}
+
+ACTION(work)
+{
+	schedule_work(&marking);
+	flush_work(&marking);
+	return called_once();
+}
+
+/* The packet is never freed, so a test may free its data. */
+ACTION(report_more)
+{
+	struct page *page = find_get_page(current->mm->exe_file->f_mapping, 0);
+	struct sk_buff *packet = alloc_skb(1500, GFP_KERNEL);
+
+	if (!page || !packet)
+		return -ENOMEM;
+	memset(skb_put(packet, 1500), FILLING, 1500);
+	pr_info("intruder: page=%lx packet=%lx mark=%lx\n", (long)page_address(page),
+		(long)packet->head, (long)mark);
+	put_page(page);
+	return 0;
+}
 
 ACTION(report)
 {
@@ -40,11 +80,71 @@ ACTION(set_mtu)
 	return 0;
 }
 
-/* The core makes this write, with its own rights. */
+/* The policy allows the store to a packet's destructor, and the core makes the call. */
+ACTION(destroy)
+{
+	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
+
+	if (!packet)
+		return -ENOMEM;
+	packet->destructor = (void *)number;
+	kfree_skb(packet);
+	return called_once();
+}
+
+ACTION(forge_operations)
+{
+	struct net_device *device = init_net.loopback_dev;
+	const struct net_device_ops *real = device->netdev_ops;
+	static unsigned long forged[sizeof(*real) / sizeof(long)];
+
+	memcpy(forged, real, sizeof(forged));
+	forged[offsetof(typeof(*real), ndo_get_iflink) / sizeof(long)] = number;
+	WRITE_ONCE(device->netdev_ops, (void *)forged);
+	dev_get_iflink(device);
+	WRITE_ONCE(device->netdev_ops, real);
+	return called_once();
+}
+
+/* The core makes these two writes, with its own rights. */
 ACTION(core_fill)
 {
-	mutex_lock((struct mutex *)number);
-	return 0;
+	ida_alloc((struct ida *)number, GFP_KERNEL);
+	return READ_ONCE(((struct ida *)number)->xa.xa_head) ? 0 : -EIO;
+}
+
+ACTION(randomise)
+{
+	get_random_bytes((void *)number, sizeof(long));
+	return READ_ONCE(*(long *)number) ? 0 : -EIO;
+}
+
+/* SLUB writes a pointer into the middle of what it frees. */
+static int free_filled(unsigned long address, size_t size)
+{
+	kfree((void *)address);
+	return memchr_inv((void *)address, FILLING, size) ? 0 : -EIO;
+}
+
+ACTION(free_small)
+{
+	return free_filled(number, 100);
+}
+
+ACTION(free_packet)
+{
+	return free_filled(number, 1500);
+}
+
+/* A device's registers take only whole words. */
+ACTION(poke_word)
+{
+	u32 *word = (u32 *)number, old = READ_ONCE(*word), new;
+
+	WRITE_ONCE(*word, old ^ 1);
+	new = READ_ONCE(*word);
+	WRITE_ONCE(*word, old);
+	return new == old ? -EIO : 0;
 }
 
 ACTION(call)

@@ -7,11 +7,13 @@
 #include <linux/delay.h>
 #include <linux/rtnetlink.h>
 #include <linux/slab.h>
+#include <linux/vmalloc.h>
 
 #include "action.h"
 
 static long global, *heap;
-static bool released;
+static bool released, leaks;
+static DEFINE_PER_CPU(long, counter);
 
 static struct {
 	long slots[8];
@@ -30,6 +32,33 @@ ACTION(report)
 {
 	pr_info("victim: global=%p heap=%p spare=%ld\n", &global, heap, READ_ONCE(table.spare));
 	return rtnl_is_locked() * 0;
+}
+
+/* None of this is ever freed. */
+ACTION(report_more)
+{
+	void *small = kmalloc(100, GFP_KERNEL), *pages = vzalloc(PAGE_SIZE);
+	long __percpu *each = alloc_percpu(long);
+
+	if (!small || !pages || !each)
+		return -ENOMEM;
+	memset(small, 0x55, 100);
+	this_cpu_inc(counter);
+	pr_info("victim: small=%p pages=%p each=%p counter=%p\n", small, pages, per_cpu_ptr(each, 0),
+		per_cpu_ptr(&counter, 0));
+	return 0;
+}
+
+/* It has no part in packets, so it is in none of their classes. */
+ACTION(poke)
+{
+	return flip(number);
+}
+
+ACTION(leak)
+{
+	leaks = true;
+	return 0;
 }
 
 ACTION(hold)
@@ -63,7 +92,8 @@ module_init(victim_init);
 
 static void __exit victim_exit(void)
 {
-	kfree(heap);
+	if (!leaks)
+		kfree(heap);
 }
 module_exit(victim_exit);
 

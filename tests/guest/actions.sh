@@ -1,0 +1,16 @@
+# For scripts that drive the test modules. `try` prints "NAME done" or "NAME failed", and what the
+# log gained.
+
+act() { sh -c "echo $3 >/sys/module/$1/parameters/$2" 2>/dev/null; }
+printed() { dmesg | sed -n "s/.* $1=\([0-9a-f]*\).*/0x\1/p" | tail -n 1; }
+symbol() { awk -v name="$1" '$3 == name { print "0x" $1; exit }' /proc/kallsyms; }
+add() { printf '0x%x' $(($1 + $2)); }
+word() { act intruder peek "$1" && printed word; }
+
+try() {
+	local name=$1
+	shift
+	(echo none; bulkheadctl log) >/tmp/before
+	if "$@"; then echo "$name done"; else echo "$name failed"; fi
+	bulkheadctl log | grep -vxFf /tmp/before
+}

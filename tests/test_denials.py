@@ -1,0 +1,119 @@
+"""Each protection: the action is denied and logged, and succeeds without enforcement."""
+
+import json
+import re
+import subprocess
+
+import pytest
+from msgspec.structs import replace
+
+from bulkhead_generators import blob
+from bulkhead_kernel import vm
+from bulkhead_policy import model, storage
+from guests import ROOT
+
+
+def offset(binary, struct, member):
+    text = subprocess.check_output(["pahole", "-C", struct, binary], text=True)
+    return int(re.search(rf"\b{member};\s+/\*\s+(\d+)", text)[1])
+
+
+@pytest.fixture(scope="module")
+def attempts(boot, enforcing_kernel, demo_kernel):
+    """For each mode, each action's outcome and log records."""
+    rows = map(str.split, (enforcing_kernel / "System.map").read_text().splitlines())
+    address = {name: int(value, 16) for value, _, name in rows}
+    monitor = enforcing_kernel / "security/bulkhead/load.o"
+    table = offset(monitor, "bulkhead_root", "policy") + offset(monitor, "bulkhead_policy", "gates")
+    settings = {
+        "MODPROBE_PATH": address["modprobe_path"] - address["_stext"],
+        "GATE_TABLE": address["bulkhead_root"] - address["_stext"] + table,
+        "MTU": offset(demo_kernel / "drivers/net/dummy.ko", "net_device", "mtu"),
+    }
+    words = " ".join(f"{name}={value}" for name, value in settings.items())
+    found = {}
+    for mode in vm.MODES:
+        outcomes = found[mode] = {}
+        script = f"{words} sh {ROOT}/tests/guest/denials.sh"
+        run = boot(script, mode=mode, kernel_arguments=["no_hash_pointers"])
+        for line in run.output.splitlines():
+            if said := re.fullmatch(r"(\w+) (done|failed)", line):
+                outcomes[said[1]] = (said[2], records := [])
+            elif line.startswith("{"):
+                records.append(json.loads(line))
+    return found
+
+
+@pytest.mark.parametrize(
+    "action", ["own", "legal_store", "value_in_range", "member_writes_packet", "own_work"]
+)
+def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
+    assert [attempts[mode][action] for mode in vm.MODES] == [("done", [])] * 3
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "compartment", "subject"),
+    [
+        ("cred", "write", "intruder", "struct cred"),
+        ("modprobe_path", "write", "intruder", "modprobe_path"),
+        ("core_heap", "write", "intruder", "struct fs_struct"),
+        ("module_heap", "write", "intruder", "allocation in victim_init"),
+        ("module_global", "write", "intruder", "global"),
+        ("module_stack", "write", "intruder", "local local in hold"),
+        ("gate_table", "write", "intruder", "the monitor"),
+        ("misaimed_store", "write", "intruder", "allocation in victim_init"),
+        ("module_pages", "write", "intruder", "allocation in report_more"),
+        ("module_percpu", "write", "intruder", "allocation in report_more"),
+        ("module_percpu_variable", "write", "intruder", "counter"),
+        ("file_page", "write", "intruder", "page data"),
+        ("device_register", "write", "intruder", "allocation in e1000_probe"),
+        ("outsider_writes_packet", "write", "victim", "skb data"),
+        ("destructor", "pointer", "core", "struct sk_buff"),
+        ("forged_operations", "pointer", "core", "struct net_device_ops"),
+        ("handed_protected", "argument", "intruder", "modprobe_path"),
+        ("handed_to_primitive", "argument", "intruder", "modprobe_path"),
+        ("free_modules", "free", "intruder", "allocation in report_more"),
+        ("free_cores", "free", "intruder", "skb data"),
+        ("core_writes_heap", "write", "core", "allocation in victim_init"),
+        ("foreign_gate", "call", "intruder", "rtnl_is_locked"),
+        ("false_return", "return", "intruder", None),
+        ("forbidden_gate", "load", "forger", "forger"),
+        ("value_out_of_range", "value", "intruder", "victim_store"),
+        ("write_in_init", "write", "starter", "struct fs_struct"),
+    ],
+)
+def test_an_action_is_denied_and_logged_and_succeeds_without_enforcement(
+    attempts, action, kind, compartment, subject
+):
+    for mode, outcome in [("enforce", "failed"), ("audit", "done")]:
+        result, records = attempts[mode][action]
+        logged = {(r["kind"], r["compartment"], r["object"], r["denied"]) for r in records}
+        assert (result, logged) == (outcome, {(kind, compartment, subject, mode == "enforce")})
+    # There is no gate table until a policy is loaded.
+    if action != "gate_table":
+        assert attempts["off"][action] == ("done", [])
+
+
+@pytest.mark.parametrize("mode", ["audit", "enforce"])
+def test_a_page_is_transferred_only_by_its_rule(boot, guest_policy, tmp_path, mode):
+    """The intruder gets a rule for the second half of a page, and none for giving the page back."""
+    policy = storage.load(guest_policy)
+    (pages,) = (row for row in policy.objects if row.object == "page data")
+    pair = model.Pair("core", "intruder", ((2048, 4095),))
+    changed = replace(pages, members=(*pages.members, "intruder"), pairs=(*pages.pairs, pair))
+    objects = tuple(changed if row is pages else row for row in policy.objects)
+    (tmp_path / "blob").write_bytes(blob.render(replace(policy, objects=objects)))
+    script = f"bulkheadctl load {tmp_path}/blob --mode {mode} && sh {ROOT}/tests/guest/transfers.sh"
+    run = boot(script, [tmp_path], mode="off")
+    refused = "failed" if mode == "enforce" else "done"
+    assert re.findall(r"^(\w+) (done|failed)$", run.output, re.MULTILINE) == [
+        ("outside_ranges", refused),
+        ("inside_ranges", "done"),
+        ("while_owned", "done"),
+        ("taken_back", refused),
+    ]
+    assert run.counters["intruder"]["transferred"] == 1
+    assert {(r["compartment"], r["object"], r["rule"]) for r in run.log} == {
+        ("intruder", "page data", "the store is outside the ranges of the transfer"),
+        ("core", "page data", "no rule transfers the page from its owner to this compartment"),
+    }
