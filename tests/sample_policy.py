@@ -164,6 +164,7 @@ def sample(**tables):
         ),
         classes=(model.SharingClass("net", 15, ("core", "e1000", "netfilter")),),
         gates=_GATES,
+        lent=(model.Lent("skb_put", "net/core/skbuff.c", ("kfree",)),),
         objects=(COUNTER, PAGE, CRED, ADAPTER, SKB),
         writes=_WRITES,
         grants=(model.Grant("e1000", SKB.object, SKBUFF, None, 0, 224, "free", "kfree", WHERE),),

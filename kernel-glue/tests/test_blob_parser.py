@@ -57,7 +57,14 @@ int main(int argc, char **argv) {
 def parse(tmp_path_factory):
     """Return the fingerprint and tables of a blob, or the message that refuses it."""
     folder = tmp_path_factory.mktemp("parser")
-    prefixes = {"Right": "RIGHT", "Use": "USE", "GateKind": "GATE", "Mode": "MODE", "ObjectKind": "KIND", "Origin": "ORIGIN"}
+    prefixes = {
+        "Right": "RIGHT",
+        "Use": "USE",
+        "GateKind": "GATE",
+        "Mode": "MODE",
+        "ObjectKind": "KIND",
+        "Origin": "ORIGIN",
+    }
     constants = "".join(
         f"static_assert(BULKHEAD_{prefixes[enum.__name__]}_{member.name.upper()} == {member:d});\n"
         for enum in layout.ENUMS
