@@ -73,6 +73,7 @@ def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
         ("handed_protected", "argument", "intruder", "modprobe_path"),
         ("handed_to_primitive", "argument", "intruder", "modprobe_path"),
         ("free_modules", "free", "intruder", "allocation in report_more"),
+        ("free_inside", "free", "intruder", None),
         ("free_cores", "free", "intruder", "skb data"),
         ("core_writes_heap", "write", "core", "allocation in victim_init"),
         ("foreign_gate", "call", "intruder", "rtnl_is_locked"),

@@ -13,7 +13,8 @@ def test_real_modules_carry_traffic_with_no_denial(boot, nmis):
     # Only the first CPU takes NMIs. Linux prints three lines for each, so the console is off, and
     # the kernel's taint tells of a warning.
     script = f"taskset {1 if nmis else 3} sh {ROOT}/demo/traffic.sh && grep NMI: /proc/interrupts"
-    script += " && echo taint $(cat /proc/sys/kernel/tainted) && bulkheadctl status"
+    script += " && echo taint $(cat /proc/sys/kernel/tainted)"
+    script += " && modprobe -a dummy nf_tables && bulkheadctl status"
     arguments = ["loglevel=0"] if nmis else []
     run = boot(f"{script} && bulkheadctl stats", nmis_per_second=nmis, kernel_arguments=arguments)
     assert run.trouble == NO_TROUBLE, run.output

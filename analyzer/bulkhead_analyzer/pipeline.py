@@ -9,10 +9,12 @@ from importlib.metadata import version
 from bulkhead_policy import keys, names, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
+from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.files import StrPath
 from bulkhead_policy.model import CORE, BlindSpot, Policy, Provenance
 from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
+from bulkhead_policy.text import listed
 from bulkhead_toolchain import progress
 
 from . import (
@@ -160,5 +162,9 @@ def analyze(
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         policy = _derive(program, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)
-    assert not problems, f"the analysis made an invalid policy: {problems[:5]}"
+    if problems:
+        raise BulkheadError(
+            f"{listed(list(map(str, given)))}: the types there contradict the code: {problems[0]}. "
+            "Compile it again. If that does not help, this is a fault of Bulkhead's."
+        )
     return merging.merge(base, policy, rules, profile) if base else policy

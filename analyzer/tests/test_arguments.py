@@ -65,3 +65,16 @@ def test_a_rule_lets_a_module_free(analyse):
         rules=rule,
     )
     assert grants(policy) == [("a", "free", "struct theirs", None)]
+
+
+def test_a_member_of_a_protected_struct_is_written_where_its_address_is_passed(analyse):
+    policy = analyse(
+        "struct frag { long page; int offset; }; struct cred { long uid; struct frag frag; };",
+        core="int nothing;",
+        a="""
+        noinline void advance(struct frag *f) { f->offset++; }
+        void f(struct cred *c) { advance(&c->frag); }
+        """,
+    )
+    assert [row["field"] for row in policy.query("writes", object="cred")] == ["frag.offset"]
+    assert grants(policy) == [("a", "hand", "struct cred", "frag.page")]

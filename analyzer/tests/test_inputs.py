@@ -1,6 +1,7 @@
 """Good and bad inputs, through the real command."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -153,6 +154,18 @@ def test_damaged_bitcode_is_read_or_refused_but_never_a_traceback(files, tmp_pat
 def test_unusable_bitcode_gets_the_command_that_fixes_it(analyse, flags, remedy):
     with pytest.raises(bulkhead.BulkheadError, match=f"a.bc: .*{remedy}"):
         bulkhead.analyze(analyse.compile(flags=flags, a="int f(int *p) { return *p; }"))
+
+
+def test_debug_info_that_contradicts_itself_is_refused(analyse):
+    analyse.flavour = "text"
+    (path,) = analyse.compile(
+        a="struct dev { long a, b; }; void g(void *); void f(struct dev *d) { d->b = 1, g(d); }"
+    )
+    text, count = re.subn(r'(name: "dev".*size:) 128', r"\1 96", path.read_text())
+    path.write_text(text)
+    with pytest.raises(bulkhead.BulkheadError, match=r"a\.ll: the types there contradict the code"):
+        bulkhead.analyze(path, svf=False)
+    assert count == 1
 
 
 def test_ir_from_a_newer_llvm_is_refused(analyse):

@@ -109,7 +109,10 @@ def build_monitored(
     policy = storage.load(policy_path)
     _require_whole_modules(policy, policy_path)
     with plain_kernel(recipe) as plain:
-        if fingerprint([plain.objects, *plain.extras]) != policy.fingerprint:
+        # `analyze --base` keeps the fingerprint from before the later modules were added.
+        counts = range(len(plain.extras), -1, -1)
+        builds = ([plain.objects, *plain.extras[:count]] for count in counts)
+        if policy.fingerprint not in map(fingerprint, builds):
             raise BulkheadError(
                 f"{policy_path}: was made for another build, whose structs differ. Run this "
                 "command without --policy, and `bulkhead analyze` on what it builds."

@@ -43,6 +43,7 @@ try forged_operations act intruder forge_operations "$(printed mark)"
 try handed_protected act intruder core_fill "$(add "$text" "$MODPROBE_PATH + 128")"
 try handed_to_primitive act intruder randomise "$(add "$text" "$MODPROBE_PATH + 192")"
 try free_modules act intruder free_small "$(printed small)"
+try free_inside act intruder free_inside 8
 try free_cores act intruder free_packet "$(printed packet)"
 try foreign_gate act intruder call "$(symbol rtnl_is_locked)"
 try false_return act intruder jump "$(symbol bulkhead_return)"

@@ -131,6 +131,18 @@ ACTION(free_small)
 	return free_filled(number, 100);
 }
 
+/* The object is its own, but the pointer leads into the middle. It is never used again. */
+ACTION(free_inside)
+{
+	struct kmem_cache *cache = kmem_cache_create("intruder", 256, 0, SLAB_NOLEAKTRACE, NULL);
+	u8 *object = cache ? kmem_cache_alloc(cache, GFP_KERNEL) : NULL;
+
+	if (!object)
+		return -ENOMEM;
+	memset(object, FILLING, 256);
+	return free_filled((unsigned long)object + number, 200);
+}
+
 ACTION(free_packet)
 {
 	return free_filled(number, 1500);

@@ -76,6 +76,8 @@ network() {
 	finished rules
 	httpd -h /tmp/www
 	for address in 127.0.0.1 ::1 fd03::1 10.20.0.1; do ping -c 2 -i 0.2 -s 3000 $address >/dev/null; done
+	# This one is too large for an skb's own buffer.
+	ping6 -c 1 -s 60000 ::1 >/dev/null
 	# Nobody answers these, but they leave through the dummy link and the tunnel.
 	for address in 10.3.0.2 fd03::2 fd06::2; do ping -c 1 -W 1 $address >/dev/null 2>&1 || true; done
 	for link in d0 six; do [ "$(cat /sys/class/net/$link/statistics/tx_packets)" -gt 0 ]; done

@@ -23,7 +23,7 @@ from ..interface import Interface
 from ..points_to.stage import PointsTo
 from ..program import Program
 from ..summaries import Summaries
-from . import pointers, reads
+from . import members, pointers, reads
 from .aliases import Aliases
 from .casts import Casts
 from .exposure import Exposure
@@ -116,8 +116,9 @@ def analyze(
     writes = Writes(program, objects, summaries, interface, privacy, aliases)
     usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)
-    denials = object_rules.apply_access()
     object_rules.protect()
+    members.add(program, summaries, objects, usages)
+    denials = object_rules.apply_access()
     Grants(objects, usages, summaries, privacy, aliases).add(program, interface)
     heat = Heat(faults)
     heat.add_locals(program, summaries, objects, usages)

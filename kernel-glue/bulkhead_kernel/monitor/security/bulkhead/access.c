@@ -8,6 +8,7 @@
 #include <linux/percpu.h>
 
 #include "access.h"
+#include "frames.h"
 #include "grants.h"
 #include "heap.h"
 #include "keys.h"
@@ -141,6 +142,10 @@ bool bulkhead_may_free(unsigned long address, struct bulkhead_event *event)
 
 	event->rule = "the memory is no live allocation";
 	if (is_monitors(address, event) || !find_allocated(address, &instance))
+		return false;
+	/* SLUB would take it for an object that overlaps the next. */
+	event->rule = "the pointer is not to the start of its object";
+	if (address != instance.start && bulkhead_is_direct((void *)address))
 		return false;
 	return instance.owner == event->compartment ||
 	       bulkhead_rows_allow(&instance, address, BULKHEAD_RIGHT_FREE, event);

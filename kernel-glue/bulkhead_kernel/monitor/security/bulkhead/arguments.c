@@ -12,9 +12,18 @@
 
 #define REGISTERS	6
 
+static enum bulkhead_use use_of(u32 uses)
+{
+	return uses & (BIT(BULKHEAD_USE_BITS) - 1);
+}
+
+static unsigned long argument(const struct bulkhead_regs *regs, u32 n)
+{
+	return regs->reversed_arguments[REGISTERS - 1 - n];
+}
+
 static bool may_pass(enum bulkhead_use use, unsigned long pointer, struct bulkhead_event *event)
 {
-	/* kvfree_call_rcu() takes an offset where it has no pointer. */
 	if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer))
 		return true;
 	if (use >= BULKHEAD_USE_RELEASES) {
@@ -35,8 +44,8 @@ long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_reg
 	u32 n, uses = callee->uses;
 
 	for (n = skip; uses && n < REGISTERS; n++, uses >>= BULKHEAD_USE_BITS) {
-		enum bulkhead_use use = uses & (BIT(BULKHEAD_USE_BITS) - 1);
-		unsigned long pointer = regs->reversed_arguments[REGISTERS - 1 - n];
+		enum bulkhead_use use = use_of(uses);
+		unsigned long pointer = argument(regs, n);
 		struct bulkhead_event event = {
 			.kind = "argument",
 			.compartment = source,
@@ -45,6 +54,10 @@ long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_reg
 			.size = 1,
 		};
 
+		/* kvfree_call_rcu() takes a member of the object, and then that member's offset. */
+		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
+		    use_of(uses >> BULKHEAD_USE_BITS) == use && argument(regs, n + 1) < PAGE_SIZE)
+			pointer -= argument(regs, n + 1);
 		if (!may_pass(use, pointer, &event) && bulkhead_deny(&event))
 			return -EPERM;
 		if (use == BULKHEAD_USE_FREES)
