@@ -116,7 +116,7 @@ def test_a_rule_that_a_denial_may_cover_is_withheld():
         (Record("value", "ipv6", object="nft_parse_register", field="arg0"), "Fix the sender"),
         (wrote("struct sk_buff", kind="pointer", function="commit_creds"), "what corrupted it"),
         (wrote(None), "cannot name such memory"),
-        (wrote(None, kind="free"), "cannot name such memory"),
+        (wrote(None, kind="free", rule="the memory is no live allocation"), "double free"),
         (wrote("the monitor", rule="only the monitor writes its own memory"), "No rule opens"),
         (wrote("jiffies", rule="the store runs past the object"), "an overflow"),
         (wrote("jiffies", 2**64 - 8), "corrupted pointer"),

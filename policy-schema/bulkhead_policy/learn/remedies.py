@@ -28,6 +28,8 @@ _NO_RULE = {
 _BEYOND_RULES = {
     "only the monitor writes its own memory": "No rule opens the monitor's memory",
     "the store runs past the object": "It is an overflow, so fix the code",
+    "the memory is no live allocation": "It is a bad or a double free, so fix the code",
+    "the page is another compartment's": "The page is in other use, so look for a stale pointer",
     "there is no free stack": "The monitor ran out of stacks, which no rule changes",
     "it was built without gates": "Build it with `bulkhead kernel build --policy --module`",
     "the policy has no one compartment for it": "Add it to the inputs of `bulkhead analyze`",
