@@ -15,7 +15,7 @@ from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, native, progress
 
-from . import kconfig, source
+from . import kconfig, signing, source
 from .kbuild import Kbuild
 
 CAPTURE_PASS = Path(__file__).with_name("capture_pass")
@@ -75,8 +75,10 @@ class Built:
     #: Changes when the content does.
     version: str
 
-    def publish(self, output: Path, added: Mapping[str, Path] = {}) -> None:
-        """Copy it out, with more files by their names there."""
+    def publish(
+        self, output: Path, added: Mapping[str, Path] = {}, signed: Sequence[str] = ()
+    ) -> None:
+        """Copy it out, with more files by their names there. `signed` has patterns of names."""
         parts = (*(extra.name for extra in self.extras), *map(cache.file_digest, added.values()))
         stamp = cache.digest(self.version, *parts)
         if (output / STAMP).exists() and (output / STAMP).read_text() == stamp:
@@ -89,6 +91,7 @@ class Built:
             for name, path in added.items():
                 (draft / name).parent.mkdir(exist_ok=True)
                 shutil.copy(path, draft / name)
+            signing.sign(draft, (path for pattern in signed for path in list(draft.rglob(pattern))))
             (draft / STAMP).write_text(stamp)
 
 

@@ -18,6 +18,8 @@ _RESERVED = ("/dev", "/proc", "/sys", "/init", "/.bulkhead")
 #: What `kernel build --policy` adds to a Kbuild folder.
 BLOB = "bulkhead/policy.blob"
 CTL = "bulkhead/bulkheadctl"
+#: Where the monitor looks in an initramfs.
+BOOT_BLOB = "etc/bulkhead/policy.blob"
 
 
 @dataclass(frozen=True)
@@ -70,20 +72,25 @@ def _add(given: Path, root: Path) -> None:
         raise BulkheadError(f"{given}: no such file or folder. Give --add the path of one.")
 
 
-def _install_modules(build: Path, root: Path) -> None:
-    release = (build / "include/config/kernel.release").read_text().strip()
-    folder = root / "lib/modules" / release
+def release(build: Path) -> str:
+    """Return what `uname -r` prints on the kernel in a Kbuild folder."""
+    return (build / "include/config/kernel.release").read_text().strip()
+
+
+def install_modules(build: Path, root: Path) -> None:
+    """Fill `lib/modules` below `root`."""
+    folder = root / "lib/modules" / release(build)
     folder.mkdir(parents=True, exist_ok=True)
     for module in [*build.rglob("*.ko"), *build.glob("modules.builtin*")]:
         copy = folder / module.relative_to(build)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(module, copy)
-    process.output([process.find("depmod"), "--basedir", root, release])
+    process.output([process.find("depmod"), "--basedir", root, release(build)])
 
 
 def _install_monitor(build: Path, monitor: Monitor, root: Path) -> None:
     _copy(build / CTL, root, Path("/usr/sbin/bulkheadctl"))
-    _copy(build / BLOB, root, Path("/etc/bulkhead/policy.blob"))
+    _copy(build / BLOB, root, Path("/", BOOT_BLOB))
     if monitor.mode:
         (root / ".bulkhead/mode").write_text(monitor.mode)
     if monitor.send_log:
@@ -99,21 +106,26 @@ def _command_script(command: Sequence[str], added: Iterable[Path]) -> str:
     return f"cd {folder} 2>/dev/null\nexec {words}\n"
 
 
+def archive(root: Path, path: Path) -> None:
+    """Turn a folder into an initramfs. The folder is removed."""
+    script = 'find . -print0 | cpio --null --create --format=newc --owner=0:0 --quiet >"$1"'
+    process.output(["sh", "-c", script, "sh", path.resolve()], cwd=root)
+    shutil.rmtree(root)
+
+
 def pack(
     build: Path, added: Sequence[Path], command: Sequence[str], monitor: Monitor | None, work: Path
 ) -> Path:
     """Return an initramfs, made in the empty folder `work`, that runs `command` and reboots."""
-    root, archive = work / "root", work / "initramfs"
+    root, packed = work / "root", work / "initramfs"
     for path in added:
         _add(path, root)
     _copy(process.find("busybox"), root, Path("/.bulkhead/busybox"))
-    _install_modules(build, root)
+    install_modules(build, root)
     if monitor:
         _install_monitor(build, monitor, root)
     (root / ".bulkhead/command").write_bytes(os.fsencode(_command_script(command, added)))
     shutil.copyfile(_INIT, root / "init")
     (root / "init").chmod(0o755)
-    script = "find . -print0 | cpio --null --create --format=newc --owner=0:0 --quiet -O ../$1"
-    process.output(["sh", "-c", script, "sh", archive.name], cwd=root)
-    shutil.rmtree(root)
-    return archive
+    archive(root, packed)
+    return packed

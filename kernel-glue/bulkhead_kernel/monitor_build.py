@@ -14,7 +14,7 @@ from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Policy
 from bulkhead_toolchain import cache, native, progress
 
-from . import ctl_program, kconfig, monitor_tree, source
+from . import ctl_program, initramfs, kconfig, monitor_tree, rewriting, source
 from .build import Built, Recipe, plain_kernel
 from .kbuild import Kbuild
 
@@ -91,9 +91,10 @@ def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
     objects.mkdir(exist_ok=True)
     kbuild.configure(recipe.options | monitor_tree.OPTIONS)
     if kconfig.dropped(monitor_tree.OPTIONS, objects / ".config"):
+        needed = monitor_tree.unmet(kconfig.read([objects / ".config"]))
         raise BulkheadError(
-            f"{origin}: this configuration cannot have the monitor. "
-            f"{mirror}/security/bulkhead/Kconfig lists what it needs and what it rules out."
+            f"{origin}: this configuration cannot have the monitor, which needs "
+            f"{', '.join(needed)}. Set that in a --config fragment, for the plain build too."
         )
     return kbuild
 
@@ -124,6 +125,7 @@ def build_monitored(
         parts = (
             str(entry),
             monitor_tree.digest(),
+            rewriting.digest(),
             policy.fingerprint,
             *kbuild.variables,
             *kbuild.flags,
@@ -132,15 +134,11 @@ def build_monitored(
         if recipe.origin.is_dir() or not finished.exists() or finished.read_text() != version:
             progress.log.info("Building Linux with the monitor; a first build takes as long again")
             finished.unlink(missing_ok=True)
-            kbuild.make("Compiling Linux", "all")
+            rewriting.make_all(kbuild)
             _forget_other_placements(entry, policy)
             finished.write_text(version)
         if recipe.origin.is_dir():
             version = cache.digest(version, cache.tree_digest(kbuild.objects, "*.o"))
-        added = {
-            "bulkhead/policy.blob": _stored(blob.render(policy)),
-            "bulkhead/bulkheadctl": ctl_program.build(),
-        }
-        Built(kbuild.objects, list(map(kbuild.module, recipe.modules)), version).publish(
-            output, added
-        )
+        added = {initramfs.BLOB: _stored(blob.render(policy)), initramfs.CTL: ctl_program.build()}
+        built = Built(kbuild.objects, rewriting.modules(kbuild, recipe.modules), version)
+        built.publish(output, added, signed=("*.ko", initramfs.BLOB))

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
@@ -26,6 +26,14 @@ _FINGERPRINT = "security/bulkhead/fingerprint.h"
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
     return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES), _allocator_rows())
+
+
+def unmet(options: Mapping[str, str]) -> list[str]:
+    """Return the settings that the monitor's Kconfig depends on, and that `options` lacks."""
+    text = (SOURCES / "security/bulkhead/Kconfig").read_text()
+    terms = re.findall(r"(!?)(\w+)", " ".join(re.findall(r"depends on (.*)", text)))
+    wanted = {f"CONFIG_{name}": "n" if negated else "y" for negated, name in terms}
+    return [f"{name}={value}" for name, value in wanted.items() if options.get(name, "n") != value]
 
 
 def _allocator_rows() -> str:

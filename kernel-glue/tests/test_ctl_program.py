@@ -80,6 +80,13 @@ def test_a_file_is_copied_whole(name, ctl, proc):
     assert (result.returncode, result.stdout) == (0, name.encode() + BLOB)
 
 
+@pytest.mark.parametrize(("report", "status"), [(b"0 problems\n", 0), (b"10 problems\n", 1)])
+def test_check_fails_if_there_is_a_problem(report, status, ctl, proc):
+    (proc / "check").write_bytes(report)
+    result = ctl("check")
+    assert (result.returncode, result.stdout) == (status, report)
+
+
 @pytest.mark.parametrize("arguments", ["help", "--help", "-h", "load --help"])
 def test_help(arguments, ctl):
     result = ctl(*arguments.split())

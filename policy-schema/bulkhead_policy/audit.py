@@ -56,6 +56,9 @@ class Record(msgspec.Struct, frozen=True):
             "value": f"{who} sent a bad {self.field} across the gate to {self.object}",
             "pointer": f"{what} held {function} when {who} called it",
             "return": f"{who} returned from a call that was not open",
+            "table": f"{who} asked for a change of {what}",
+            "instruction": f"{who} used a privileged instruction, for {what}",
+            "read": f"{who} read {what}",
             "lost": f"the log lost {counted(self.count, 'event')}",
         }.get(self.kind, f"{who} caused a record of kind {self.kind}")
 

@@ -32,9 +32,10 @@ static const char help[] =
 	"  status                            Print the monitor's state\n"
 	"  log                               Print the monitor's log, as JSON lines\n"
 	"  stats                             Print the monitor's counters\n"
+	"  check                             Look for page tables and code that are not protected\n"
 	"  help                              Print this text\n"
 	"\n"
-	"The exit status is 0, or 2 with a message.\n";
+	"The exit status is 0, 1 if check finds a problem, or 2 with a message.\n";
 
 struct request {
 	char *data;
@@ -73,17 +74,21 @@ static void print(const char *data, size_t size)
 		err(EXIT_CANNOT_RUN, "cannot write the output");
 }
 
-static void print_monitor_file(const char *name)
+/* Returns the first byte, or 0 if there is none. */
+static char print_monitor_file(const char *name)
 {
 	int fd = open_monitor_file(name, O_RDONLY);
-	char chunk[CHUNK];
+	char chunk[CHUNK], first = 0;
 	ssize_t size;
 
-	while ((size = read(fd, chunk, sizeof(chunk))) > 0)
+	while ((size = read(fd, chunk, sizeof(chunk))) > 0) {
+		first = first ?: chunk[0];
 		print(chunk, size);
+	}
 	if (size < 0)
 		err(EXIT_CANNOT_RUN, "%s/%s", monitor_folder(), name);
 	close(fd);
+	return first;
 }
 
 /* @action completes "cannot ...", and @subject, which may be empty, follows it. */
@@ -181,7 +186,8 @@ static bool wants_help(char **arguments)
 
 static bool names_a_file(const char *command)
 {
-	return !strcmp(command, "status") || !strcmp(command, "log") || !strcmp(command, "stats");
+	return !strcmp(command, "status") || !strcmp(command, "log") || !strcmp(command, "stats") ||
+	       !strcmp(command, "check");
 }
 
 int main(int argc, char **argv)
@@ -199,6 +205,9 @@ int main(int argc, char **argv)
 		errx(EXIT_CANNOT_RUN, "'%s' is not a command. " SEE_HELP, argv[1]);
 	else if (argc > 2)
 		errx(EXIT_CANNOT_RUN, "%s does not take '%s'. " SEE_HELP, argv[1], argv[2]);
+	else if (!strcmp(argv[1], "check"))
+		/* The report starts with the number of problems. */
+		return print_monitor_file(argv[1]) != '0';
 	else if (names_a_file(argv[1]))
 		print_monitor_file(argv[1]);
 	else

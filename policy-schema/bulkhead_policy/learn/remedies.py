@@ -23,10 +23,16 @@ _NO_RULE = {
     "return": "Correct code never does this, so look for a bug or an attack",
     "value": "Fix the sender, or the [[check]] if the range is a rule's",
     "pointer": "The code never stores that function there, so look for what corrupted it",
+    "table": "No rule opens a page table, so look for an attack, or keep this workload in audit",
+    "instruction": "No rule allows it. For stray bytes in a module, run `bulkhead rewrite`",
+    "read": "No rule makes code readable, so keep a debugger's workload in audit",
 }
 #: By the monitor's words for the rule that was broken.
 _BEYOND_RULES = {
     "only the monitor writes its own memory": "No rule opens the monitor's memory",
+    "it is no static key or static call": "No rule opens code",
+    "a static key is a NOP or its own jump": "No rule opens code",
+    "it would make a privileged instruction": "No rule opens code",
     "the store runs past the object": "It is an overflow, so fix the code",
     "the memory is no live allocation": "It is a bad or a double free, so fix the code",
     "the page is another compartment's": "The page is in other use, so look for a stale pointer",

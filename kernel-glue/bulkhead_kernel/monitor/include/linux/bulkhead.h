@@ -20,7 +20,9 @@ struct vm_struct;
 #ifdef CONFIG_BULKHEAD
 
 void bulkhead_setup_cpu(void);
+void bulkhead_boot(void);
 void bulkhead_task_died(void);
+void bulkhead_write_cr4(unsigned long value);
 
 int bulkhead_add_module(struct module *mod, const struct elf64_hdr *header,
 			const struct elf64_shdr *sections);
@@ -37,6 +39,7 @@ void bulkhead_free_object(struct kmem_cache *cache, void *object);
 void bulkhead_free_objects(size_t count, void **objects);
 bool bulkhead_free_percpu(void __percpu *memory);
 void bulkhead_free_pages(struct page *page, unsigned int order);
+bool bulkhead_keep_table(struct page *page);
 void bulkhead_unmap_area(const struct vm_struct *area);
 
 bool bulkhead_cross_stacks(struct unwind_state *state, unsigned long *frame, size_t size);
@@ -46,7 +49,10 @@ bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigne
 #else
 
 #define bulkhead_setup_cpu()				do { } while (0)
+#define bulkhead_boot()					do { } while (0)
 #define bulkhead_task_died()				do { } while (0)
+#define bulkhead_write_cr4(value) \
+	({ asm volatile("mov %0, %%cr4" : : "r" (value) : "memory"); })
 #define bulkhead_add_module(mod, header, sections)	0
 #define bulkhead_remove_module(mod)			do { } while (0)
 #define BULKHEAD_PERCPU_RESERVE				0
@@ -58,6 +64,7 @@ bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigne
 #define bulkhead_free_objects(count, objects)		do { } while (0)
 #define bulkhead_free_percpu(memory)			false
 #define bulkhead_free_pages(page, order)		do { } while (0)
+#define bulkhead_keep_table(page)			false
 #define bulkhead_unmap_area(area)			do { } while (0)
 #define bulkhead_cross_stacks(state, frame, size)	false
 #define bulkhead_show_trace(task, regs, stack, level)	false

@@ -6,12 +6,14 @@
 
 #include <linux/module.h>
 #include <linux/percpu.h>
+#include <asm/sections.h>
 
 #include "access.h"
 #include "frames.h"
 #include "grants.h"
 #include "heap.h"
 #include "keys.h"
+#include "ledger.h"
 #include "locals.h"
 #include "module.h"
 #include "pages.h"
@@ -58,11 +60,29 @@ static bool is_own_init_data(unsigned long address, const struct bulkhead_event 
 
 static bool is_monitors(unsigned long address, struct bulkhead_event *event)
 {
-	if (bulkhead_key_at(address) != BULKHEAD_KEY_MONITOR)
+	int key = bulkhead_key_at(address);
+
+	if (key != BULKHEAD_KEY_MONITOR && key != BULKHEAD_KEY_CODE)
 		return false;
-	event->object = "the monitor";
+	if (key == BULKHEAD_KEY_CODE)
+		event->object = "code";
+	else if (bulkhead_kind_of(bulkhead_frame_at(address)) > BULKHEAD_GUARDED)
+		event->object = "a page table";
+	else
+		event->object = is_kernel_rodata(address) ? "read-only data" : "the monitor";
 	event->rule = "only the monitor writes its own memory";
 	return true;
+}
+
+/* A compartment has its key only in the mapping that it was given, and if there was a spare table. */
+static bool is_own_page(unsigned long address, struct bulkhead_event *event)
+{
+	unsigned long page = address & PAGE_MASK, end = size_add(address, event->size);
+	u32 tag = BULKHEAD_TAG_OF(event->compartment);
+
+	while (page < end && bulkhead_tag_of(bulkhead_frame_at(page)) == tag)
+		page += PAGE_SIZE;
+	return page >= end;
 }
 
 static bool binary_stack_allows(unsigned long address, enum bulkhead_right right,
@@ -112,6 +132,10 @@ enum bulkhead_verdict bulkhead_judge_write(unsigned long address, struct bulkhea
 {
 	if (bulkhead_key_shared_slab(event->compartment, address))
 		return BULKHEAD_RETRY;
+	if (is_own_page(address, event)) {
+		event->object = "its own page";
+		return BULKHEAD_ALLOW;
+	}
 	if (bulkhead_is_heap_keeping(event->compartment, address, event->size)) {
 		event->object = "a free slot";
 		return BULKHEAD_ALLOW;
@@ -130,6 +154,9 @@ bool bulkhead_may_show(unsigned long address, struct bulkhead_event *event)
 {
 	struct bulkhead_instance instance;
 
+	/* A write there would fault anyway. */
+	if (is_kernel_rodata(address) || bulkhead_key_at(address) == BULKHEAD_KEY_CODE)
+		return true;
 	if (is_monitors(address, event))
 		return false;
 	return !find_static(address, &instance) || !bulkhead_is_protected(&instance) ||

@@ -18,7 +18,7 @@
 
 struct order {
 	const struct bulkhead_site_label *site;
-	u32 key;
+	u32 tag;
 	bool is_class;
 	size_t size;
 	gfp_t flags;
@@ -30,10 +30,10 @@ static struct bulkhead_block take_from_pool(const struct order *order, size_t al
 	void __percpu *memory;
 
 	if (order->site->memory == BULKHEAD_PLAIN)
-		return bulkhead_heap_alloc(order->key, order->size, order->flags);
+		return bulkhead_heap_alloc(order->tag, order->size, order->flags);
 	if (order->site->memory != BULKHEAD_PERCPU)
 		return block;
-	memory = bulkhead_percpu_alloc(order->key, order->size, align, order->flags);
+	memory = bulkhead_percpu_alloc(order->tag, order->size, align, order->flags);
 	if (memory && order->is_class)
 		bulkhead_percpu_clear(memory, order->size);
 	else if (memory)
@@ -48,8 +48,12 @@ static void key_pages(const struct order *order, void *start, size_t size)
 			 (bulkhead_is_direct(start) && !virt_to_slab(start));
 
 	bulkhead_label(start, order->site, size, 0);
-	if (has_pages && PAGE_ALIGNED(start) && bulkhead_key_in_force(order->key))
-		bulkhead_retag(start, PAGE_ALIGN(size), order->key);
+	if (!has_pages || !PAGE_ALIGNED(start) || !bulkhead_tag_in_force(order->tag))
+		return;
+	if (order->site->memory == BULKHEAD_DEVICE)
+		bulkhead_retag_loosely(start, PAGE_ALIGN(size), order->tag);
+	else
+		bulkhead_retag(start, PAGE_ALIGN(size), order->tag);
 }
 
 static void place(const struct order *order, void *memory)
@@ -74,24 +78,24 @@ static void place(const struct order *order, void *memory)
 		key_pages(order, memory, order->size);
 		break;
 	default:
-		bulkhead_label(memory, order->site, order->size, order->is_class ? order->key : 0);
+		bulkhead_label(memory, order->site, order->size, order->is_class ? order->tag : 0);
 	}
 }
 
-static struct bulkhead_block allocate(const struct bulkhead_site_label *site, u32 key,
-				      bool is_class, const long *given)
+static struct bulkhead_block allocate(const struct bulkhead_site_label *site, u32 tag,
+				      const long *given)
 {
 	const struct order order = {
-		site, key, is_class,
+		site, tag, tag < BULKHEAD_KEYS,
 		.size = site->size < 0 ? 0 : given[site->size],
 		.flags = site->flags < 0 ? GFP_KERNEL : (__force gfp_t)given[site->flags],
 	};
 	struct bulkhead_block block = {};
 
-	if (key)
+	if (tag)
 		block = take_from_pool(&order, given[1]);
 	if (block.memory) {
-		if (is_class || site->memory == BULKHEAD_PERCPU)
+		if (order.is_class || site->memory == BULKHEAD_PERCPU)
 			bulkhead_label(block.memory, site, order.size, 0);
 		return block;
 	}
@@ -106,7 +110,7 @@ static struct bulkhead_block allocate(const struct bulkhead_site_label *site, u3
 void *bulkhead_alloc_shared(const struct bulkhead_site_label *site, long a0, long a1, long a2,
 			    long a3, long a4)
 {
-	return allocate(site, site->key, true, (long []){ a0, a1, a2, a3, a4 }).memory;
+	return allocate(site, site->key, (long []){ a0, a1, a2, a3, a4 }).memory;
 }
 
 /* Runs as the core. The monitor has checked that the site is the caller's. */
@@ -114,14 +118,12 @@ struct bulkhead_block bulkhead_allocate(const struct bulkhead_site_label *site, 
 					long a2, long a3, long a4)
 {
 	struct bulkhead_instance instance;
-	u32 shared = 0, own = 0;
+	u32 tag = 0;
 
 	if (READ_ONCE(bulkhead_root.active) && bulkhead_describe_site(site, &instance) &&
-	    instance.owner != BULKHEAD_CORE) {
-		shared = instance.info->class_key;
-		own = bulkhead_root.domains[instance.owner].key;
-	}
-	return allocate(site, shared ?: own, shared, (long []){ a0, a1, a2, a3, a4 });
+	    instance.owner != BULKHEAD_CORE)
+		tag = instance.info->class_key ?: BULKHEAD_TAG_OF(instance.owner);
+	return allocate(site, tag, (long []){ a0, a1, a2, a3, a4 });
 }
 
 /* Runs with the module's rights, so that it can write what the core cannot. */
@@ -152,7 +154,7 @@ static int __init create_shared_heaps(void)
 	unsigned int key;
 
 	for_each_set_bit(key, &keys, BULKHEAD_KEYS)
-		if (bulkhead_create_heap(key, true))
+		if (bulkhead_create_heap(key))
 			panic("bulkhead: no memory for the shared heaps");
 	return 0;
 }

@@ -259,8 +259,8 @@ int bulkhead_gate_binary(const struct bulkhead_image *image, u32 compartment,
 	image->module->num_static_call_sites = 0;
 #endif
 	set_vm_flush_reset_perms((void *)stubs->start);
-	error = set_memory_ro(stubs->start, PFN_UP(stubs->size)) ?:
-		set_memory_x(stubs->start, PFN_UP(gating.code_size));
+	tables->code_size = PAGE_ALIGN(gating.code_size);
+	error = set_memory_ro(stubs->start, PFN_UP(stubs->size));
 	if (error)
 		module_memfree((void *)stubs->start);
 	return error;

@@ -7,6 +7,8 @@
 #include <linux/sched.h>
 
 #include "calls.h"
+#include "keys.h"
+#include "roots.h"
 #include "stacks.h"
 
 static struct bulkhead_call *take_call(u32 target)
@@ -21,7 +23,7 @@ static struct bulkhead_call *take_call(u32 target)
 	if (!root->free_calls && root->nr_calls >= limit)
 		goto unlock;
 	if (target != BULKHEAD_CORE) {
-		stack = bulkhead_take_stack(root->domains[target].key);
+		stack = bulkhead_take_stack(target);
 		if (!stack)
 			goto unlock;
 	}
@@ -48,6 +50,19 @@ static void run_in(struct bulkhead_cpu *cpu, struct bulkhead_call *call)
 {
 	cpu->open = call;
 	cpu->rights = bulkhead_rights(bulkhead_running(cpu));
+	bulkhead_enter_space(cpu, bulkhead_running(cpu));
+}
+
+/* The core chooses its stack pointer, and the monitor must not write there what the core could not. */
+void bulkhead_require_core_memory(unsigned long start, size_t size)
+{
+	int first = bulkhead_key_at(start), last = first;
+
+	if (offset_in_page(start) + size > PAGE_SIZE)
+		last = bulkhead_key_at(start + size - 1);
+	if (first < 0 || last < 0 ||
+	    bulkhead_root.core_rights & (WRITE_DISABLE(first) | WRITE_DISABLE(last)))
+		panic("bulkhead: the core has left its stack");
 }
 
 /*
@@ -74,6 +89,8 @@ struct bulkhead_call *bulkhead_open_call(struct bulkhead_cpu *cpu, u32 target, u
 
 	top = call->stack ? call->stack->base + BULKHEAD_STACK_SIZE : call->core_sp;
 	top = round_down(top - size, 16);
+	if (!call->stack)
+		bulkhead_require_core_memory(top - sizeof(long), size + sizeof(long));
 	memcpy((void *)top, arguments, size);
 	call->callee_sp = top - sizeof(long);
 	*(unsigned long *)call->callee_sp = (unsigned long)bulkhead_return;
@@ -134,6 +151,17 @@ void bulkhead_drop_calls(void)
 			give_call(&bulkhead_root.calls[i]);
 }
 
+bool bulkhead_is_called_by(u32 compartment)
+{
+	u32 i;
+
+	for (i = 0; i < READ_ONCE(bulkhead_root.nr_calls); i++)
+		if (READ_ONCE(bulkhead_root.calls[i].task) == current &&
+		    bulkhead_root.calls[i].source == compartment)
+			return true;
+	return false;
+}
+
 bool bulkhead_has_calls(const struct task_struct *task)
 {
 	u32 i;
@@ -147,6 +175,10 @@ bool bulkhead_has_calls(const struct task_struct *task)
 /* After an oops, no call of the task will return. */
 void bulkhead_task_died(void)
 {
-	if (bulkhead_root.active && !in_nmi())
-		bulkhead_service(BULKHEAD_DROP_CALLS, NULL);
+	if (!bulkhead_root.active || in_nmi())
+		return;
+	/* The next task would run with the monitor's rights. */
+	if (bulkhead_is_monitor())
+		panic("bulkhead: an oops in the monitor");
+	bulkhead_service(BULKHEAD_DROP_CALLS, NULL);
 }

@@ -34,12 +34,19 @@ static inline u32 bulkhead_running(const struct bulkhead_cpu *cpu)
 	return cpu->open ? cpu->open->target : BULKHEAD_CORE;
 }
 
+static inline bool bulkhead_is_monitor(void)
+{
+	return irqs_disabled() && bulkhead_cpu(raw_smp_processor_id())->busy;
+}
+
 struct bulkhead_call *bulkhead_open_call(struct bulkhead_cpu *cpu, u32 target, unsigned long body,
 					 const void *arguments, size_t size);
 struct bulkhead_call *bulkhead_returning_call(const struct bulkhead_cpu *cpu);
 void bulkhead_close_call(struct bulkhead_cpu *cpu, struct bulkhead_call *call);
 void bulkhead_jump(struct bulkhead_cpu *cpu, unsigned long address);
+void bulkhead_require_core_memory(unsigned long start, size_t size);
 void bulkhead_drop_calls(void);
+bool bulkhead_is_called_by(u32 compartment);
 bool bulkhead_has_calls(const struct task_struct *task);
 
 #endif /* _BULKHEAD_CALLS_H */

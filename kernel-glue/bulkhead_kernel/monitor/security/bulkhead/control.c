@@ -8,10 +8,12 @@
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 
+#include "inspect.h"
 #include "keys.h"
 #include "load.h"
 #include "log.h"
 #include "module.h"
+#include "spaces.h"
 #include "stats.h"
 
 static int control_open(struct inode *inode, struct file *file)
@@ -51,6 +53,19 @@ static int enforce(char *message)
 	return -ENOENT;
 }
 
+static int load(const char __user *buffer, size_t size, bool enforcing, char *message)
+{
+	/* Of one that is too large, only the size is looked at. */
+	void *blob = vmemdup_user(buffer, size > BULKHEAD_MAX_BLOB ? 0 : size);
+	int error;
+
+	if (IS_ERR(blob))
+		return PTR_ERR(blob);
+	error = bulkhead_load(blob, size, enforcing, message);
+	kvfree(blob);
+	return error;
+}
+
 static ssize_t control_write(struct file *file, const char __user *buffer, size_t size,
 			     loff_t *unused)
 {
@@ -64,8 +79,8 @@ static ssize_t control_write(struct file *file, const char __user *buffer, size_
 	auditing = str_has_prefix(start, "load audit\n");
 	enforcing = str_has_prefix(start, "load enforce\n");
 	if (auditing || enforcing)
-		error = bulkhead_load(buffer + auditing + enforcing, size - auditing - enforcing,
-				      enforcing, message);
+		error = load(buffer + auditing + enforcing, size - auditing - enforcing, enforcing,
+			     message);
 	else if (!strcmp(start, "enforce\n"))
 		error = enforce(message);
 	return error ?: size;
@@ -79,23 +94,34 @@ static const struct proc_ops control_ops = {
 	.proc_release = control_release,
 };
 
+static bool is_present(u32 compartment)
+{
+	const struct bulkhead_domain *domain = &bulkhead_root.domains[compartment];
+
+	return domain->key && (domain->nr_modules || domain->nr_pages);
+}
+
 static void show_compartment(struct seq_file *file, u32 compartment)
 {
-	const struct bulkhead_domain *domains = bulkhead_root.domains;
-	const char *separator = ", which it shares with";
-	u32 i;
+	const struct bulkhead_domain *domain = &bulkhead_root.domains[compartment];
 
-	seq_printf(file, "compartment %s: key %u, rights 0x%08x",
-		   bulkhead_compartment_name(compartment), domains[compartment].key,
-		   domains[compartment].rights);
-	if (!domains[compartment].nr_modules)
-		seq_printf(file, ", unloaded, but %ld mappings have the key",
-			   bulkhead_mappings_with(domains[compartment].key));
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		if (i != compartment && domains[i].key == domains[compartment].key) {
-			seq_printf(file, "%s %s", separator, bulkhead_compartment_name(i));
-			separator = ",";
-		}
+	seq_printf(file, "compartment %s: key %u, rights 0x%08x, home %u",
+		   bulkhead_compartment_name(compartment), domain->key, domain->rights,
+		   bulkhead_root.policy.compartments[compartment].home);
+	if (!domain->nr_modules)
+		seq_printf(file, ", unloaded, but %lu pages are still its own", domain->nr_pages);
+	seq_putc(file, '\n');
+}
+
+static void show_space(struct seq_file *file, u32 space)
+{
+	const u16 *residents = bulkhead_root.spaces[space].residents;
+	u32 key;
+
+	seq_printf(file, "space %u: root 0x%llx, holds", space, PFN_PHYS(bulkhead_root_of(space)));
+	for (key = BULKHEAD_FIRST_KEY; key < BULKHEAD_KEYS; key++)
+		if (residents[key] && is_present(residents[key] - 1))
+			seq_printf(file, " %s", bulkhead_compartment_name(residents[key] - 1));
 	seq_putc(file, '\n');
 }
 
@@ -115,8 +141,11 @@ static int show_status(struct seq_file *file, void *unused)
 	seq_printf(file, "log: %u records, %llu lost\n", bulkhead_root.log->length,
 		   bulkhead_root.log->lost);
 	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		if (bulkhead_root.domains[i].key)
+		if (is_present(i))
 			show_compartment(file, i);
+	for (i = 0; i < bulkhead_root.nr_spaces; i++)
+		if (bulkhead_root.spaces[i].is_ready)
+			show_space(file, i);
 	for (i = BULKHEAD_FIRST_KEY; i < BULKHEAD_KEYS; i++)
 		if (bulkhead_root.idle_keys & BIT(i))
 			seq_printf(file, "idle key: %u, since the kernel was built for %s\n", i,
@@ -137,6 +166,7 @@ static int __init control_init(void)
 	if (!folder || !proc_create("control", 0600, folder, &control_ops) ||
 	    !proc_create_single("status", 0400, folder, show_status) ||
 	    !proc_create_single("stats", 0400, folder, bulkhead_show_stats) ||
+	    !proc_create_single("check", 0400, folder, bulkhead_show_inspection) ||
 	    !proc_create_single("log", 0400, folder, bulkhead_show_log))
 		return -ENOMEM;
 	return 0;

@@ -1,18 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A compartment gets a key when its first module loads. It keeps the key after its last module has
- * gone, for as long as any page has it: an object may have leaked, or be waiting to be freed.
+ * A compartment has the policy's key for good, and no other has it in any of its spaces. So what it
+ * leaks, or what waits to be freed after its last module has gone, stays out of others' reach.
  */
-
-#define pr_fmt(format) "bulkhead: " format
-
-#include <linux/rcupdate.h>
 
 #include "domains.h"
 #include "frames.h"
 #include "heap.h"
 #include "keys.h"
 #include "policy.h"
+#include "spaces.h"
 #include "stacks.h"
 
 u32 bulkhead_rights_with(u32 compartment, u32 key)
@@ -29,100 +26,39 @@ u32 bulkhead_rights_with(u32 compartment, u32 key)
 	return rights;
 }
 
-static u32 holders_of(u32 key)
+long bulkhead_open_domain(u32 compartment)
 {
-	u32 i, count = 0;
+	const struct bulkhead_compartment *row = &bulkhead_root.policy.compartments[compartment];
+	long error;
 
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		count += bulkhead_root.domains[i].key == key;
-	return count;
-}
-
-static bool is_for_modules(u32 key)
-{
-	return key >= BULKHEAD_FIRST_KEY && key < BULKHEAD_KEYS &&
-	       !((bulkhead_root.class_keys | bulkhead_root.idle_keys) & BIT(key));
-}
-
-long bulkhead_enter_domain(u32 compartment, u32 key)
-{
-	struct bulkhead_domain *domain = &bulkhead_root.domains[compartment];
-
-	if (compartment != BULKHEAD_CORE && !domain->key) {
-		if (!is_for_modules(key))
-			return -EINVAL;
-		domain->key = key;
-		domain->rights = bulkhead_rights_with(compartment, key);
-	}
-	domain->nr_modules++;
-	return 0;
-}
-
-long bulkhead_release_key(u32 compartment)
-{
-	struct bulkhead_domain *domain;
-
-	if (compartment >= bulkhead_root.policy.nr_compartments)
+	if (compartment >= bulkhead_root.policy.nr_compartments || compartment == BULKHEAD_CORE)
 		return -EINVAL;
-	domain = &bulkhead_root.domains[compartment];
-	if (domain->nr_modules ||
-	    (holders_of(domain->key) == 1 && bulkhead_mappings_with(domain->key)))
-		return -EBUSY;
-	domain->key = 0;
+	error = bulkhead_open_space(row->home);
+	if (error)
+		return error;
+	bulkhead_root.domains[compartment].rights = bulkhead_rights_with(compartment, row->key);
+	bulkhead_root.domains[compartment].key = row->key;
 	return 0;
 }
 
-/* Takes back the key of a compartment that has no module left, if all its pages can be freed. */
-void bulkhead_retire_key(u32 compartment)
+int bulkhead_prepare_domain(u32 compartment)
 {
-	const struct bulkhead_domain *domain = &bulkhead_root.domains[compartment];
+	int error;
 
-	if (!domain->key || domain->nr_modules)
+	do {
+		if (bulkhead_provide_spares())
+			return -ENOMEM;
+		error = bulkhead_service(BULKHEAD_OPEN_DOMAIN, (void *)(unsigned long)compartment);
+	} while (error == -ENOMEM);
+	return error;
+}
+
+/* Frees what a compartment no longer needs, if it has no module left. */
+void bulkhead_empty_domain(u32 compartment)
+{
+	if (compartment == BULKHEAD_CORE || bulkhead_root.domains[compartment].nr_modules)
 		return;
-	if (holders_of(domain->key) == 1) {
-		bulkhead_withdraw_stacks(domain->key);
-		bulkhead_shrink_heap(domain->key);
-		bulkhead_recall_pages(domain->key);
-	}
-	bulkhead_service(BULKHEAD_RELEASE_KEY, (void *)(unsigned long)compartment);
-}
-
-/* A key that only unloaded compartments have is on pages that no newcomer may get to write. */
-static u32 crowding(u32 key)
-{
-	u32 i, loaded = 0;
-
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		loaded += bulkhead_root.domains[i].key == key && bulkhead_root.domains[i].nr_modules;
-	return !is_for_modules(key) || (!loaded && holders_of(key)) ? U32_MAX : loaded;
-}
-
-/* Of several, it is the policy's own choice. */
-static u32 least_crowded(u32 compartment)
-{
-	u32 key, best = bulkhead_root.policy.compartments[compartment].key;
-
-	for (key = BULKHEAD_FIRST_KEY; key < BULKHEAD_KEYS; key++)
-		if (crowding(key) < crowding(best))
-			best = key;
-	return best;
-}
-
-/* Returns -ENOSPC if every key is a class's, or is held by what unloaded modules left behind. */
-int bulkhead_choose_key(u32 compartment)
-{
-	u32 i, key;
-
-	if (bulkhead_root.domains[compartment].key || compartment == BULKHEAD_CORE)
-		return bulkhead_root.domains[compartment].key;
-	if (crowding(least_crowded(compartment)))
-		for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-			bulkhead_retire_key(i);
-	key = least_crowded(compartment);
-	if (crowding(key) == U32_MAX)
-		return -ENOSPC;
-	if (crowding(key))
-		pr_notice("no key is free, so %s shares one; see `bulkheadctl status`\n",
-			  bulkhead_compartment_name(compartment));
-	return key;
+	bulkhead_withdraw_stacks(compartment);
+	bulkhead_shrink_heap(BULKHEAD_TAG_OF(compartment));
+	bulkhead_recall_pages(compartment);
 }

@@ -9,11 +9,10 @@
 u32 bulkhead_rights_with(u32 compartment, u32 key);
 
 /* For the core, with bulkhead_mutex held. */
-int bulkhead_choose_key(u32 compartment);
-void bulkhead_retire_key(u32 compartment);
+int bulkhead_prepare_domain(u32 compartment);
+void bulkhead_empty_domain(u32 compartment);
 
-/* For the monitor, with its lock held. */
-long bulkhead_enter_domain(u32 compartment, u32 key);
-long bulkhead_release_key(u32 compartment);
+/* For the monitor, with the tables' lock held. */
+long bulkhead_open_domain(u32 compartment);
 
 #endif /* _BULKHEAD_DOMAINS_H */

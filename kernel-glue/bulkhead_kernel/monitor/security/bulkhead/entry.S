@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Every way into and out of the monitor, and every write of PKRS once a policy is loaded.
+ * Every way into and out of the monitor, and every privileged instruction once a policy is loaded.
  *
  * Whoever jumps to a wrmsr chooses all registers. So what follows each one either is the monitor
- * itself, or compares the value with the monitor's own data and starts again if they differ.
+ * itself, or checks against the monitor's own data before it touches the stack.
  */
 
 #include <linux/linkage.h>
+#include <asm/errno.h>
+#include <asm/asm.h>
 #include <asm/export.h>
+#include <asm/extable_fixup_types.h>
 #include <asm/nospec-branch.h>
 #include <asm/percpu.h>
+#include <asm/segment.h>
 
 #include "entry.h"
 
@@ -45,9 +49,11 @@
 	je	\label
 .endm
 
-/* Puts this CPU's struct bulkhead_cpu into %r11. */
+/* Puts this CPU's struct bulkhead_cpu into %r11. A jump to any swapgs would forge a GS base. */
 .macro THIS_CPU
-	movl	PER_CPU_VAR(cpu_number), %r11d
+	movl	$__CPUNODE_SEG, %r11d
+	lsl	%r11d, %r11d
+	andl	$VDSO_CPUNODE_MASK, %r11d
 	shlq	$CPU_SHIFT, %r11
 	addq	bulkhead_root + ROOT_CPUS(%rip), %r11
 .endm
@@ -71,16 +77,21 @@
 	cmove	CPU_RIGHTS(%r11), \reg
 .endm
 
+/* Clears the zero flag if the write was not the one that was due. */
 .macro TAKE_DUE_RIGHTS
-.Lagain\@:
-	DUE_RIGHTS %eax
 	WRITE_RIGHTS
 	DUE_RIGHTS %edx
 	cmpl	%eax, %edx
-	jne	.Lagain\@
+.endm
+
+.macro IF_ENFORCING label:req
+	cmpb	$0, bulkhead_root + ROOT_ENFORCING(%rip)
+	jne	\label
 .endm
 
 	.text
+SYM_INNER_LABEL(bulkhead_entry_start, SYM_L_GLOBAL)
+	int3
 
 /* Takes the registers on the stack and the reason in %esi. It goes on where the monitor says. */
 SYM_CODE_START_LOCAL(enter_monitor)
@@ -90,17 +101,27 @@ SYM_CODE_START_LOCAL(enter_monitor)
 	WRITE_RIGHTS
 .Lopening:
 	cli
+	cmpl	$RIGHTS_MONITOR, %eax
+	jne	.Lforged_rights
 	cld
 	THIS_CPU
 	movl	$1, CPU_BUSY(%r11)
 .Lopen:
+	rdgsbase %rax
+	cmpq	CPU_GS_BASE(%r11), %rax
+	je	1f
+	movq	CPU_GS_BASE(%r11), %rax
+	wrgsbase %rax
+1:
 	leaq	(1 << CPU_SHIFT)(%r11), %rsp
 	movq	%r11, %rdx
+	movq	%r11, %rbx
 	call	bulkhead_dispatch
 
-	THIS_CPU
-	movl	$0, CPU_BUSY(%r11)
+	movl	CPU_RIGHTS(%rbx), %eax
+	movl	$0, CPU_BUSY(%rbx)
 	TAKE_DUE_RIGHTS
+	jne	.Lforged_rights
 	/* Only an NMI can arrive while the stack pointer is in read-only memory. It has its own. */
 	movq	%r11, %rsp
 	POP_REGS
@@ -110,7 +131,74 @@ SYM_CODE_START_LOCAL(enter_monitor)
 	movq	(15 * 8)(%r11), %r11
 	popfq
 	JMP_NOSPEC r11
+.Lforged_rights:
+	movl	$REASON_FORGED_RIGHTS, %esi
+	jmp	enter_monitor
 SYM_CODE_END(enter_monitor)
+
+/* Stands for `wrmsr`. It keeps every register, but a safe one leaves 0 or an error in %eax. */
+.macro CHECKED_WRMSR name:req is_safe:req
+SYM_CODE_START(\name)
+	cmpl	$MSR_PKRS, %ecx
+	je	4f
+1:	wrmsr
+	cmpl	$MSR_PKRS, %ecx
+	jne	2f
+	IF_ENFORCING .Lforged_rights
+2:
+	.if \is_safe
+	xorl	%eax, %eax
+	.endif
+3:	RET
+4:	IF_INACTIVE 1b
+	.irp reg, rdi, rsi, rdx, rcx, rax, r8, r9, r10, r11
+	pushq	%\reg
+	.endr
+	movq	(9 * 8)(%rsp), %rdi
+	call	bulkhead_ask_for_rights
+	testq	%rax, %rax
+	.irp reg, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi
+	popq	%\reg
+	.endr
+	jz	1b
+	.if \is_safe
+	movl	$-EPERM, %eax
+	_ASM_EXTABLE_TYPE(1b, 3b, EX_TYPE_WRMSR_SAFE)
+	.else
+	_ASM_EXTABLE_TYPE(1b, 3b, EX_TYPE_WRMSR)
+	.endif
+	RET
+SYM_CODE_END(\name)
+.endm
+
+	CHECKED_WRMSR bulkhead_wrmsr 0
+EXPORT_SYMBOL(bulkhead_wrmsr)
+	CHECKED_WRMSR bulkhead_wrmsr_safe 1
+EXPORT_SYMBOL(bulkhead_wrmsr_safe)
+
+SYM_CODE_START(bulkhead_move_to_cr4)
+	xorl	%eax, %eax
+SYM_INNER_LABEL(bulkhead_cr4_unchecked, SYM_L_GLOBAL)
+1:	movq	%rdi, %cr4
+	movq	%rdi, %rdx
+	orq	bulkhead_root + ROOT_CR4_PINS(%rip), %rdi
+	cmpq	%rdi, %rdx
+	je	2f
+	cmpb	$0, bulkhead_root + ROOT_ENFORCING(%rip)
+	je	3f
+	movl	$1, %eax
+	jmp	1b
+SYM_INNER_LABEL(bulkhead_cr4_checked, SYM_L_GLOBAL)
+2:	movl	$REASON_FORGED_CR4, %esi
+	testl	%eax, %eax
+	jnz	enter_monitor
+3:	RET
+SYM_CODE_END(bulkhead_move_to_cr4)
+
+SYM_CODE_START(bulkhead_move_to_cr2)
+	movq	%rdi, %cr2
+	RET
+SYM_CODE_END(bulkhead_move_to_cr2)
 
 SYM_CODE_START_LOCAL(go_to_target)
 	JMP_NOSPEC r10
@@ -180,18 +268,24 @@ SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
 1:	RET
 SYM_CODE_END(bulkhead_gate_return)
 
-SYM_CODE_START(bulkhead_service)
+SYM_CODE_START(bulkhead_ask)
 	ENTER_MONITOR REASON_SERVICE
-SYM_CODE_END(bulkhead_service)
+SYM_CODE_END(bulkhead_ask)
 
 /* Stands in for the handler in %r10, with its arguments. The entry code has saved all registers. */
 SYM_CODE_START(bulkhead_interrupt)
 	IF_INACTIVE go_to_target
 	READ_RIGHTS
-	cmpl	$RIGHTS_MONITOR, %eax
-	je	go_to_target
 	cmpl	CORE_RIGHTS, %eax
+	je	2f
+	/* The monitor handles its own faults. Anyone else with its rights has just forged them. */
+	cmpl	$RIGHTS_MONITOR, %eax
 	jne	1f
+	THIS_CPU
+	cmpl	$0, CPU_BUSY(%r11)
+	jne	go_to_target
+	jmp	1f
+2:
 	/* The core needs the monitor only for a key fault, and cannot have it inside an NMI. */
 	cmpq	$exc_page_fault, %r10
 	jne	go_to_target
@@ -243,6 +337,30 @@ SYM_CODE_START(bulkhead_paranoid)
 	movq	%rsp, %rbp
 	CALL_NOSPEC r10
 	popq	%rbp
+4:	DUE_RIGHTS %eax
 	TAKE_DUE_RIGHTS
+	jne	4b
 	RET
 SYM_CODE_END(bulkhead_paranoid)
+SYM_INNER_LABEL(bulkhead_entry_end, SYM_L_GLOBAL)
+	int3
+
+.macro SWITCH instruction:vararg
+	\instruction
+	ret
+	.balign SWITCH_SIZE, 0xcc
+.endm
+
+/* This is no code here. privileged.c copies it. */
+	.section .rodata, "a"
+	.balign SWITCH_SIZE
+SYM_DATA_START(bulkhead_switches)
+	SWITCH sgdt (%rdi)
+	SWITCH sidt (%rdi)
+	SWITCH lgdt (%rdi)
+	SWITCH lidt (%rdi)
+	SWITCH lldt %di
+	SWITCH ltr %di
+	SWITCH movq %rdi, %cr0
+	SWITCH movq %rdi, %cr3
+SYM_DATA_END_LABEL(bulkhead_switches, SYM_L_GLOBAL, bulkhead_switches_end)

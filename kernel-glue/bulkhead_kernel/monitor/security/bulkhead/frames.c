@@ -11,6 +11,24 @@
 struct bulkhead_frame *bulkhead_frames __ro_after_init;
 unsigned long bulkhead_nr_frames __ro_after_init;
 
+/* Keeps a page from being freed while it is transferred. It comes before the tables' lock. */
+static arch_spinlock_t frames_lock = __ARCH_SPIN_LOCK_UNLOCKED;
+
+unsigned long bulkhead_lock_frames(void)
+{
+	unsigned long flags;
+
+	raw_local_irq_save(flags);
+	arch_spin_lock(&frames_lock);
+	return flags;
+}
+
+void bulkhead_unlock_frames(unsigned long flags)
+{
+	arch_spin_unlock(&frames_lock);
+	raw_local_irq_restore(flags);
+}
+
 static int __init frames_init(void)
 {
 	if (bulkhead_why_unavailable())
@@ -41,41 +59,46 @@ static noinline void forget(struct page *page, struct bulkhead_frame *frames, un
 
 	if (frames->starts_range)
 		bulkhead_free_range(page_address(page));
-	flags = bulkhead_lock_keys();
+	flags = bulkhead_lock_frames();
 	for (i = 0; i < count; i++)
-		keyed |= frames[i].key;
+		keyed |= bulkhead_tag_of(page_to_pfn(page) + i);
 	if (keyed)
-		bulkhead_retag_locked(page_address(page), count * PAGE_SIZE, BULKHEAD_KEY_CORE);
+		bulkhead_retag(page_address(page), count * PAGE_SIZE, BULKHEAD_KEY_CORE);
 	memset(frames, 0, count * sizeof(*frames));
-	bulkhead_unlock_keys(flags);
+	bulkhead_unlock_frames(flags);
 }
 
 void bulkhead_free_pages(struct page *page, unsigned int order)
 {
-	struct bulkhead_frame *frames = bulkhead_frame(page_to_pfn(page));
-	unsigned long i;
+	unsigned long i, number = page_to_pfn(page);
+	struct bulkhead_frame *frames = bulkhead_frame(number);
 
+	/* bulkhead_keep_table() sees to those. */
+	if (bulkhead_kind_of(number) > BULKHEAD_GUARDED) {
+		*frames = (struct bulkhead_frame){};
+		return;
+	}
 	for (i = 0; frames && i < BIT(order); i++)
-		if (READ_ONCE(*(u64 *)&frames[i]))
+		if (READ_ONCE(*(u64 *)&frames[i]) || bulkhead_tag_of(number + i))
 			return forget(page, frames, BIT(order));
 }
 
-/* Gives the core every page that was transferred to a compartment with @key. */
-void bulkhead_recall_pages(u32 key)
+/* Gives the core every page that was transferred to a compartment. */
+void bulkhead_recall_pages(u32 compartment)
 {
 	unsigned long number, flags;
 
 	for (number = 0; number < bulkhead_nr_frames; number++) {
 		struct bulkhead_frame *frame = &bulkhead_frames[number];
 
-		if (READ_ONCE(frame->key) != key)
+		if (READ_ONCE(frame->owner) != compartment + 1)
 			continue;
-		flags = bulkhead_lock_keys();
-		if (frame->key == key && frame->owner) {
-			bulkhead_retag_locked(pfn_to_kaddr(number), PAGE_SIZE, BULKHEAD_KEY_CORE);
+		flags = bulkhead_lock_frames();
+		if (frame->owner == compartment + 1) {
+			bulkhead_retag(pfn_to_kaddr(number), PAGE_SIZE, BULKHEAD_KEY_CORE);
 			frame->owner = 0;
 		}
-		bulkhead_unlock_keys(flags);
+		bulkhead_unlock_frames(flags);
 		cond_resched();
 	}
 }

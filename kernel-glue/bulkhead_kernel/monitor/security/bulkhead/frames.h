@@ -4,6 +4,7 @@
 #ifndef _BULKHEAD_FRAMES_H
 #define _BULKHEAD_FRAMES_H
 
+#include <linux/memblock.h>
 #include <linux/mm.h>
 
 #include "labels.h"
@@ -12,9 +13,8 @@
 struct bulkhead_frame {
 	/* The low half of the address of the site that allocated it as a `struct page`. */
 	s32 site;
-	/* One more than the compartment that it was transferred to. Guarded by the keys' lock. */
+	/* One more than the compartment that it was transferred to. Guarded by the frames' lock. */
 	u16 owner;
-	u8 key;
 	/* A labelled range starts here. */
 	bool starts_range;
 } __aligned(8);
@@ -30,11 +30,15 @@ static inline struct bulkhead_frame *bulkhead_frame(unsigned long number)
 
 static inline bool bulkhead_is_direct(const void *address)
 {
-	return (unsigned long)address < __START_KERNEL_map && virt_addr_valid(address);
+	unsigned long frame = PFN_DOWN((unsigned long)address - PAGE_OFFSET);
+
+	return frame < max_pfn && present_section_nr(pfn_to_section_nr(frame));
 }
 
 void bulkhead_label_pages(struct page *page, unsigned int order,
 			  const struct bulkhead_site_label *site);
-void bulkhead_recall_pages(u32 key);
+void bulkhead_recall_pages(u32 compartment);
+unsigned long bulkhead_lock_frames(void);
+void bulkhead_unlock_frames(unsigned long flags);
 
 #endif /* _BULKHEAD_FRAMES_H */

@@ -32,8 +32,9 @@ static unsigned long follow_static_call(unsigned long address)
 	static const u8 mark[] = { 0x0f, 0xb9, 0xcc };
 	const u8 *code = (const u8 *)address;
 
-	/* copy_from_kernel_nofault() writes the task, which a module's rights do not allow. */
-	if (address < __START_KERNEL_map || !IS_ALIGNED(address, 4) || bulkhead_key_at(address) < 0 ||
+	/* Only the monitor can read code. */
+	if (!bulkhead_is_monitor() || address < __START_KERNEL_map ||
+	    !IS_ALIGNED(address, 4) || bulkhead_key_at(address) < 0 ||
 	    bulkhead_key_at(address + JMP32_INSN_SIZE + sizeof(mark) - 1) < 0 ||
 	    memcmp(code + JMP32_INSN_SIZE, mark, sizeof(mark)))
 		return address;
@@ -129,6 +130,8 @@ asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs)
 	to = find_destination(source, regs->target);
 	if (to.entry && to.entry->is_ruled)
 		return 0;
+	if (!to.entry && module && bulkhead_spans(module->patchable.trampolines, regs->target))
+		return 0;
 	if (to.compartment == source || keeps_rights(to.gate))
 		return to.body;
 	if (to.entry && to.entry->quick && to.entry->quick(regs))
@@ -143,7 +146,7 @@ static void copy_arguments(unsigned long *copy, unsigned long sp)
 	size_t size = BULKHEAD_ARGUMENT_BYTES, in_page = PAGE_SIZE - offset_in_page(sp - 1) - 1;
 
 	/* The caller's stack may end before that many bytes. */
-	if (in_page < size && bulkhead_key_at(sp + in_page) < 0)
+	if (in_page < size && !bulkhead_is_readable(sp + in_page))
 		size = in_page;
 	memcpy(copy, (void *)sp, size);
 }
@@ -237,9 +240,7 @@ void bulkhead_handle_call(struct bulkhead_cpu *cpu)
 static void __noreturn forged_return(void)
 {
 	pr_alert("bulkhead: denied a return with no call open\n");
-	/* There is nowhere to go on. The oops ends the task, and its calls with it. */
-	asm volatile("ud2");
-	unreachable();
+	bulkhead_oops();
 }
 
 void bulkhead_handle_return(struct bulkhead_cpu *cpu)

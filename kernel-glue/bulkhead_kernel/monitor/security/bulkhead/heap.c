@@ -2,7 +2,7 @@
 /*
  * Slabs under a key. They are SLUB's, so that kfree() takes their objects like any others.
  *
- * Each key has a heap, with a cache for each power of two. In a module's heap, an object's label is
+ * Each tag has a heap, with a cache for each power of two. In a module's heap, an object's label is
  * the last word of its slot. It is 0 while the slot is free, and only then may the core write the
  * slot, as SLUB does for its free lists.
  *
@@ -12,6 +12,7 @@
 
 #include <linux/mm.h>
 #include <linux/slab.h>
+#include <linux/xarray.h>
 
 #include "../../mm/slab.h"
 #include "frames.h"
@@ -31,57 +32,79 @@
 #define UNSHARED	0x20
 #define STATE_MASK	(KEY_MASK | HAS_LABELS | UNSHARED)
 
-/* Set once each, while booting or under bulkhead_mutex. */
-static struct kmem_cache *caches[BULKHEAD_KEYS][MAX_SHIFT + 1];
+#define NAME_START	"bulkhead"
+
+struct heap {
+	struct kmem_cache *caches[MAX_SHIFT + 1];
+};
+
+/* By tag. Each is added whole, while booting or under bulkhead_mutex, and stays. */
+static DEFINE_XARRAY(heaps);
 
 static u32 state_of(const struct kmem_cache *cache)
 {
 	return (__force u32)READ_ONCE(cache->flags) & STATE_MASK;
 }
 
-int bulkhead_create_heap(u32 key, bool is_class)
+/* A cache has room for a class's key, and only its name for a module's tag. */
+static u32 tag_of(const struct kmem_cache *cache)
 {
-	struct kmem_cache *cache;
+	const char *digit = cache->name + strlen(NAME_START);
+	u32 tag = 0;
+
+	while (*digit != '-')
+		tag = 10 * tag + *digit++ - '0';
+	return tag;
+}
+
+int bulkhead_create_heap(u32 tag)
+{
+	struct kmem_cache *cache = NULL;
 	unsigned int shift;
+	struct heap *heap;
 	char name[32];
 
-	for (shift = MIN_SHIFT; shift <= MAX_SHIFT; shift++) {
-		if (caches[key][shift])
-			continue;
-		snprintf(name, sizeof(name), "bulkhead%u-%lu", key, BIT(shift));
+	if (xa_load(&heaps, tag))
+		return 0;
+	heap = kzalloc(sizeof(*heap), GFP_KERNEL);
+	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++) {
+		snprintf(name, sizeof(name), NAME_START "%u-%lu", tag, BIT(shift));
 		cache = kmem_cache_create_usercopy(name, BIT(shift), min(BIT(shift), PAGE_SIZE), 0,
 						   0, BIT(shift), NULL);
 		if (!cache)
-			return -ENOMEM;
-		cache->flags |= (__force slab_flags_t)(key | (is_class ? 0 : HAS_LABELS));
-		/* Pairs with the load in bulkhead_heap_alloc(). */
-		smp_store_release(&caches[key][shift], cache);
+			break;
+		cache->flags |= (__force slab_flags_t)(tag < BULKHEAD_KEYS ? tag : HAS_LABELS);
+		heap->caches[shift] = cache;
 	}
-	return 0;
+	if (cache && !xa_insert(&heaps, tag, heap, GFP_KERNEL))
+		return 0;
+	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
+		kmem_cache_destroy(heap->caches[shift]);
+	kfree(heap);
+	return -ENOMEM;
 }
 
-void bulkhead_shrink_heap(u32 key)
+void bulkhead_shrink_heap(u32 tag)
 {
+	const struct heap *heap = xa_load(&heaps, tag);
 	unsigned int shift;
 
-	for (shift = MIN_SHIFT; shift <= MAX_SHIFT; shift++)
-		if (caches[key][shift])
-			kmem_cache_shrink(caches[key][shift]);
+	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
+		kmem_cache_shrink(heap->caches[shift]);
 }
 
 /* The core cannot write a module's slot, so that comes back with its size, to be cleared. */
-struct bulkhead_block bulkhead_heap_alloc(u32 key, size_t size, gfp_t flags)
+struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags)
 {
-	/* Pairs with the store in bulkhead_create_heap(). The largest is made last. */
-	const struct kmem_cache *last = smp_load_acquire(&caches[key][MAX_SHIFT]);
-	size_t label = last && state_of(last) & HAS_LABELS ? LABEL_SIZE : 0;
+	size_t label = tag < BULKHEAD_KEYS ? 0 : LABEL_SIZE;
+	const struct heap *heap = xa_load(&heaps, tag);
 	struct bulkhead_block block = {};
 	u32 shift;
 
-	if (!last || !size || size > BIT(MAX_SHIFT) - label || flags & GFP_ZONEMASK)
+	if (!heap || !size || size > BIT(MAX_SHIFT) - label || flags & GFP_ZONEMASK)
 		return block;
 	shift = max(order_base_2(size + label), MIN_SHIFT);
-	block.memory = kmem_cache_alloc(caches[key][shift], label ? flags & ~__GFP_ZERO : flags);
+	block.memory = kmem_cache_alloc(heap->caches[shift], label ? flags & ~__GFP_ZERO : flags);
 	block.uncleared = block.memory && label ? BIT(shift) : 0;
 	return block;
 }
@@ -90,13 +113,12 @@ u32 bulkhead_class_of_cache(const struct kmem_cache *cache)
 {
 	u32 state = state_of(cache);
 
-	return state & HAS_LABELS ? 0 : bulkhead_key_in_force(state & KEY_MASK);
+	return state & HAS_LABELS ? 0 : bulkhead_tag_in_force(state & KEY_MASK);
 }
 
 /* A site in the class with @key, or for 0 in none, has just taken an object from @slab. */
 void bulkhead_claim_cache(struct slab *slab, u32 key)
 {
-	const struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(slab_page(slab)));
 	struct kmem_cache *cache = slab->slab_cache;
 	u32 *flags = (__force u32 *)&cache->flags, old = READ_ONCE(*flags), state;
 
@@ -108,7 +130,7 @@ void bulkhead_claim_cache(struct slab *slab, u32 key)
 	} while (state != (old & STATE_MASK) &&
 		 !try_cmpxchg(flags, &old, (old & ~STATE_MASK) | state));
 	key = bulkhead_class_of_cache(cache);
-	if (frame && frame->key != key)
+	if (bulkhead_tag_of(page_to_pfn(slab_page(slab))) != key)
 		bulkhead_retag(slab_address(slab), slab_size(slab), key);
 }
 
@@ -131,7 +153,7 @@ void bulkhead_finish_slab(struct kmem_cache *cache, struct slab *slab)
 		return;
 	for (i = 0; i < slab->objects; i++, slot += cache->size)
 		*bulkhead_label_in(slot, cache->object_size) = NULL;
-	bulkhead_retag(slab_address(slab), slab_size(slab), state_of(cache) & KEY_MASK);
+	bulkhead_retag(slab_address(slab), slab_size(slab), tag_of(cache));
 }
 
 size_t bulkhead_label_bytes(const struct kmem_cache *cache)
@@ -180,15 +202,13 @@ bool bulkhead_find_in_heap(unsigned long address, struct bulkhead_instance *foun
 {
 	void *slot;
 	const void **label = find_label(address, &slot);
-	u32 key;
 
 	if (!label || !bulkhead_describe_site(READ_ONCE(*label), found))
 		return false;
 	found->start = (unsigned long)slot;
 	found->size = (void *)label - slot;
 	/* A module writes its labels itself, so none counts that names another's site. */
-	key = state_of(slab_at(address)->slab_cache) & KEY_MASK;
-	return bulkhead_root.domains[found->owner].key == key;
+	return bulkhead_tag_of(PHYS_PFN(__pa(address))) == BULKHEAD_TAG_OF(found->owner);
 }
 
 /* For the monitor: the object is about to be freed, which may include wiping it. */

@@ -6,9 +6,9 @@
 
 #include "labels.h"
 
-int bulkhead_create_heap(u32 key, bool is_class);
-void bulkhead_shrink_heap(u32 key);
-struct bulkhead_block bulkhead_heap_alloc(u32 key, size_t size, gfp_t flags);
+int bulkhead_create_heap(u32 tag);
+void bulkhead_shrink_heap(u32 tag);
+struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags);
 void bulkhead_claim_cache(struct slab *slab, u32 key);
 u32 bulkhead_class_of_cache(const struct kmem_cache *cache);
 

@@ -26,6 +26,8 @@ struct bulkhead_tables {
 	size_t nr_entries;
 	struct bulkhead_labels labels;
 	struct bulkhead_span data[BULKHEAD_DATA_SPANS], stubs;
+	/* The first bytes of @stubs, which are code. */
+	size_t code_size;
 	const struct bulkhead_detour *detours;
 	u32 nr_detours;
 };

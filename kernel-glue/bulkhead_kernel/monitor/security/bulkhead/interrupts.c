@@ -4,6 +4,7 @@
 #include <linux/extable.h>
 #include <linux/kdebug.h>
 #include <linux/uaccess.h>
+#include <asm/extable.h>
 #include <asm/sections.h>
 #include <asm/traps.h>
 
@@ -11,6 +12,7 @@
 #include "calls.h"
 #include "interrupts.h"
 #include "mediate.h"
+#include "roots.h"
 #include "stacks.h"
 #include "stats.h"
 
@@ -36,8 +38,10 @@ static unsigned long find_handler(unsigned long ip)
 /* The monitor changes the saved registers, so they must be in the interrupted code's memory. */
 static bool holds_registers(const struct bulkhead_cpu *cpu)
 {
-	return !cpu->open ||
-	       cpu->sp - cpu->open->stack->base <= BULKHEAD_STACK_SIZE - sizeof(struct pt_regs);
+	if (cpu->open)
+		return cpu->sp - cpu->open->stack->base <= BULKHEAD_STACK_SIZE - sizeof(struct pt_regs);
+	bulkhead_require_core_memory(cpu->sp, sizeof(struct pt_regs));
+	return true;
 }
 
 static void __noreturn forged_interrupt(void)
@@ -50,6 +54,15 @@ static void write_denied(struct pt_regs *regs, unsigned long error_code)
 	pr_alert("bulkhead: denied a write by %pS; `bulkheadctl log` has the object\n",
 		 (void *)regs->ip);
 	die("write denied", regs, error_code);
+}
+
+/* A read that may fail, such as one of /proc/kcore, just fails. */
+static void read_denied(struct pt_regs *regs, unsigned long error_code)
+{
+	if (fixup_exception(regs, X86_TRAP_PF, error_code, read_cr2()))
+		return;
+	pr_alert("bulkhead: denied a read of code by %pS\n", (void *)regs->ip);
+	die("read denied", regs, error_code);
 }
 
 static bool is_key_fault(unsigned long handler, unsigned long error_code)
@@ -70,10 +83,19 @@ void bulkhead_handle_interrupt(struct bulkhead_cpu *cpu)
 		return;
 	}
 	opened = bulkhead_end_step(cpu, regs);
+	/* It could not yet be checked, and other code must not run without the pinned bits. */
+	if (regs->ip >= (unsigned long)bulkhead_cr4_unchecked &&
+	    regs->ip < (unsigned long)bulkhead_cr4_checked)
+		bulkhead_move_to_cr4(native_read_cr4() | bulkhead_root.cr4_pins);
 	if (is_key_fault(handler, cpu->resume.si)) {
-		if (bulkhead_mediate(cpu, regs, read_cr2(), opened))
+		bool is_write = cpu->resume.si & X86_PF_WRITE;
+
+		if ((is_write ? bulkhead_mediate : bulkhead_mediate_read)(cpu, regs, read_cr2(), opened))
 			return;
-		handler = (unsigned long)write_denied;
+		handler = (unsigned long)(is_write ? write_denied : read_denied);
+	} else if (handler == (unsigned long)exc_page_fault && read_cr2() < TASK_SIZE_MAX &&
+		   bulkhead_lend_user_half(cpu)) {
+		return;
 	}
 	if (!cpu->open) {
 		bulkhead_jump(cpu, handler);

@@ -12,6 +12,10 @@
 #include "module.h"
 #include "policy.h"
 
+/* The modules' per-CPU variables follow the core's. */
+#define PCPU_STATIC_END \
+	(PAGE_ALIGN((unsigned long)__per_cpu_end) + PERCPU_MODULE_RESERVE + BULKHEAD_PERCPU_RESERVE)
+
 struct bulkhead_labels bulkhead_core_labels(void)
 {
 	return (struct bulkhead_labels){
@@ -112,27 +116,38 @@ static bool is_variable(const struct bulkhead_variable_label *label, unsigned lo
 	return true;
 }
 
+static bool find_in_module(const struct bulkhead_module *module, unsigned long address,
+			   struct bulkhead_instance *found)
+{
+	size_t i;
+
+	for (i = 0; i < module->labels.nr_variables; i++)
+		if (is_variable(&module->labels.variables[i], address, module->compartment, found))
+			return true;
+	return false;
+}
+
 /* With @percpu, the address is one of a per-CPU variable, without any CPU's offset. */
 bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found)
 {
+	const struct bulkhead_module *module = bulkhead_module_at(address);
 	struct bulkhead_labels core = bulkhead_core_labels();
-	const struct bulkhead_module *module;
 	unsigned long next = address + 1;
-	size_t i = bulkhead_bisect(&next, core.variables, core.nr_variables,
-				   sizeof(*core.variables), bulkhead_compare_addresses);
+	size_t i;
 
-	if (i && percpu == (address < (unsigned long)__per_cpu_end) &&
-	    is_variable(&core.variables[i - 1], address, BULKHEAD_CORE, found))
-		return true;
-	bulkhead_for_each_module(module) {
-		if (!bulkhead_spans(percpu ? module->percpu : module->resident, address))
-			continue;
-		for (i = 0; i < module->labels.nr_variables; i++)
-			if (is_variable(&module->labels.variables[i], address, module->compartment,
-					found))
-				return true;
+	if (percpu ? address >= PCPU_STATIC_END : address < __START_KERNEL_map)
+		return false;
+	if (module)
+		return bulkhead_spans(module->resident, address) && find_in_module(module, address, found);
+	if (percpu && address >= (unsigned long)__per_cpu_end) {
+		bulkhead_for_each_module(module)
+			if (bulkhead_spans(module->percpu, address))
+				return find_in_module(module, address, found);
+		return false;
 	}
-	return false;
+	i = bulkhead_bisect(&next, core.variables, core.nr_variables, sizeof(*core.variables),
+			    bulkhead_compare_addresses);
+	return i && is_variable(&core.variables[i - 1], address, BULKHEAD_CORE, found);
 }
 
 struct frame {
@@ -161,18 +176,33 @@ static unsigned long local_address(const struct bulkhead_local_label *label,
 	}
 }
 
+/* Returns the start of the function that an address returns to, or 0. kallsyms is slow. */
+static unsigned long function_of(unsigned long ip)
+{
+	struct bulkhead_cpu *cpu = bulkhead_cpu(smp_processor_id());
+	typeof(*cpu->functions) *known = &cpu->functions[hash_64(ip, ilog2(ARRAY_SIZE(cpu->functions)))];
+	u64 nr_links = READ_ONCE(bulkhead_root.nr_links);
+	unsigned long size, offset;
+
+	if (known->ip != ip || known->nr_links != nr_links) {
+		if (!kallsyms_lookup_size_offset(ip - 1, &size, &offset))
+			return 0;
+		*known = (typeof(*known)){ ip, ip - 1 - offset, nr_links };
+	}
+	return known->start;
+}
+
 /* Locals whose lifetimes are apart may share their bytes, so the caller may ask for another. */
 static bool find_in_frame(const struct frame *frame, unsigned long address, unsigned int skip,
 			  struct bulkhead_instance *found)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
 	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
-	unsigned long size, offset, function;
+	unsigned long function = function_of(frame->ip);
 	size_t i = 0;
 
-	if (!kallsyms_lookup_size_offset(frame->ip - 1, &size, &offset))
+	if (!function)
 		return false;
-	function = frame->ip - 1 - offset;
 	if (!module)
 		i = bulkhead_bisect(&function, labels.locals, labels.nr_locals,
 				    sizeof(*labels.locals), bulkhead_compare_addresses);

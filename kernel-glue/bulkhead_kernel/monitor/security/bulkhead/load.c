@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Loads a policy. All that can fail comes before the first change of a key that matters. */
 
-#include <linux/cpu.h>
+#include <linux/efi.h>
 #include <linux/kallsyms.h>
-#include <linux/uaccess.h>
+#include <linux/memblock.h>
 #include <linux/vmalloc.h>
 
 #include "calls.h"
@@ -16,35 +16,29 @@
 #include "module.h"
 #include "percpu.h"
 #include "pointers.h"
+#include "signature.h"
+#include "spaces.h"
 #include "stacks.h"
 #include "stats.h"
+#include "strays.h"
+#include "takeover.h"
+#include "traps.h"
 
 static const u8 fingerprint[] = BULKHEAD_FINGERPRINT;
 
 /* preempt_count.S has this number. */
 static_assert(INIT_PREEMPT_COUNT == 1);
 
-/* The memory that will be the monitor's, or a class's. */
-struct holdings {
-	struct {
-		void *memory;
-		size_t size;
-		u32 key;
-	} all[16 + BULKHEAD_KEYS];
-	unsigned int count;
-	bool failed;
-};
-
-static void *acquire_for(struct holdings *holdings, size_t size, u32 key)
+static void *acquire_for(struct bulkhead_holdings *holdings, size_t size, u32 key)
 {
 	void *memory = vzalloc(size ?: 1);
 
-	holdings->all[holdings->count++] = (typeof(*holdings->all)){ memory, size, key };
+	holdings->all[holdings->count++] = (typeof(*holdings->all)){ memory, size ?: 1, key };
 	holdings->failed |= !memory;
 	return memory;
 }
 
-static void *acquire(struct holdings *holdings, size_t count, size_t size)
+static void *acquire(struct bulkhead_holdings *holdings, size_t count, size_t size)
 {
 	return acquire_for(holdings, count * size, BULKHEAD_KEY_MONITOR);
 }
@@ -73,7 +67,7 @@ static void find_idle_keys(void)
 	bulkhead_root.idle_keys = idle;
 }
 
-static int prepare_classes(struct holdings *holdings)
+static int prepare_classes(struct bulkhead_holdings *holdings)
 {
 	u32 i;
 
@@ -83,13 +77,13 @@ static int prepare_classes(struct holdings *holdings)
 
 		bulkhead_root.class_keys |= BIT(key);
 		bulkhead_root.slots[key] = acquire_for(holdings, BULKHEAD_POOL_SIZE, key);
-		if (holdings->failed || bulkhead_create_heap(key, true))
+		if (holdings->failed || bulkhead_create_heap(key))
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-static int build_state(struct holdings *holdings)
+static int build_state(struct bulkhead_holdings *holdings)
 {
 	struct bulkhead_root *root = &bulkhead_root;
 	const struct bulkhead_policy *policy = &root->policy;
@@ -110,6 +104,10 @@ static int build_state(struct holdings *holdings)
 	root->calls = acquire(holdings, BULKHEAD_MAX_CALLS, sizeof(*root->calls));
 	root->stacks = acquire(holdings, 1, sizeof(*root->stacks));
 	root->log = acquire(holdings, 1, sizeof(*root->log));
+	root->spaces = acquire(holdings, root->nr_spaces, sizeof(*root->spaces));
+	holdings->ledger = acquire(holdings, max_pfn, sizeof(*root->pages));
+	holdings->lent_roots = acquire(holdings, nr_cpu_ids, PAGE_SIZE);
+	holdings->switches = acquire(holdings, 1, PAGE_SIZE);
 	if (holdings->failed)
 		return -ENOMEM;
 	bulkhead_begin_entries(&root->entries, entries);
@@ -120,31 +118,7 @@ static int build_state(struct holdings *holdings)
 	for_each_possible_cpu(cpu)
 		bulkhead_cpu(cpu)->rights = root->core_rights;
 	bulkhead_sort_labels();
-	return prepare_classes(holdings) ?: bulkhead_prepare_keys();
-}
-
-static void take_core_rights(void *unused)
-{
-	wrmsrl(MSR_PKRS, bulkhead_root.core_rights);
-}
-
-static void activate(const struct holdings *holdings, bool enforce)
-{
-	struct bulkhead_labels core = bulkhead_core_labels();
-	unsigned int i;
-
-	for (i = 0; i < holdings->count; i++)
-		bulkhead_retag(holdings->all[i].memory, holdings->all[i].size, holdings->all[i].key);
-	bulkhead_retag(&bulkhead_root, sizeof(bulkhead_root), BULKHEAD_KEY_MONITOR);
-	bulkhead_root.enforcing = enforce;
-	cpus_read_lock();
-	/* Pairs with every reader of the state, each of which looks at this first. */
-	smp_store_release(&bulkhead_root.active, true);
-	on_each_cpu(take_core_rights, NULL, true);
-	cpus_read_unlock();
-	bulkhead_key_percpu_pools();
-	bulkhead_place_locals(&core, BULKHEAD_CORE);
-	bulkhead_guard_pointers(&core, BULKHEAD_CORE);
+	return prepare_classes(holdings);
 }
 
 static int refuse(char *message, int error, const char *why, const char *detail)
@@ -153,35 +127,68 @@ static int refuse(char *message, int error, const char *why, const char *detail)
 	return error;
 }
 
-static int read_policy(struct holdings *holdings, const char __user *blob, size_t size,
+static int read_policy(struct bulkhead_holdings *holdings, const void *blob, size_t size,
 		       char *message)
 {
-	void *copy = acquire(holdings, 1, size);
-	const char *fault;
+	const char *fault = bulkhead_check_signature(blob, &size);
+	void *copy;
 
+	if (fault)
+		return refuse(message, -EKEYREJECTED, "this kernel takes only signed policies, and ",
+			      fault);
+	copy = acquire(holdings, 1, size);
 	if (!copy)
 		return -ENOMEM;
-	if (copy_from_user(copy, blob, size))
-		return -EFAULT;
+	memcpy(copy, blob, size);
 	fault = bulkhead_parse_blob(copy, size, &bulkhead_root.policy);
 	if (fault)
 		return refuse(message, -EINVAL, "not a valid policy blob: ", fault);
 	if (memcmp(bulkhead_root.policy.fingerprint, fingerprint, sizeof(fingerprint)))
 		return refuse(message, -ENOEXEC, "the policy was made for another kernel build",
 			      "");
-	/* A page's record has 16 bits for its owner. */
-	if (bulkhead_root.policy.nr_compartments >= U16_MAX)
-		return refuse(message, -EFBIG, "the policy has more than 65,534 compartments", "");
+	if (bulkhead_root.policy.nr_compartments > BULKHEAD_MAX_COMPARTMENTS)
+		return refuse(message, -EFBIG, "the policy has more than 65,519 compartments", "");
+	bulkhead_root.nr_spaces = bulkhead_count_spaces();
+	if (!bulkhead_root.nr_spaces)
+		return refuse(message, -EFBIG, "the policy has more than 4,080 address spaces", "");
 	return 0;
 }
 
-static int load_locked(const char __user *blob, size_t size, bool enforce, char *message)
+static int survey(char *message)
 {
-	struct holdings holdings = {};
+	unsigned long culprit = 0;
 	int error;
 
-	if (bulkhead_why_unavailable())
-		return refuse(message, -EOPNOTSUPP, bulkhead_why_unavailable(), "");
+	if (!bulkhead_list_residents())
+		return refuse(message, -EINVAL, "not a valid policy blob: ",
+			      "a module is not at home, or shares its key in a space");
+	error = bulkhead_survey_core(&culprit);
+	if (error == -ENOEXEC)
+		snprintf(message, BULKHEAD_MESSAGE_SIZE,
+			 "the kernel has privileged instruction bytes at %pS that cannot be removed\n",
+			 (void *)culprit);
+	return error;
+}
+
+static const char *why_not_now(void)
+{
+	if (!boot_cpu_has(X86_FEATURE_FSGSBASE))
+		return "the monitor needs FSGSBASE; boot without nofsgsbase";
+	/* The firmware's code has privileged instructions, and a root of its own. */
+	if (efi_enabled(EFI_RUNTIME_SERVICES))
+		return "the firmware's services cannot be confined; boot with efi=noruntime";
+	return bulkhead_why_unavailable();
+}
+
+static int load_locked(const void *blob, size_t size, bool enforce, char *message)
+{
+	/* Guarded by bulkhead_mutex. */
+	static struct bulkhead_holdings holdings;
+	struct bulkhead_labels core;
+	int error;
+
+	if (why_not_now())
+		return refuse(message, -EOPNOTSUPP, why_not_now(), "");
 	if (bulkhead_root.active)
 		return refuse(message, -EBUSY, "a policy is loaded already, until reboot", "");
 	if (bulkhead_earlier_module())
@@ -189,19 +196,25 @@ static int load_locked(const char __user *blob, size_t size, bool enforce, char 
 			      bulkhead_earlier_module());
 	if (size > BULKHEAD_MAX_BLOB)
 		return refuse(message, -EFBIG, "the blob is too large", "");
-	error = read_policy(&holdings, blob, size, message) ?: build_state(&holdings);
-	if (!error) {
-		activate(&holdings, enforce);
-		return 0;
+	holdings.failed = false;
+	error = read_policy(&holdings, blob, size, message) ?: build_state(&holdings) ?:
+		survey(message) ?: bulkhead_take_over(&holdings, enforce);
+	if (error) {
+		bulkhead_forget_traps(NULL);
+		memset(&bulkhead_root, 0, sizeof(bulkhead_root));
+		while (holdings.count)
+			vfree(holdings.all[--holdings.count].memory);
+		return error;
 	}
-	memset(&bulkhead_root, 0, sizeof(bulkhead_root));
-	while (holdings.count)
-		vfree(holdings.all[--holdings.count].memory);
-	return error;
+	core = bulkhead_core_labels();
+	bulkhead_key_percpu_pools();
+	bulkhead_place_locals(&core, BULKHEAD_CORE);
+	bulkhead_guard_pointers(&core, BULKHEAD_CORE);
+	return 0;
 }
 
 /* On failure nothing has changed, and @message may say why. */
-int bulkhead_load(const char __user *blob, size_t size, bool enforce, char *message)
+int bulkhead_load(const void *blob, size_t size, bool enforce, char *message)
 {
 	int error;
 

@@ -6,8 +6,8 @@
 
 #include <linux/types.h>
 
-#define BULKHEAD_MESSAGE_SIZE	160
+#define BULKHEAD_MESSAGE_SIZE	256
 
-int bulkhead_load(const char __user *blob, size_t size, bool enforce, char *message);
+int bulkhead_load(const void *blob, size_t size, bool enforce, char *message);
 
 #endif /* _BULKHEAD_LOAD_H */

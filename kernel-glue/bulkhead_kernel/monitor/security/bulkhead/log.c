@@ -3,7 +3,9 @@
 
 #include <linux/kallsyms.h>
 #include <linux/seq_file.h>
+#include <linux/uaccess.h>
 
+#include "calls.h"
 #include "log.h"
 #include "module.h"
 #include "stats.h"
@@ -88,6 +90,28 @@ bool bulkhead_deny(const struct bulkhead_event *event)
 		log->lost++;
 	arch_spin_unlock(&bulkhead_root.lock);
 	return bulkhead_root.enforcing;
+}
+
+/* Returns the caller of the hook that asked the monitor for a service, or 0. */
+unsigned long bulkhead_asker(void)
+{
+	unsigned long *frame = (void *)bulkhead_cpu(smp_processor_id())->resume.bp, ip;
+
+	return frame && !copy_from_kernel_nofault(&ip, frame + 1, sizeof(ip)) ? ip : 0;
+}
+
+/* As bulkhead_deny(), for whoever asked for a service. */
+bool bulkhead_refuse(const char *kind, const char *object, const char *rule)
+{
+	struct bulkhead_event event = {
+		.kind = kind,
+		.compartment = bulkhead_running(bulkhead_cpu(smp_processor_id())),
+		.ip = bulkhead_asker(),
+		.object = object,
+		.rule = rule,
+	};
+
+	return bulkhead_deny(&event);
 }
 
 void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned char *text)

@@ -13,7 +13,7 @@ struct seq_file;
 
 /* Absent strings are NULL. */
 struct bulkhead_event {
-	/* A constant: "write", "call", "return", "value", "argument", "free", "pointer" or "load". */
+	/* A constant. docs/monitor.md lists them. */
 	const char *kind;
 	u32 compartment;
 	/* The instruction that did it. */
@@ -51,6 +51,8 @@ void bulkhead_name_object(char *name, const struct bulkhead_event *event);
 void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned char *text);
 
 bool bulkhead_deny(const struct bulkhead_event *event);
+unsigned long bulkhead_asker(void);
+bool bulkhead_refuse(const char *kind, const char *object, const char *rule);
 int bulkhead_show_log(struct seq_file *file, void *unused);
 
 #endif /* _BULKHEAD_LOG_H */

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Lets one store through to memory that the writer has no key for. The key is opened for that
+ * Lets one store, or one read of code, through without its key. The key is opened for that
  * instruction alone, with interrupts off, and the trap flag brings the CPU back to close it.
  */
 
@@ -11,6 +11,7 @@
 
 #include "access.h"
 #include "calls.h"
+#include "code.h"
 #include "keys.h"
 #include "mediate.h"
 #include "stats.h"
@@ -66,6 +67,9 @@ static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const 
 		for (done = 0; done < size; done += unit)
 			memcpy((void *)was->di + done, &was->ax, unit);
 	} else {
+		for (done = 0; done < offset_in_page(was->si) + size; done += PAGE_SIZE)
+			if (!bulkhead_is_readable((was->si & PAGE_MASK) + done))
+				return false;
 		if (copy_from_kernel_nofault((void *)was->di, (void *)was->si, size))
 			return false;
 		regs->si += size;
@@ -74,6 +78,16 @@ static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const 
 	regs->cx = 0;
 	regs->ip += insn->length;
 	return true;
+}
+
+static void begin_step(struct bulkhead_cpu *cpu, struct pt_regs *regs, const struct pt_regs *was,
+		       u32 opened)
+{
+	cpu->stepping = true;
+	cpu->step_ip = was->ip;
+	cpu->step_flags = was->flags & STEP_FLAGS;
+	cpu->rights &= ~opened;
+	regs->flags = (was->flags & ~STEP_FLAGS) | X86_EFLAGS_TF;
 }
 
 /*
@@ -118,12 +132,30 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 	if (repeats && emulate_string(&insn, regs, &was, unit))
 		return true;
 
-	cpu->stepping = true;
 	cpu->step_repeats = repeats;
-	cpu->step_ip = was.ip;
-	cpu->step_flags = was.flags & STEP_FLAGS;
-	cpu->rights &= ~(WRITE_DISABLE(key) | opened);
-	regs->flags = (was.flags & ~STEP_FLAGS) | X86_EFLAGS_TF;
+	begin_step(cpu, regs, &was, WRITE_DISABLE(key) | ACCESS_DISABLE(key) | opened);
+	return true;
+}
+
+/* The same for a read. A string instruction faults again for each element. */
+bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
+			   u32 opened)
+{
+	const struct pt_regs was = *regs;
+	struct bulkhead_event event = {
+		.kind = "read",
+		.compartment = bulkhead_running(cpu),
+		.ip = was.ip,
+		.object = "code",
+		.rule = "code is execute-only",
+	};
+
+	if (bulkhead_key_at(address) != BULKHEAD_KEY_CODE)
+		return true;
+	if ((cpu->open || !bulkhead_is_patch_site(address)) && bulkhead_deny(&event))
+		return false;
+	cpu->step_repeats = false;
+	begin_step(cpu, regs, &was, ACCESS_DISABLE(BULKHEAD_KEY_CODE) | opened);
 	return true;
 }
 

@@ -8,6 +8,8 @@
 
 bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
 		      u32 opened);
+bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
+			   u32 opened);
 u32 bulkhead_end_step(struct bulkhead_cpu *cpu, struct pt_regs *regs);
 void bulkhead_handle_step(struct bulkhead_cpu *cpu);
 

@@ -10,6 +10,7 @@
 #include <linux/vmalloc.h>
 
 #include "binary.h"
+#include "boot.h"
 #include "domains.h"
 #include "heap.h"
 #include "keys.h"
@@ -18,6 +19,8 @@
 #include "module.h"
 #include "pointers.h"
 #include "stacks.h"
+#include "strays.h"
+#include "traps.h"
 
 /* A module that loaded before any policy. Guarded by bulkhead_mutex. */
 struct earlier_module {
@@ -33,63 +36,6 @@ const char *bulkhead_earlier_module(void)
 		list_first_entry_or_null(&earlier_modules, struct earlier_module, node);
 
 	return first ? first->module->name : NULL;
-}
-
-/* A newer module may lie where an older one's init code was, and then keeps those pages. */
-static void map_span(struct bulkhead_span span, u16 number, bool claim)
-{
-	unsigned long page = (span.start - MODULES_VADDR) >> PAGE_SHIFT, i;
-	u16 *map = bulkhead_root.module_map;
-
-	for (i = 0; i < PFN_UP(span.size) && page + i < BULKHEAD_MODULE_PAGES; i++)
-		if (claim || map[page + i] == number)
-			WRITE_ONCE(map[page + i], claim ? number : 0);
-}
-
-long bulkhead_link_module(struct bulkhead_module *module)
-{
-	const struct bulkhead_entries *entries = &module->entries;
-	u32 i, number = 1;
-
-	if (bulkhead_key_at((unsigned long)module) != BULKHEAD_KEY_MONITOR ||
-	    module->compartment >= bulkhead_root.policy.nr_compartments)
-		return -EINVAL;
-	for (i = 0; i < entries->count; i++)
-		if (entries->list[i].function != BULKHEAD_NONE &&
-		    entries->list[i].function >= bulkhead_root.policy.nr_functions)
-			return -EINVAL;
-	while (number < BULKHEAD_MAX_MODULES && bulkhead_root.numbered[number])
-		number++;
-	if (number == BULKHEAD_MAX_MODULES)
-		return -ENOSPC;
-	if (bulkhead_enter_domain(module->compartment, module->key))
-		return -EINVAL;
-	module->number = number;
-	module->next = bulkhead_root.modules;
-	/* Pairs with the loads in bulkhead_for_each_module() and bulkhead_module_at(). */
-	smp_store_release(&bulkhead_root.modules, module);
-	WRITE_ONCE(bulkhead_root.numbered[number], module);
-	map_span(module->resident, number, true);
-	map_span(module->init, number, true);
-	map_span(module->stubs, number, true);
-	return 0;
-}
-
-long bulkhead_unlink_module(struct bulkhead_module *module)
-{
-	struct bulkhead_module **link = &bulkhead_root.modules;
-
-	while (*link && *link != module)
-		link = &(*link)->next;
-	if (!*link)
-		return -ENOENT;
-	WRITE_ONCE(*link, module->next);
-	map_span(module->resident, module->number, false);
-	map_span(module->init, module->number, false);
-	map_span(module->stubs, module->number, false);
-	WRITE_ONCE(bulkhead_root.numbered[module->number], NULL);
-	bulkhead_root.domains[module->compartment].nr_modules--;
-	return 0;
 }
 
 static void *find_table(const struct bulkhead_image *image, const char *name, size_t size,
@@ -197,13 +143,29 @@ static bool find_tables(const struct bulkhead_image *image, struct bulkhead_tabl
 	return true;
 }
 
-static struct bulkhead_module *describe(struct module *module, const struct bulkhead_tables *tables,
-					u32 compartment, u32 key)
+static struct bulkhead_patchable find_patchable(const struct bulkhead_image *image)
 {
+	return (struct bulkhead_patchable){
+#ifdef CONFIG_JUMP_LABEL
+		.labels = image->module->jump_entries,
+		.nr_labels = image->module->num_jump_entries,
+#endif
+#ifdef CONFIG_HAVE_STATIC_CALL_INLINE
+		.calls = image->module->static_call_sites,
+		.nr_calls = image->module->num_static_call_sites,
+#endif
+		.trampolines = bulkhead_find_section(image, ".static_call.text"),
+	};
+}
+
+static struct bulkhead_module *describe(const struct bulkhead_image *image,
+					const struct bulkhead_tables *tables, u32 compartment)
+{
+	struct module *module = image->module;
 	struct bulkhead_module draft = {
 		.module = module,
 		.compartment = compartment,
-		.key = key,
+		.patchable = find_patchable(image),
 		.resident = { (unsigned long)module->core_layout.base, module->core_layout.size },
 		.init = { (unsigned long)module->init_layout.base, module->init_layout.size },
 		.percpu = { (unsigned long)module->percpu, module->percpu_size },
@@ -230,22 +192,25 @@ static struct bulkhead_module *describe(struct module *module, const struct bulk
 	return new;
 }
 
-static void set_keys(const struct bulkhead_module *module, u32 own, u32 data)
+static int set_tags(const struct bulkhead_module *module, u32 own, u32 data)
 {
 	const struct bulkhead_span *span;
+	int error = 0;
 
-	for (span = module->data; module->key && span < module->data + BULKHEAD_DATA_SPANS; span++)
-		bulkhead_retag((void *)span->start, span->size, data);
-	/* Only the compiler can give per-CPU variables pages to themselves. */
-	if (module->key && PAGE_ALIGNED(module->percpu.start | module->percpu.size))
-		bulkhead_retag_percpu((void __percpu *)module->percpu.start, module->percpu.size,
-				      data);
-	bulkhead_retag(module, module->size, own);
+	if (module->compartment != BULKHEAD_CORE) {
+		for (span = module->data; span < module->data + BULKHEAD_DATA_SPANS; span++)
+			error = bulkhead_retag_surely((void *)span->start, span->size, data) ?: error;
+		/* Only the compiler can give per-CPU variables pages to themselves. */
+		if (PAGE_ALIGNED(module->percpu.start | module->percpu.size))
+			bulkhead_retag_percpu((void __percpu *)module->percpu.start,
+					      module->percpu.size, data);
+	}
+	return bulkhead_retag(module, module->size, own) ?: error;
 }
 
 static void discard(struct bulkhead_module *module)
 {
-	set_keys(module, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
+	set_tags(module, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
 	module_memfree((void *)module->stubs.start);
 	vfree(module);
 }
@@ -258,27 +223,28 @@ static void release(struct bulkhead_module *module)
 		return;
 	synchronize_rcu();
 	discard(module);
-	bulkhead_retire_key(compartment);
+	bulkhead_empty_domain(compartment);
 }
 
-static int admit(const struct bulkhead_image *image, struct bulkhead_module *new)
+static int admit(const struct bulkhead_image *image, struct bulkhead_module *new, size_t code_size)
 {
+	u32 compartment = new->compartment, tag = BULKHEAD_TAG_OF(compartment);
 	int error = 0;
 
-	if (new->key) {
-		bulkhead_place_locals(&new->labels, new->compartment);
-		bulkhead_guard_pointers(&new->labels, new->compartment);
-		error = check_imports(image, new) ?: bulkhead_create_heap(new->key, false);
+	if (compartment != BULKHEAD_CORE) {
+		bulkhead_place_locals(&new->labels, compartment);
+		bulkhead_guard_pointers(&new->labels, compartment);
+		error = check_imports(image, new) ?: bulkhead_prepare_domain(compartment);
+		if (!error && new->labels.nr_sites)
+			error = bulkhead_create_heap(tag);
 	}
-	if (!error) {
-		set_keys(new, BULKHEAD_KEY_MONITOR, new->key);
-		error = bulkhead_service(BULKHEAD_LINK_MODULE, new);
-	}
+	error = error ?: bulkhead_retag((void *)new->stubs.start, code_size, BULKHEAD_KEY_CODE) ?:
+		set_tags(new, BULKHEAD_KEY_MONITOR, tag) ?: bulkhead_service(BULKHEAD_LINK_MODULE, new);
 	if (error) {
 		discard(new);
 		return error;
 	}
-	error = new->key ? bulkhead_provide_stacks(new->key) : 0;
+	error = compartment == BULKHEAD_CORE ? 0 : bulkhead_provide_stacks(compartment);
 	if (error)
 		release(new);
 	return error;
@@ -291,7 +257,7 @@ static int confine(const struct bulkhead_image *image)
 	bool has_gates = find_tables(image, &tables);
 	struct bulkhead_module *new = NULL;
 	const char *rule = NULL;
-	int key, error = 0;
+	int error = 0;
 
 	if (compartment == BULKHEAD_NONE)
 		rule = "the policy has no one compartment for it";
@@ -309,13 +275,15 @@ static int confine(const struct bulkhead_image *image)
 	}
 	if (error)
 		return error;
-	key = bulkhead_choose_key(compartment);
-	if (key >= 0)
-		new = describe(image->module, &tables, compartment, key);
+	error = bulkhead_survey_module(image, (struct bulkhead_span){
+		tables.stubs.start, tables.code_size
+	});
+	if (!error)
+		new = describe(image, &tables, compartment);
 	if (new)
-		return admit(image, new);
+		return admit(image, new, tables.code_size);
 	module_memfree((void *)tables.stubs.start);
-	return key < 0 ? key : -ENOMEM;
+	return error ?: -ENOMEM;
 }
 
 int bulkhead_add_module(struct module *mod, const Elf64_Ehdr *header, const Elf64_Shdr *sections)
@@ -327,6 +295,11 @@ int bulkhead_add_module(struct module *mod, const Elf64_Ehdr *header, const Elf6
 	mutex_lock(&bulkhead_mutex);
 	if (bulkhead_root.active) {
 		error = confine(&image);
+		if (error)
+			bulkhead_forget_traps(mod);
+	} else if (bulkhead_awaits_policy()) {
+		pr_notice("%s cannot load before the policy has\n", mod->name);
+		error = -EBUSY;
 	} else {
 		earlier = kmalloc(sizeof(*earlier), GFP_KERNEL);
 		if (earlier) {
@@ -355,5 +328,6 @@ void bulkhead_remove_module(struct module *mod)
 			break;
 	if (known)
 		release(known);
+	bulkhead_forget_traps(mod);
 	mutex_unlock(&bulkhead_mutex);
 }

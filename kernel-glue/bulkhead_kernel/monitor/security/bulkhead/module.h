@@ -4,7 +4,9 @@
 #ifndef _BULKHEAD_MODULE_H
 #define _BULKHEAD_MODULE_H
 
+#include <linux/jump_label.h>
 #include <linux/pgtable.h>
+#include <linux/static_call_types.h>
 
 #include "labels.h"
 #include "policy.h"
@@ -26,13 +28,20 @@ struct bulkhead_detour {
 	unsigned long address, stub;
 };
 
+/* The code that Linux patches while it runs. */
+struct bulkhead_patchable {
+	const struct jump_entry *labels;
+	const struct static_call_site *calls;
+	size_t nr_labels, nr_calls;
+	struct bulkhead_span trampolines;
+};
+
 /* Made by the core, and then put under the monitor's key. */
 struct bulkhead_module {
 	struct bulkhead_module *next;
 	struct module *module;
 	/* The core, for a module that runs unconfined. */
 	u32 compartment;
-	u32 key;
 	/* Its place in &bulkhead_root.numbered. */
 	u16 number;
 	/* @data are the parts of @resident that have the module's key. */
@@ -41,6 +50,7 @@ struct bulkhead_module {
 	struct bulkhead_span stubs;
 	const struct bulkhead_detour *detours;
 	u32 nr_detours;
+	struct bulkhead_patchable patchable;
 	struct bulkhead_labels labels;
 	struct bulkhead_entries entries;
 	/* With the tables that follow it. */
@@ -73,7 +83,7 @@ bulkhead_entries_of(const struct bulkhead_module *module)
 
 const char *bulkhead_earlier_module(void);
 
-/* For the monitor, with its lock held. */
+/* For the monitor, with both of its locks held. */
 long bulkhead_link_module(struct bulkhead_module *module);
 long bulkhead_unlink_module(struct bulkhead_module *module);
 

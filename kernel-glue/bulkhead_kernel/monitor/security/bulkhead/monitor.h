@@ -19,7 +19,10 @@ struct bulkhead_call;
 struct bulkhead_faults;
 struct bulkhead_log;
 struct bulkhead_module;
+struct bulkhead_page;
 struct bulkhead_site_info;
+struct bulkhead_space;
+struct bulkhead_stack;
 struct bulkhead_stacks;
 
 enum bulkhead_counter {
@@ -30,16 +33,20 @@ enum bulkhead_counter {
 	BULKHEAD_TRANSFERRED,
 	BULKHEAD_CHECKED,
 	BULKHEAD_DENIED,
+	BULKHEAD_SWITCHES,
 	BULKHEAD_COUNTERS
 };
 
 /* A compartment at run time. */
 struct bulkhead_domain {
-	/* 0 for the core, and while it has none. domains.c says when that is. */
+	/* The policy's, and its PKRS. Both are 0 until it is first loaded, as the core's key is. */
 	u32 key;
-	/* Its PKRS, or 0 if it has never been loaded. */
 	u32 rights;
 	u32 nr_modules;
+	u32 nr_free_stacks;
+	struct bulkhead_stack *free_stacks;
+	/* Those with its tag. Guarded by the tables' lock. */
+	unsigned long nr_pages;
 	atomic64_t counters[BULKHEAD_COUNTERS];
 };
 
@@ -51,6 +58,7 @@ struct bulkhead_cpu {
 	/* Its PKRS whenever it is not @busy in the monitor. */
 	u32 rights;
 	u32 busy;
+	unsigned long gs_base;
 	/* One store is being let through: the instruction at @step_ip. */
 	u32 stepping;
 	bool step_repeats;
@@ -59,6 +67,20 @@ struct bulkhead_cpu {
 	unsigned long retried;
 	/* The call that the running module is in; NULL while the core runs. */
 	struct bulkhead_call *open;
+	/* What CR3 holds in space 0. */
+	unsigned long task_root;
+	u32 space;
+	/* A frame for a root with both halves. The tables' lock guards it, and @lent_to, its space. */
+	u32 lent_root, lent_to;
+	bool has_user_half;
+	/* Where it maps the page of switches. */
+	unsigned long switches;
+	u64 *switches_entry;
+	/* The functions of recent return addresses, each good until the next module is linked. */
+	struct {
+		unsigned long ip, start;
+		u64 nr_links;
+	} functions[64];
 };
 
 struct bulkhead_root {
@@ -66,6 +88,7 @@ struct bulkhead_root {
 	u32 active;
 	u32 core_rights;
 	void *cpus;
+	unsigned long cr4_pins;
 	/* Only ever set. */
 	bool enforcing;
 	/* A bit for the key of each class. */
@@ -87,6 +110,17 @@ struct bulkhead_root {
 	struct bulkhead_stacks *stacks;
 	struct bulkhead_log *log;
 	struct bulkhead_call *calls;
+	struct bulkhead_page *pages;
+	unsigned long nr_pages;
+	struct bulkhead_space *spaces;
+	u32 nr_spaces;
+	/* The entry that maps the page of switches. */
+	u64 switches;
+
+	/* Guards the kernel's tables, @spaces, tags and the spares. It comes before @lock. */
+	arch_spinlock_t tables_lock;
+	/* The first frame of those that wait to become copies. */
+	u32 spares, nr_spares;
 
 	/* Guards what follows, @stacks and @log. */
 	arch_spinlock_t lock;
@@ -95,6 +129,7 @@ struct bulkhead_root {
 	/* The same, by number from 1 on; and for each page of the modules' area, a number or 0. */
 	struct bulkhead_module **numbered;
 	u16 *module_map;
+	u64 nr_links;
 	struct bulkhead_call *free_calls;
 	/* How many of @calls have ever been used. */
 	u32 nr_calls;
@@ -112,18 +147,40 @@ extern struct bulkhead_root bulkhead_root;
 /* Serialises the core's side of loading the policy, modules and stacks. */
 extern struct mutex bulkhead_mutex;
 
-/* What the core may ask of the monitor, with bulkhead_service(). A module may ask the last. */
+/* What the core may ask of the monitor. A module may ask the last two. */
 enum bulkhead_service {
-	BULKHEAD_ENFORCE,
+	BULKHEAD_CHANGE_ENTRIES,
+	BULKHEAD_LOAD_ROOT,
+	BULKHEAD_ADOPT_ROOT,
+	BULKHEAD_RELEASE_TABLE,
+	BULKHEAD_RETAG,
+	BULKHEAD_PATCH_CODE,
+	BULKHEAD_ADD_SPARES,
+	BULKHEAD_TRIM_COPIES,
+	BULKHEAD_OPEN_DOMAIN,
 	BULKHEAD_LINK_MODULE,
 	BULKHEAD_UNLINK_MODULE,
-	BULKHEAD_RELEASE_KEY,
 	BULKHEAD_ADD_STACK,
 	BULKHEAD_REMOVE_STACK,
+	BULKHEAD_ENFORCE,
 	BULKHEAD_DROP_CALLS,
 	BULKHEAD_LOG_REFUSAL,
+	BULKHEAD_DO_NOTHING,
+	BULKHEAD_RUN_INSTRUCTION,
 	BULKHEAD_REFUSE_POINTER,
 };
+
+static __always_inline long bulkhead_service(enum bulkhead_service service, const void *argument)
+{
+	return bulkhead_ask(service, argument, 0).error;
+}
+
+/* Ends the task, and its calls with it. */
+static __always_inline void __noreturn bulkhead_oops(void)
+{
+	asm volatile("ud2");
+	unreachable();
+}
 
 static inline struct bulkhead_cpu *bulkhead_cpu(unsigned int cpu)
 {

@@ -117,14 +117,15 @@ static enum bulkhead_verdict transfer(const struct bulkhead_object *object, unsi
 	u32 target = event->compartment;
 
 	/* Any other key was given for a purpose that the page still has. */
-	event->rule = frame->key && !frame->owner ? "the page is another compartment's" :
+	event->rule = bulkhead_tag_of(frame - bulkhead_frames) && !frame->owner ?
+		      "the page is another compartment's" :
 		      check_transfer(object, frame->owner ? frame->owner - 1 : object->owner, event);
 	if (event->rule)
 		return BULKHEAD_DENY;
 	if (!may_retag && event->size <= PAGE_SIZE - event->offset)
 		return BULKHEAD_ALLOW;
-	bulkhead_retag_locked((void *)(address & PAGE_MASK), PAGE_SIZE,
-			      bulkhead_root.domains[target].key);
+	bulkhead_retag_loosely((void *)(address & PAGE_MASK), PAGE_SIZE,
+			       target == BULKHEAD_CORE ? BULKHEAD_KEY_CORE : BULKHEAD_TAG_OF(target));
 	frame->owner = target == BULKHEAD_CORE ? 0 : target + 1;
 	bulkhead_count(target, BULKHEAD_TRANSFERRED);
 	return BULKHEAD_RETRY;
@@ -140,7 +141,7 @@ static enum bulkhead_verdict share(const struct bulkhead_object *object, unsigne
 	if (!bulkhead_is_among(object->members, event->compartment))
 		return BULKHEAD_DENY;
 	if (key && may_retag) {
-		bulkhead_retag_locked(folio_address(folio), folio_size(folio), key);
+		bulkhead_retag(folio_address(folio), folio_size(folio), key);
 		return BULKHEAD_RETRY;
 	}
 	event->rule = "the store runs past the object";
@@ -164,7 +165,7 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 	/* Freeing a page that has a record takes the lock. Any other is held by a reference. */
 	if (folio_try_get(folio))
 		held = folio;
-	flags = bulkhead_lock_keys();
+	flags = bulkhead_lock_frames();
 	if (frame->site)
 		object = object_from((void *)(long)frame->site);
 	else if (frame->owner || (held == virt_to_folio((void *)address) && holds_file_data(held)))
@@ -175,7 +176,7 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 		*verdict = (object->mode == BULKHEAD_MODE_TRANSFER ? transfer : share)
 				(object, address, event, may_retag);
 	}
-	bulkhead_unlock_keys(flags);
+	bulkhead_unlock_frames(flags);
 	if (held)
 		folio_put(held);
 	return object;
@@ -189,7 +190,7 @@ bool bulkhead_find_page_struct(unsigned long address, struct bulkhead_instance *
 	struct page *page = pfn_to_page(number);
 
 	if (!frame || !pfn_valid(number) || PageSlab(page) || PageTable(page) ||
-	    frame->key == BULKHEAD_KEY_MONITOR)
+	    bulkhead_tag_of(number) == BULKHEAD_KEY_MONITOR)
 		return false;
 	*found = (struct bulkhead_instance){
 		(unsigned long)page, sizeof(struct folio), BULKHEAD_CORE, "struct page",

@@ -16,7 +16,7 @@ struct region {
 	struct list_head node;
 	void __percpu *base;
 	size_t size;
-	u32 key;
+	u32 tag;
 	/* The units in use, and the last unit of each allocation. */
 	DECLARE_BITMAP(used, UNITS);
 	DECLARE_BITMAP(last, UNITS);
@@ -38,7 +38,7 @@ static void __percpu *take(struct region *region, size_t size, size_t align)
 	return region->base + first * unit;
 }
 
-static void __percpu *take_from_new(u32 key, size_t size, size_t align, gfp_t flags)
+static void __percpu *take_from_new(u32 tag, size_t size, size_t align, gfp_t flags)
 {
 	struct region *new = kzalloc(sizeof(*new), flags | __GFP_NOWARN);
 	void __percpu *memory;
@@ -46,7 +46,7 @@ static void __percpu *take_from_new(u32 key, size_t size, size_t align, gfp_t fl
 
 	if (!new)
 		return NULL;
-	new->key = key;
+	new->tag = tag;
 	new->size = roundup_pow_of_two(PAGE_ALIGN(size));
 	new->base = __alloc_percpu_gfp(new->size, PAGE_SIZE, flags | __GFP_NOWARN);
 	if (!new->base) {
@@ -56,14 +56,14 @@ static void __percpu *take_from_new(u32 key, size_t size, size_t align, gfp_t fl
 	memory = take(new, size, align);
 	raw_spin_lock_irqsave(&regions_lock, state);
 	list_add(&new->node, &regions);
-	if (bulkhead_key_in_force(key))
-		bulkhead_retag_percpu(new->base, new->size, key);
+	if (bulkhead_tag_in_force(tag))
+		bulkhead_retag_percpu(new->base, new->size, tag);
 	raw_spin_unlock_irqrestore(&regions_lock, state);
 	return memory;
 }
 
 /* The memory is not cleared. */
-void __percpu *bulkhead_percpu_alloc(u32 key, size_t size, size_t align, gfp_t flags)
+void __percpu *bulkhead_percpu_alloc(u32 tag, size_t size, size_t align, gfp_t flags)
 {
 	void __percpu *memory = NULL;
 	struct region *region;
@@ -73,12 +73,12 @@ void __percpu *bulkhead_percpu_alloc(u32 key, size_t size, size_t align, gfp_t f
 		return NULL;
 	raw_spin_lock_irqsave(&regions_lock, state);
 	list_for_each_entry(region, &regions, node) {
-		memory = region->key == key ? take(region, size, align) : NULL;
+		memory = region->tag == tag ? take(region, size, align) : NULL;
 		if (memory)
 			break;
 	}
 	raw_spin_unlock_irqrestore(&regions_lock, state);
-	return memory ?: take_from_new(key, size, align, flags);
+	return memory ?: take_from_new(tag, size, align, flags);
 }
 
 void bulkhead_percpu_clear(void __percpu *memory, size_t size)
@@ -120,7 +120,7 @@ bool bulkhead_free_percpu(void __percpu *memory)
 	}
 	raw_spin_unlock_irqrestore(&regions_lock, state);
 	if (is_empty) {
-		if (bulkhead_key_in_force(region->key))
+		if (bulkhead_tag_in_force(region->tag))
 			bulkhead_retag_percpu(region->base, region->size, BULKHEAD_KEY_CORE);
 		free_percpu(region->base);
 		kfree(region);
@@ -137,6 +137,6 @@ void bulkhead_key_percpu_pools(void)
 	raw_spin_lock_irqsave(&regions_lock, state);
 	list_for_each_entry(region, &regions, node)
 		bulkhead_retag_percpu(region->base, region->size,
-				      bulkhead_key_in_force(region->key));
+				      bulkhead_tag_in_force(region->tag));
 	raw_spin_unlock_irqrestore(&regions_lock, state);
 }

@@ -6,7 +6,7 @@
 
 #include <linux/percpu.h>
 
-void __percpu *bulkhead_percpu_alloc(u32 key, size_t size, size_t align, gfp_t flags);
+void __percpu *bulkhead_percpu_alloc(u32 tag, size_t size, size_t align, gfp_t flags);
 void bulkhead_percpu_clear(void __percpu *memory, size_t size);
 void bulkhead_key_percpu_pools(void);
 

@@ -15,8 +15,6 @@ struct query {
 	/* The size of the instance. */
 	u64 room;
 	unsigned int visits;
-	/* For the log: the first field that the policy has a name for. */
-	const char *field;
 };
 
 /* Whoever may write a field may also have it written. */
@@ -42,12 +40,28 @@ static u64 row_allows(const struct bulkhead_write *write, u64 offset)
 	return offset >= start && offset < end ? end - offset : 0;
 }
 
+static int compare_writer(const void *source, const void *row)
+{
+	return *(const u32 *)source > ((const struct bulkhead_write *)row)->compartment;
+}
+
+/* Returns an object's rows from the first one of a compartment on. */
+static struct bulkhead_slice rows_from(const struct bulkhead_object *object, u32 source)
+{
+	u32 before = bulkhead_bisect(&source, bulkhead_root.policy.writes + object->writes.first,
+				     object->writes.length, sizeof(struct bulkhead_write),
+				     compare_writer);
+
+	return (struct bulkhead_slice){ object->writes.first + before, object->writes.length - before };
+}
+
 /* Returns how many bytes from @offset on the object's rows, or those of its parts, allow. */
 static u64 object_allows(const struct bulkhead_object *object, u64 offset, struct query *query,
 			 unsigned int depth)
 {
 	const struct bulkhead_write *write;
 	const struct bulkhead_part *part;
+	struct bulkhead_slice rows;
 	u64 most = 0;
 
 	if (depth > MAX_DEPTH || query->visits++ > MAX_VISITS)
@@ -56,13 +70,14 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 	if (object->mode == BULKHEAD_MODE_SHARE && query->right != BULKHEAD_RIGHT_FREE &&
 	    bulkhead_is_among(object->members, query->source))
 		return BULKHEAD_UNBOUNDED;
-	bulkhead_for_each(write, writes, object->writes) {
-		u64 bytes = row_allows(write, offset);
-
+	rows = rows_from(object, query->source);
+	bulkhead_for_each(write, writes, rows) {
+		/* They are sorted, and a bit field's row reaches back to the start of its word. */
+		if (write->compartment != query->source ||
+		    round_down(write->offset, sizeof(long)) > offset)
+			break;
 		if (gives(write, query))
-			most = max(most, bytes);
-		if (bytes && !depth && !query->field && write->field != BULKHEAD_NONE)
-			query->field = bulkhead_string(write->field);
+			most = max(most, row_allows(write, offset));
 	}
 	if (most)
 		return most;
@@ -157,6 +172,23 @@ bool bulkhead_is_protected(const struct bulkhead_instance *instance)
 	return all.is_protected;
 }
 
+/* For the log: the first field there that the policy has a name for. */
+static const char *field_at(const struct candidates *all, u64 offset)
+{
+	const struct bulkhead_write *write;
+	unsigned int i;
+
+	for (i = 0; i < all->count; i++) {
+		u64 within = offset % (all->objects[i]->size ?: 1);
+
+		bulkhead_for_each(write, writes, all->objects[i]->writes)
+			if (write->field != BULKHEAD_NONE &&
+			    (row_allows(write, offset) || row_allows(write, within)))
+				return bulkhead_string(write->field);
+	}
+	return NULL;
+}
+
 static const char *broken_rule(enum bulkhead_right right, bool is_protected)
 {
 	if (right == BULKHEAD_RIGHT_FREE)
@@ -172,6 +204,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 	u64 offset = address - instance->start, end = offset + event->size, most = 1;
 	struct candidates all = {};
 	unsigned int i;
+	bool is_cores;
 
 	find_candidates(instance, &all);
 	event->object = instance->name;
@@ -193,13 +226,15 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 			query.visits = 0;
 			most = elements_allow(all.objects[i], offset, &query);
 		}
-	event->field = query.field;
-	event->rule = broken_rule(right, all.is_protected);
 	if (offset == end)
 		return true;
 	/* The core passes its structs everywhere, so for those only the rows count. */
-	if (instance->owner == BULKHEAD_CORE && (all.is_struct || (instance->type && *instance->type)))
-		return false;
-	return right != BULKHEAD_RIGHT_FREE && !all.is_protected &&
-	       bulkhead_is_granted(instance, address, event->compartment);
+	is_cores = instance->owner == BULKHEAD_CORE &&
+		   (all.is_struct || (instance->type && *instance->type));
+	if (!is_cores && right != BULKHEAD_RIGHT_FREE && !all.is_protected &&
+	    bulkhead_is_granted(instance, address, event->compartment))
+		return true;
+	event->field = field_at(&all, event->offset) ?: field_at(&all, offset);
+	event->rule = broken_rule(right, all.is_protected);
+	return false;
 }

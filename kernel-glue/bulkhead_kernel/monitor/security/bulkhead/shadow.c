@@ -27,6 +27,8 @@
  * a site's address, since the kernel and its modules lie in the top 2 GiB.
  */
 static void *slabs;
+/* A shorter way for the first 512 GiB, with a node for each GiB. */
+static void *low_slabs[BIT(LEVEL_BITS)];
 
 static void *fill(void **slot, size_t size)
 {
@@ -44,9 +46,13 @@ static void **slab_slot(const struct slab *slab, bool create)
 {
 	unsigned long frame = page_to_pfn(slab_page(slab));
 	void **slot = &slabs, **node;
-	int level;
+	int level = LEVELS - 1;
 
-	for (level = LEVELS - 1; level >= 0; level--) {
+	if (frame >> 2 * LEVEL_BITS < ARRAY_SIZE(low_slabs)) {
+		slot = &low_slabs[frame >> 2 * LEVEL_BITS];
+		level = 1;
+	}
+	for (; level >= 0; level--) {
 		node = fill(slot, create ? sizeof(*node) << LEVEL_BITS : 0);
 		if (!node)
 			return NULL;

@@ -19,7 +19,7 @@
 /* Beyond this, dropping every entry is quicker. */
 #define MAX_PAGES	32
 
-/* Guarded by the lock of bulkhead_lock_keys(). A size of 0 means everything. */
+/* Guarded by the tables' lock. A size of 0 means everything. */
 static unsigned long request_start;
 static size_t request_size;
 /* Each CPU clears its own bit, once it has flushed. */
@@ -61,6 +61,9 @@ int bulkhead_prepare_shootdowns(void)
 /* Returns once no CPU can use an older entry for the range, or with a size of 0 for any address. */
 void bulkhead_shoot_down(unsigned long start, size_t size)
 {
+	/* Loading a policy ends with a flush on every CPU. */
+	if (!bulkhead_root.active)
+		return;
 	request_start = start;
 	request_size = size > MAX_PAGES * PAGE_SIZE ? 0 : size;
 	cpumask_andnot(&targets, cpu_online_mask, cpumask_of(smp_processor_id()));

@@ -9,32 +9,30 @@
 #include "monitor.h"
 
 #define BULKHEAD_STACK_SIZE	THREAD_SIZE
-#define BULKHEAD_MAX_STACKS	8192
+#define BULKHEAD_MAX_STACKS	32768
 
 struct bulkhead_stack {
 	/* 0 while the record is unused. */
 	unsigned long base;
-	u32 key;
+	u32 compartment;
 	struct bulkhead_stack *next_free;
 };
 
 struct bulkhead_stacks {
-	struct bulkhead_stack *free[BULKHEAD_KEYS];
-	u32 nr_free[BULKHEAD_KEYS];
 	struct bulkhead_stack *unused;
 	/* How many records have ever been used. Readers of these two need no lock. */
 	u32 count;
 	struct bulkhead_stack all[BULKHEAD_MAX_STACKS];
 };
 
-/* For the monitor, with its lock held. */
-struct bulkhead_stack *bulkhead_take_stack(u32 key);
+/* For the monitor, with its lock held, and for the last two the tables' as well. */
+struct bulkhead_stack *bulkhead_take_stack(u32 compartment);
 void bulkhead_give_stack(struct bulkhead_stack *stack);
 long bulkhead_add_stack(const struct bulkhead_stack *new);
-long bulkhead_remove_stack(u32 key);
+long bulkhead_remove_stack(u32 compartment);
 
-int bulkhead_provide_stacks(u32 key);
-void bulkhead_withdraw_stacks(u32 key);
+int bulkhead_provide_stacks(u32 compartment);
+void bulkhead_withdraw_stacks(u32 compartment);
 const struct bulkhead_stack *bulkhead_stack_at(unsigned long address);
 
 #endif /* _BULKHEAD_STACKS_H */

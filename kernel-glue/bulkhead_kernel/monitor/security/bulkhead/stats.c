@@ -59,6 +59,7 @@ static void show_compartment(struct seq_file *file, u32 compartment)
 {
 	static const char *const names[BULKHEAD_COUNTERS] = {
 		"calls", "interrupts", "faults", "mediated", "transferred", "checked", "denied",
+		"switches",
 	};
 	const struct bulkhead_domain *domain = &bulkhead_root.domains[compartment];
 	u32 i;
