@@ -37,6 +37,20 @@ def build(
     output.print_lines([f"{destination}: built"])
 
 
+def install(
+    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A kernel built with --policy.")],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="DIR")],
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A later policy for the same kernel.")
+    ] = None,
+) -> None:
+    """Lay out a kernel, its modules and its policy, to be copied onto a machine."""
+    from bulkhead_kernel import installing
+
+    release = installing.install(build_dir, destination, policy)
+    output.print_lines([f"{destination}: has boot and usr for Linux {release}"])
+
+
 def vm(
     build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A built kernel.")],
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
@@ -59,10 +73,15 @@ def vm(
     audit_log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the monitor's log.")
     ] = None,
+    append: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="A word for the kernel's command line.")
+    ] = None,
 ) -> None:
     """Run a command in a kernel under QEMU, and pass on its output and exit status."""
     from bulkhead_kernel.vm import Guest, run
 
-    guest = Guest(build_dir, cpus, add or (), timeout, console, mode=mode, audit_log=audit_log)
+    guest = Guest(
+        build_dir, cpus, add or (), timeout, console, append or (), mode=mode, audit_log=audit_log
+    )
     out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))
     raise typer.Exit(run(guest, command, out, err))

@@ -57,3 +57,8 @@ def render(policy: Policy) -> bytes:
     padded = [section + bytes(-len(section) % 8) for section in sections]
     body = b"".join([bytes.fromhex(policy.fingerprint), *directory, *padded])
     return struct.pack("<8sII", MAGIC, layout.VERSION, zlib.crc32(body)) + body
+
+
+def fingerprint(blob: bytes) -> str:
+    """Return the fingerprint of the policy that a blob was made from."""
+    return blob[16:48].hex()
