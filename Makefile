@@ -15,8 +15,8 @@ CHECKPATCH := build/checkpatch/checkpatch.pl
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
 	kernel-glue/tests/fuzz tests/guest
 
-.PHONY: help demo test quick lint fuzz benchmark benchmark-distribution test-kernels soak test-recovery \
-	notebooks examples tools test-tools kernel
+.PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
+	test-kernels soak test-recovery enforcing notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -28,6 +28,7 @@ help:
 	@echo 'make fuzz          fuzz the blob parser for ten minutes'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
 	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
+	@echo 'make benchmark-enforcement   count what enforcement costs, and what a module can write'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
@@ -43,17 +44,16 @@ demo: kernel
 	@$(BULKHEAD) summary build/policy.json
 	@echo
 	@echo 'The policy and build/report.html are ready. Next, a kernel that enforces it.'
-	$(BUILD) --module tests/guest -o build/guest
-	$(BULKHEAD) analyze build/guest -o build/guest.json >/dev/null
-	$(BUILD) --module tests/guest --policy build/guest.json -o build/enforcing
+	@$(MAKE) --no-print-directory enforcing
 	$(BULKHEAD) vm build/enforcing --cpus 2 --add demo --add /usr/sbin/ip --add /usr/sbin/nft \
 		-- sh -ec 'sh demo/traffic.sh; bulkheadctl stats; sh demo/stray_write.sh'
 	@echo
 	@echo 'To review the policy, open build/report.html'
 	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'
 
-test: lint test-tools kernel
-	$(PYTEST)
+# A guest runs on one thread. The kernels are built first, so that the workers only read them.
+test: lint test-tools enforcing
+	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
 
 quick: test-tools
 	$(PYTEST) -q -m 'not kernel and not slow and not optional'
@@ -78,6 +78,11 @@ benchmark: kernel
 
 benchmark-distribution: tools
 	.venv/bin/python benchmarks/distribution.py
+
+benchmark-enforcement: enforcing
+	@$(INSTALL) test
+	PYTHONPATH=benchmarks $(RUN) enforcement.cost build/demo build/enforcing
+	PYTHONPATH=benchmarks $(RUN) enforcement.exposure build/demo build/enforcing
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
@@ -114,6 +119,11 @@ test-tools: tools
 kernel: tools
 	@$(INSTALL) demo
 	$(BUILD) -o build/demo
+
+enforcing: kernel
+	$(BUILD) --module tests/guest -o build/guest
+	$(BULKHEAD) analyze build/guest -o build/guest.json >/dev/null
+	$(BUILD) --module tests/guest --policy build/guest.json -o build/enforcing
 
 # The folder gets its name last, so that an interrupt leaves no script without its word lists.
 $(CHECKPATCH):

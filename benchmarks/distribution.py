@@ -13,11 +13,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from run import BULKHEAD, Cost, measure, table
-from spaces import dependencies, module_of
-
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm, process
+from run import BULKHEAD, Cost, measure, table
+from spaces import dependencies, module_of
 
 SAMPLES = (400, 1000, 2000)
 

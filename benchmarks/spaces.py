@@ -14,8 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import strict_spaces
-from run import table
-
 from bulkhead_analyzer import grouping
 from bulkhead_analyzer.grouping import traffic
 from bulkhead_analyzer.inputs.source import NAMESAKE
@@ -23,6 +21,7 @@ from bulkhead_policy import names, storage
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Residence
 from bulkhead_toolchain import llvm, process
+from run import table
 
 #: The paper's; all that Bulkhead has; and what the fewest classes leave.
 KEYS = (13, 11, 8)

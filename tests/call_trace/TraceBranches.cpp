@@ -7,6 +7,8 @@
 // ran, so it is an entry point of the kernel where an interrupt or a fault came between.
 // The state has no lock: use one TCG thread.
 
+#include "QemuPlugin.h"
+
 #include <array>
 #include <cinttypes>
 #include <cstdio>
@@ -15,30 +17,9 @@
 #include <string>
 #include <utility>
 
-// The part of version 1 of the plugin interface that is used here. Debian has no header for it.
-extern "C" {
-struct Block;
-struct Instruction;
-using OnRun = void (*)(unsigned Cpu, void *Data);
-void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t Id, void (*)(uint64_t, Block *));
-void qemu_plugin_register_vcpu_tb_exec_cb(Block *, OnRun, int Flags, void *Data);
-void qemu_plugin_register_vcpu_insn_exec_cb(Instruction *, OnRun, int Flags, void *Data);
-void qemu_plugin_register_atexit_cb(uint64_t Id, void (*)(uint64_t, void *), void *Data);
-uint64_t qemu_plugin_tb_vaddr(const Block *);
-size_t qemu_plugin_tb_n_insns(const Block *);
-Instruction *qemu_plugin_tb_get_insn(const Block *, size_t Index);
-uint64_t qemu_plugin_insn_vaddr(const Instruction *);
-size_t qemu_plugin_insn_size(const Instruction *);
-const void *qemu_plugin_insn_data(const Instruction *);
-
-int qemu_plugin_version = 1;
-int qemu_plugin_install(uint64_t Id, const void *Info, int Count, char **Arguments);
-}
-
 namespace {
 
 constexpr uint64_t KernelStart = 0xffffffff80000000;
-constexpr int NoRegisters = 0;
 
 uint64_t ModulesStart, LoadMarker, Loads;
 std::FILE *Out;

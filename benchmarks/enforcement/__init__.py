@@ -1,0 +1,1 @@
+"""What enforcement costs, and how much memory it leaves open. docs/cost.md has the method."""
