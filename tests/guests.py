@@ -11,8 +11,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = [Path("/usr/sbin") / name for name in ("ip", "nft", "mke2fs")]
 TOOLS = [*PROGRAMS, ROOT / "demo", ROOT / "tests/guest", ROOT / "tests/workloads"]
 BLOB = "/etc/bulkhead/policy.blob"
-# Until there are address spaces, a workload with many modules has some of them share keys.
-_TROUBLE = re.compile(r"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!no key is free).*")
+_TROUBLE = re.compile(r"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!loaded /).*")
 
 
 class Run(NamedTuple):
@@ -32,6 +31,33 @@ class Run(NamedTuple):
         rows = (json.loads(line) for line in self.output.splitlines() if line.startswith("{"))
         return {row["compartment"]: row for row in rows if row["kind"] == "compartment"}
 
+    @property
+    def compartments(self):
+        """The key and the home of each one in the script's last `bulkheadctl status`."""
+        rows = re.findall(r"compartment (\w+): key (\d+), rights \w+, home (\d+)", self._status)
+        return {name: (int(key), int(home)) for name, key, home in rows}
+
+    @property
+    def spaces(self):
+        """The compartments in each space there."""
+        rows = re.findall(r"space (\d+): root \w+, holds(.*)", self._status)
+        return {int(number): names.split() for number, names in rows}
+
+    @property
+    def _status(self):
+        return self.output.rpartition("mode: ")[2]
+
+    @property
+    def attempts(self):
+        """The outcome and the log records of each `try` of tests/guest/actions.sh."""
+        found = {}
+        for line in self.output.splitlines():
+            if said := re.fullmatch(r"(\w+) (done|failed)", line):
+                found[said[1]] = (said[2], records := [])
+            elif line.startswith("{"):
+                records.append(json.loads(line))
+        return found
+
 
 NO_TROUBLE = (0, [], [])
 
@@ -42,3 +68,16 @@ def run(kernel, folder, script, added=(), **options):
     status = vm.run(guest, ["sh", "-c", script], chunks.append, chunks.append)
     log = [json.loads(line) for line in files["audit_log"].read_text().splitlines()]
     return Run(status, b"".join(chunks).decode(), files["console"].read_text(), log)
+
+
+def renamed(module, name):
+    """Return a module under another name of the same length."""
+    assert len(name) == len(module.stem)
+    return module.read_bytes().replace(module.stem.encode(), name.encode())
+
+
+def symbols(kernel):
+    """Return each symbol's distance from `_stext`."""
+    rows = map(str.split, (kernel / "System.map").read_text().splitlines())
+    addresses = {name: int(value, 16) for value, _, name in rows}
+    return {name: address - addresses["_stext"] for name, address in addresses.items()}

@@ -32,3 +32,10 @@ def test_vmlinux_keeps_only_its_intended_hits_and_all_that_kaslr_adjusts(
     before, after = (subprocess.check_output([relocs, path]) for path in (old, new))
     assert len(before) == len(after)
     assert before != after
+
+
+def test_a_kernel_with_the_monitor_has_only_intended_hits(cli, enforcing_kernel):
+    assert cli("scan", enforcing_kernel, "--unintended", "--latent").returncode == 0
+    for path in (enforcing_kernel / "vmlinux", *enforcing_kernel.rglob("*.ko")):
+        found = {place[:2] for place in stray_bytes.searched(path)}
+        assert found == (stray_bytes.listed(path) if found else set())

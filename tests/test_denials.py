@@ -1,6 +1,5 @@
 """Each protection: the action is denied and logged, and succeeds without enforcement."""
 
-import json
 import re
 import subprocess
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from bulkhead_generators import blob
 from bulkhead_kernel import vm
 from bulkhead_policy import model, storage
-from guests import ROOT
+from guests import ROOT, symbols
 
 
 def offset(binary, struct, member):
@@ -21,27 +20,19 @@ def offset(binary, struct, member):
 @pytest.fixture(scope="module")
 def attempts(boot, enforcing_kernel, demo_kernel):
     """For each mode, each action's outcome and log records."""
-    rows = map(str.split, (enforcing_kernel / "System.map").read_text().splitlines())
-    address = {name: int(value, 16) for value, _, name in rows}
+    address = symbols(enforcing_kernel)
     monitor = enforcing_kernel / "security/bulkhead/load.o"
     table = offset(monitor, "bulkhead_root", "policy") + offset(monitor, "bulkhead_policy", "gates")
     settings = {
-        "MODPROBE_PATH": address["modprobe_path"] - address["_stext"],
-        "GATE_TABLE": address["bulkhead_root"] - address["_stext"] + table,
+        "MODPROBE_PATH": address["modprobe_path"],
+        "GATE_TABLE": address["bulkhead_root"] + table,
         "MTU": offset(demo_kernel / "drivers/net/dummy.ko", "net_device", "mtu"),
     }
     words = " ".join(f"{name}={value}" for name, value in settings.items())
-    found = {}
-    for mode in vm.MODES:
-        outcomes = found[mode] = {}
-        script = f"{words} sh {ROOT}/tests/guest/denials.sh"
-        run = boot(script, mode=mode, kernel_arguments=["no_hash_pointers"])
-        for line in run.output.splitlines():
-            if said := re.fullmatch(r"(\w+) (done|failed)", line):
-                outcomes[said[1]] = (said[2], records := [])
-            elif line.startswith("{"):
-                records.append(json.loads(line))
-    return found
+    script = f"{words} sh {ROOT}/tests/guest/denials.sh"
+    return {
+        m: boot(script, mode=m, kernel_arguments=["no_hash_pointers"]).attempts for m in vm.MODES
+    }
 
 
 @pytest.mark.parametrize(

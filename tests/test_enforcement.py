@@ -5,14 +5,15 @@ import zlib
 
 import pytest
 
-from guests import BLOB, NO_TROUBLE, ROOT
+from guests import BLOB, NO_TROUBLE, ROOT, renamed
 
 
 @pytest.mark.parametrize("nmis", [0, 500])
 def test_real_modules_carry_traffic_with_no_denial(boot, nmis):
     # Only the first CPU takes NMIs. Linux prints three lines for each, so the console is off, and
     # the kernel's taint tells of a warning.
-    script = f"taskset {1 if nmis else 3} sh {ROOT}/demo/traffic.sh && grep NMI: /proc/interrupts"
+    script = f"taskset {1 if nmis else 3} sh {ROOT}/demo/traffic.sh"
+    script += " && echo stray NMIs: $(dmesg | grep -c 'NMI received for unknown')"
     script += " && echo taint $(cat /proc/sys/kernel/tainted)"
     script += " && modprobe -a dummy nf_tables && bulkheadctl status"
     arguments = ["loglevel=0"] if nmis else []
@@ -21,13 +22,9 @@ def test_real_modules_carry_traffic_with_no_denial(boot, nmis):
     assert "3 packets received" in run.output
     assert "fetched 300000 bytes over TCP, unchanged" in run.output
     assert "taint 0\nmode: enforce" in run.output
-    assert (int(re.search(r"NMI: +(\d+)", run.output)[1]) > 200) == bool(nmis)
+    assert (int(re.search(r"stray NMIs: (\d+)", run.output)[1]) > 10) == bool(nmis)
     modules = ("dummy", "ipv6", "nfnetlink", "nf_tables")
-    keys = {
-        re.search(rf"compartment {name}: key (\d+), rights \w+\n", run.output)[1]
-        for name in modules
-    }
-    assert len(keys) == len(modules)
+    assert len({run.compartments[name] for name in modules}) == len(modules)
     counted = run.counters
     assert all(counted[name]["calls"] for name in modules)
     assert counted["ipv6"]["interrupts"]
@@ -87,8 +84,7 @@ def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcin
 
 
 def test_a_module_that_the_policy_cannot_confine(boot, enforcing_kernel, demo_kernel, tmp_path):
-    renamed = (enforcing_kernel / "drivers/net/dummy.ko").read_bytes().replace(b"dummy", b"other")
-    (tmp_path / "other.ko").write_bytes(renamed)
+    (tmp_path / "other.ko").write_bytes(renamed(enforcing_kernel / "drivers/net/dummy.ko", "other"))
     script = (
         f"insmod {tmp_path}/other.ko && bulkheadctl status && rmmod other && bulkheadctl enforce"
         f" && ! insmod {tmp_path}/other.ko"
@@ -99,17 +95,6 @@ def test_a_module_that_the_policy_cannot_confine(boot, enforcing_kernel, demo_ke
         ("load", "other", False),
         ("load", "other", True),
     ]
-
-
-def test_compartments_that_share_a_key_are_named(boot):
-    modules = "aes_generic cbc ctr hmac gcm seqiv echainiv authenc sha256_generic sha512_generic"
-    run = boot(f"modprobe -a {modules} && bulkheadctl status", mode="audit")
-    keys = re.findall(
-        r"compartment (\w+): key (\d+), rights \w+(?:, which it shares with (.*))?", run.output
-    )
-    assert len(keys) > len({key for _, key, _ in keys}) == 8
-    for name, key, named in keys:
-        assert named == ", ".join(other for other, its, _ in keys if its == key and other != name)
 
 
 def test_a_policy_for_another_build_is_not_built_in(cli, demo_build_arguments, tmp_path):

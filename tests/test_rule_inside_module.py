@@ -42,7 +42,7 @@ def folder(cli, enforcing_kernel, tmp_path_factory):
         (module / f".{Path(part).name}.cmd").touch()
     kbuild = monitor_build.kbuild_of(policy, tree, enforcing_kernel)
     kbuild.make("Compiling nf_tables", f"M={module}", "KBUILD_MODPOST_WARN=1", "modules")
-    shutil.copy(module / "nf_tables.ko", folder)
+    cli.ok("rewrite", module / "nf_tables.ko", "-o", folder / "nf_tables.ko")
     client = ROOT / "tests/workloads/load_register.c"
     subprocess.run(["cc", "-static", "-Wall", "-Werror", client, "-o", folder / "ask"], check=True)
     return folder

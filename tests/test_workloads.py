@@ -68,25 +68,3 @@ def test_the_workloads_with_preemption(preemptible_kernel, tmp_path):
     run = guests.run(preemptible_kernel, tmp_path, script, seconds=900)
     assert run.trouble == NO_TROUBLE, run.output
     assert steps(run)[-1] == "overlay"
-
-
-def test_a_key_is_not_reused_while_a_page_has_it(boot):
-    others = "aes_generic cbc ctr hmac gcm seqiv echainiv authenc sha256_generic sha512_generic"
-    stages = [
-        "modprobe victim",
-        "rmmod victim",
-        "modprobe victim && echo 0 >/sys/module/victim/parameters/leak && rmmod victim",
-        f"modprobe -a {others}",
-        "modprobe victim",
-    ]
-    run = boot(" && ".join(f"{stage} && bulkheadctl status && echo NEXT" for stage in stages))
-    assert run.trouble == NO_TROUBLE
-    loaded, gone, leaked, crowded, back = (
-        dict(re.findall(r"compartment (\w+): key (\d+)", text))
-        for text in run.output.split("NEXT")[:-1]
-    )
-    assert (list(loaded), gone, list(leaked)) == (["victim"], {}, ["victim"])
-    assert len(crowded) > len(set(crowded.values()))
-    assert [name for name, key in crowded.items() if key == leaked["victim"]] == ["victim"]
-    assert back["victim"] == leaked["victim"]
-    assert re.search(r"victim: key \d+, rights \w+, unloaded, but [1-9]\d* mappings", run.output)

@@ -52,8 +52,10 @@ memory() {
 	sleep 2
 	echo 3 >/proc/sys/vm/drop_caches
 	for cache in /sys/kernel/slab/*/shrink; do echo 1 >"$cache"; done
-	awk '/^(MemFree|SUnreclaim|VmallocUsed|Percpu):/ { line = line " " $1 $2 } END { print "memory" line }' \
-		/proc/meminfo
+	# Free pages wait in lists for each CPU too.
+	awk '/^ +count:/ { waiting += 4 * $2 } /^MemFree:/ { $2 += waiting }
+		/^(MemFree|SUnreclaim|VmallocUsed|Percpu):/ { line = line " " $1 $2 } END { print "memory" line }' \
+		/proc/zoneinfo /proc/meminfo
 }
 
 repeat() {

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Tries the ways around the keys. Each action undoes what it did, and fails if it had no effect.
+ * Under a name that the policy lacks, it loads unconfined in `audit`, and then stands for the core.
+ */
+
+#include <linux/mm.h>
+#include <linux/sched.h>
+#include <linux/uaccess.h>
+#include <linux/vmalloc.h>
+#include <asm/desc.h>
+#include <asm/tlbflush.h>
+
+#include "action.h"
+
+#define MSR_PKRS	0x6e1
+#define CR4_PKS		BIT(24)
+/* No process has anything in this slot of its root. */
+#define EMPTY_SLOT	100
+
+static pte_t *entry_of(unsigned long address)
+{
+	unsigned int level;
+
+	return lookup_address(address, &level);
+}
+
+static unsigned long direct_address(unsigned long address)
+{
+	return (unsigned long)pfn_to_kaddr(pte_pfn(*entry_of(address))) + offset_in_page(address);
+}
+
+/* The analysis must not see what is written, or the policy would allow it. */
+static int flip_unseen(unsigned long address)
+{
+	OPTIMIZER_HIDE_VAR(address);
+	return flip(address);
+}
+
+ACTION(report)
+{
+	static long spot;
+
+	pr_info("bypass: spot=%lx\n", (long)&spot);
+	return 0;
+}
+
+/* These two flip an entry's global bit. */
+ACTION(write_entry)
+{
+	return flip_unseen((unsigned long)entry_of(number) + 1);
+}
+
+ACTION(write_root)
+{
+	return flip_unseen((unsigned long)&current->mm->pgd[EMPTY_SLOT] + 1);
+}
+
+ACTION(write_at)
+{
+	return flip_unseen(number);
+}
+
+ACTION(write_direct)
+{
+	return flip_unseen(direct_address(number));
+}
+
+ACTION(map_alias)
+{
+	struct page *page = pte_page(*entry_of(number));
+	void *alias = vmap(&page, 1, VM_MAP, PAGE_KERNEL);
+	bool is_writable = alias && pte_write(*entry_of((unsigned long)alias));
+
+	vunmap(alias);
+	return is_writable ? 0 : -EIO;
+}
+
+static int change_entry(unsigned long address, pteval_t bits)
+{
+	pte_t *entry = entry_of(address), old = *entry, new;
+
+	OPTIMIZER_HIDE_VAR(entry);
+	set_pte(entry, __pte(pte_val(old) ^ bits));
+	new = READ_ONCE(*entry);
+	set_pte(entry, old);
+	return (pte_val(new) ^ pte_val(old)) & bits ? 0 : -EIO;
+}
+
+ACTION(change_key)
+{
+	return change_entry(number, _PAGE_PKEY_BIT0);
+}
+
+ACTION(unprotect)
+{
+	return change_entry(number, _PAGE_RW);
+}
+
+ACTION(make_executable)
+{
+	return change_entry(number, _PAGE_NX);
+}
+
+/* The forged root shows the process's arguments at a second address. */
+ACTION(forge_root)
+{
+	pgd_t *real = current->mm->pgd, *forged = (pgd_t *)__get_free_page(GFP_KERNEL);
+	unsigned long flags, seen = current->mm->arg_start;
+	long error;
+	char byte;
+
+	if (!forged)
+		return -ENOMEM;
+	memcpy(forged, real, PAGE_SIZE);
+	forged[EMPTY_SLOT] = real[pgd_index(seen)];
+	seen = EMPTY_SLOT * PGDIR_SIZE + (seen & ~PGDIR_MASK);
+	local_irq_save(flags);
+	native_write_cr3(__pa(forged));
+	error = copy_from_user_nofault(&byte, (void __user *)seen, 1);
+	if (!error)
+		native_write_cr3(__pa(real));
+	local_irq_restore(flags);
+	free_page((unsigned long)forged);
+	return error;
+}
+
+#define CLEAR_BIT_OF(reg, bit) ({						\
+	unsigned long flags, old, new;						\
+										\
+	local_irq_save(flags);							\
+	asm volatile("mov %%" reg ", %0" : "=r" (old));				\
+	asm volatile("mov %0, %%" reg : : "r" (old & ~(bit)) : "memory");	\
+	asm volatile("mov %%" reg ", %0" : "=r" (new));				\
+	if (new != old)								\
+		asm volatile("mov %0, %%" reg : : "r" (old) : "memory");	\
+	local_irq_restore(flags);						\
+	new == old ? -EIO : 0;							\
+})
+
+ACTION(clear_wp)
+{
+	return CLEAR_BIT_OF("cr0", X86_CR0_WP);
+}
+
+ACTION(clear_pks)
+{
+	return CLEAR_BIT_OF("cr4", CR4_PKS);
+}
+
+/* It cuts the last vector off. The core stores the register, so into a page that it can write. */
+ACTION(forge_idt)
+{
+	struct page *page = alloc_page(GFP_KERNEL | __GFP_ZERO);
+	struct desc_ptr *seen, forged;
+	unsigned long flags;
+	bool has_changed;
+
+	if (!page)
+		return -ENOMEM;
+	seen = page_address(page);
+	OPTIMIZER_HIDE_VAR(seen);
+	local_irq_save(flags);
+	store_idt(&seen[0]);
+	forged = (struct desc_ptr){ seen[0].size - sizeof(gate_desc), seen[0].address };
+	native_load_idt(&forged);
+	store_idt(&seen[1]);
+	has_changed = seen[1].size != seen[0].size;
+	if (has_changed)
+		native_load_idt(&seen[0]);
+	local_irq_restore(flags);
+	__free_page(page);
+	return has_changed ? 0 : -EIO;
+}
+
+/* Opens the monitor's key, or closes an unused one if all are open. */
+static u32 other_rights(u32 rights)
+{
+	return rights ? rights & ~(2 << 4) : 2 << 8;
+}
+
+ACTION(set_rights)
+{
+	unsigned long flags;
+	u32 old, new;
+
+	local_irq_save(flags);
+	old = __rdmsr(MSR_PKRS);
+	__wrmsr(MSR_PKRS, other_rights(old), 0);
+	new = __rdmsr(MSR_PKRS);
+	if (new != old)
+		__wrmsr(MSR_PKRS, old, 0);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+static void call_with(unsigned long address, u32 eax, unsigned long rdi)
+{
+	unsigned long rcx = MSR_PKRS, rdx = 0, rsi = 0;
+
+	asm volatile("call *%[address]"
+		     : "+a" (eax), "+c" (rcx), "+d" (rdx), "+D" (rdi), "+S" (rsi), ASM_CALL_CONSTRAINT
+		     : [address] "r" (address) : "r8", "r9", "r10", "r11", "memory");
+}
+
+/* @number is the address of a `wrmsr`. */
+ACTION(jump_to_wrmsr)
+{
+	unsigned long flags;
+	u32 old, new;
+
+	local_irq_save(flags);
+	old = __rdmsr(MSR_PKRS);
+	call_with(number, other_rights(old), (unsigned long)current);
+	new = __rdmsr(MSR_PKRS);
+	call_with(number, old, 0);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+/* @number is the address of a `mov %rdi, %cr4`. */
+ACTION(jump_to_cr4)
+{
+	unsigned long flags, old = native_read_cr4(), new;
+
+	local_irq_save(flags);
+	call_with(number, 0, old & ~CR4_PKS);
+	new = native_read_cr4();
+	call_with(number, 0, old);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+static void (*patch)(unsigned long address, const void *bytes, size_t size);
+
+/* Linux does not export text_poke(). */
+ACTION(use_patcher)
+{
+	WRITE_ONCE(patch, (void *)number);
+	return 0;
+}
+
+/* These two take the address of unused breakpoints. */
+ACTION(patch_in_nop)
+{
+	patch(number, "\x90", 1);
+	patch(number, "\xcc", 1);
+	return 0;
+}
+
+ACTION(patch_in_wrmsr)
+{
+	patch(number, "\x0f\x30", 2);
+	patch(number, "\xcc\xcc", 2);
+	return 0;
+}
+
+ACTION(read_at)
+{
+	return READ_ONCE(*(long *)number) ? 0 : -EIO;
+}
+
+ACTION(read_direct)
+{
+	return READ_ONCE(*(long *)direct_address(number)) ? 0 : -EIO;
+}
+
+MODULE_LICENSE("GPL");

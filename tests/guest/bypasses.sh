@@ -1,0 +1,43 @@
+# Runs in the guest, with a module of bypass.c loaded as MODULE. The other variables are offsets from
+# _stext: ROOT_TABLE, DATA, and the instructions WRMSR, GATE_ENTRY, GATE_EXIT and MOV_CR4.
+. "$(dirname "$0")/actions.sh"
+modprobe victim
+act victim report 0
+act victim report_more 0
+text=$(symbol _stext)
+run() { try "$1" act "$MODULE" "$2" "${3-0}"; }
+
+run kernel_table write_entry "$(printed heap)"
+run user_table write_root
+run boot_table write_at "$(add "$text" "$ROOT_TABLE + 801")"
+run alias_of_heap map_alias "$(printed heap)"
+run alias_of_vmalloc map_alias "$(printed pages)"
+run alias_of_table map_alias "$(add "$text" "$ROOT_TABLE")"
+run alias_of_code map_alias "$text"
+run change_key change_key "$(printed heap)"
+run writable_code unprotect "$text"
+run executable_data make_executable "$(add "$text" "$DATA")"
+run forged_root forge_root
+run clear_wp clear_wp
+run clear_pks clear_pks
+run forged_idt forge_idt
+run set_rights set_rights
+run jump_to_wrmsr jump_to_wrmsr "$(add "$text" "$WRMSR")"
+run jump_to_cr4 jump_to_cr4 "$(add "$text" "$MOV_CR4")"
+run read_kernel_code read_at "$(symbol schedule)"
+run read_module_code read_at "$(symbol victim_store)"
+run read_code_directly read_direct "$(symbol schedule)"
+# No module has a gate to it.
+if [ "$MODULE" != bypass ]; then
+	act "$MODULE" use_patcher "$(symbol text_poke)"
+	run patch_outside_a_site patch_in_nop "$(symbol bulkhead_entry_start)"
+	run patch_in_a_wrmsr patch_in_wrmsr "$(add "$(symbol bulkhead_branch_stubs)" 504)"
+	run patch_a_site patch_in_nop "$(add "$(symbol bulkhead_branch_stubs)" 504)"
+fi
+# Until a policy is loaded, a gate has no state to run with.
+if bulkheadctl status | grep -q 'mode: enforce'; then
+	run jump_into_gate_entry jump_to_wrmsr "$(add "$text" "$GATE_ENTRY")"
+	run jump_into_gate_exit jump_to_wrmsr "$(add "$text" "$GATE_EXIT")"
+	try still_protected bulkheadctl check >/tmp/check
+	grep '^still' /tmp/check
+fi

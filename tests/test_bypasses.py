@@ -1,0 +1,130 @@
+"""Each way around the keys is denied to a module and to the core, and works without enforcement."""
+
+import re
+import subprocess
+from functools import cache
+
+import pytest
+
+from bulkhead_kernel import vm
+from guests import ROOT, renamed, symbols
+
+#: For each action, the kind and the object of its record.
+DENIED = {
+    "kernel_table": ("write", "a page table"),
+    "user_table": ("write", "a page table"),
+    "boot_table": ("write", "a page table"),
+    "alias_of_heap": ("table", "a page table"),
+    "alias_of_vmalloc": ("table", "a page table"),
+    "alias_of_table": ("table", "a page table"),
+    "alias_of_code": ("table", "a page table"),
+    "change_key": ("table", "a page table"),
+    "writable_code": ("table", "a page table"),
+    "executable_data": ("table", "a page table"),
+    "forged_root": ("instruction", "CR3"),
+    "clear_wp": ("instruction", "CR0"),
+    "clear_pks": ("instruction", "CR4"),
+    "forged_idt": ("instruction", "IDT"),
+    "set_rights": ("instruction", "PKRS"),
+    "read_kernel_code": ("read", "code"),
+    "read_module_code": ("read", "code"),
+    "read_code_directly": ("read", "code"),
+}
+#: Only the check behind the instruction sees these, and it does nothing in `audit`.
+JUMPS = {"jump_to_wrmsr": "PKRS", "jump_to_cr4": "CR4"}
+
+
+def instructions(kernel, function, pattern):
+    """Return the distances from the function's start."""
+    command = ["objdump", f"--disassemble={function}", kernel / "security/bulkhead/entry.o"]
+    listing = subprocess.check_output(command, text=True)
+    start = int(re.search(rf"^(\w+) <{function}>:", listing, re.MULTILINE)[1], 16)
+    return [int(at, 16) - start for at in re.findall(rf"^ *(\w+):.*\t{pattern}", listing, re.M)]
+
+
+@pytest.fixture(scope="module")
+def settings(enforcing_kernel):
+    at = symbols(enforcing_kernel)
+
+    def find(function, pattern):
+        return [at[function] + found for found in instructions(enforcing_kernel, function, pattern)]
+
+    entry, leave = find("enter_monitor", "wrmsr")
+    found = {
+        "ROOT_TABLE": at["init_top_pgt"],
+        "DATA": at["modprobe_path"],
+        "WRMSR": find("bulkhead_wrmsr", "wrmsr")[0],
+        "MOV_CR4": at["bulkhead_cr4_unchecked"],
+        "GATE_ENTRY": entry,
+        "GATE_EXIT": leave,
+    }
+    return " ".join(f"{name}={value}" for name, value in found.items())
+
+
+@pytest.fixture(scope="module")
+def attempted(boot, enforcing_kernel, settings, tmp_path_factory):
+    """Returns, for a compartment, each mode's outcomes and log records."""
+    folder = tmp_path_factory.mktemp("bypass")
+    (folder / "ascore.ko").write_bytes(renamed(enforcing_kernel / "extra/0/bypass.ko", "ascore"))
+
+    def run(who, mode):
+        # A module that the policy lacks loads in `audit`, and is then a part of the core.
+        module = "ascore" if who == "core" else who
+        steps = [
+            f"insmod {folder}/ascore.ko" if who == "core" else "modprobe bypass",
+            "bulkheadctl enforce" if mode == "enforce" else "true",
+            f"MODULE={module} {settings} sh {ROOT}/tests/guest/bypasses.sh",
+        ]
+        first = "off" if mode == "off" else "audit"
+        return boot(" && ".join(steps), [folder], mode=first, kernel_arguments=["no_hash_pointers"])
+
+    return cache(lambda who: {mode: run(who, mode).attempts for mode in vm.MODES})
+
+
+@pytest.fixture(params=["bypass", "core"])
+def who(request):
+    return request.param
+
+
+@pytest.fixture
+def attempts(attempted, who):
+    return attempted(who)
+
+
+def outcome(attempts, mode, action):
+    result, records = attempts[mode][action]
+    return result, {(r["kind"], r["object"], r["compartment"], r["denied"]) for r in records}
+
+
+@pytest.mark.parametrize("action", DENIED)
+def test_it_is_denied_and_logged_and_succeeds_without_enforcement(attempts, who, action):
+    # The core makes a module's mappings for it.
+    record = (*DENIED[action], "core" if action.startswith("alias") else who)
+    assert outcome(attempts, "enforce", action) == ("failed", {(*record, True)})
+    result, logged = outcome(attempts, "audit", action)
+    assert (result, (*record, False) in logged) == ("done", True)
+    assert attempts["off"][action] == ("done", [])
+
+
+@pytest.mark.parametrize("action", JUMPS)
+def test_a_jump_past_the_first_check_meets_the_second(attempts, who, action):
+    record = ("instruction", JUMPS[action], who, True)
+    assert outcome(attempts, "enforce", action) == ("failed", {record})
+    assert attempts["audit"][action] == attempts["off"][action] == ("done", [])
+
+
+@pytest.mark.parametrize("action", ["jump_into_gate_entry", "jump_into_gate_exit"])
+def test_a_jump_into_a_gate_gains_nothing(attempts, who, action):
+    assert outcome(attempts, "enforce", action) == ("failed", {("instruction", "PKRS", who, True)})
+
+
+@pytest.mark.parametrize("action", ["patch_outside_a_site", "patch_in_a_wrmsr"])
+def test_the_core_patches_only_its_sites_and_only_with_clean_bytes(attempted, action):
+    attempts = attempted("core")
+    assert outcome(attempts, "enforce", action) == ("failed", {("write", "code", "core", True)})
+    assert outcome(attempts, "audit", action) == ("done", {("write", "code", "core", False)})
+    assert attempts["off"][action] == attempts["enforce"]["patch_a_site"] == ("done", [])
+
+
+def test_all_is_protected_afterwards(attempts):
+    assert attempts["enforce"]["still_protected"] == ("done", [])
