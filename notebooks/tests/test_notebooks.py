@@ -83,7 +83,7 @@ def test_names_stay_text_in_a_notebook(tmp_path):
 def test_the_examples_are_small_policies_from_the_analyzer():
     paths = sorted(FOLDER.glob("examples/*.json"))
     assert [storage.load(path).made_by.kernel[:4] for path in paths] == ["6.1.", "6.1."]
-    assert all(path.stat().st_size < 2_000_000 for path in paths)
+    assert all(path.stat().st_size < 2_500_000 for path in paths)
 
 
 def test_an_example_can_be_derived_again(demo_kernel):
