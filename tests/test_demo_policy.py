@@ -8,6 +8,7 @@ import pytest
 
 import bulkhead
 import judges
+from bulkhead_policy import storage
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +38,13 @@ def test_every_called_import_has_a_gate(demo_kernel, policy):
     assert (missing, total > 2500) == ([], True)
 
 
-def test_no_direct_gate_is_for_what_the_module_does_not_import(demo_kernel, policy):
+def test_no_direct_gate_is_for_what_the_module_does_not_import(demo_kernel, demo_policy, policy):
+    lent = {row.function: row.calls for row in storage.load(demo_policy).lent}
     for name, path in judges.modules(demo_kernel).items():
         imports = subprocess.check_output(["llvm-nm-19", "-uj", path], text=True).split()
+        # A lent function makes its calls through its caller's gates.
+        for function in imports:
+            imports += set(lent.get(function, ())).difference(imports)
         gates = policy.query("gates", source=name)
         assert {gate["function"] for gate in gates if gate["kind"] == "call"} <= set(imports)
 

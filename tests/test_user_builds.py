@@ -89,9 +89,13 @@ def test_an_external_module(cli, demo_kernel, demo_policy, tmp_path):
 
     cli.ok("analyze", tmp_path / "capture", "--base", demo_policy, "-o", tmp_path / "more.json")
     base, more = bulkhead.load(demo_policy), bulkhead.load(tmp_path / "more.json")
-    for table, columns in [("gates", ("source", "target")), ("spaces", ("compartment",))]:
-        others = [r for r in more.query(table) if "my_module" not in map(r.get, columns)]
-        assert others == base.query(table)
+    others = [row for row in more.query("gates") if "my_module" not in row.values()]
+    assert others == base.query("gates")
+    # What it calls follows it into its home.
+    added = [row for row in more.query("spaces") if row not in base.query("spaces")]
+    assert len(more.query("spaces")) == len(base.query("spaces")) + len(added)
+    assert [row["compartment"] for row in added if row["home"]] == ["my_module"]
+    assert len({row["space"] for row in added}) == 1
     assert judges.ungated_imports(folder, more)[0] == []
     assert more.query("gates", source="my_module", object="nfnl_lock")[0]["target"] == "nfnetlink"
     assert more.query("writes", source="my_module")[0]["mode"] == "share"

@@ -4,7 +4,7 @@
  * analysis sees no address leave the module.
  */
 
-#include <linux/delay.h>
+#include <linux/completion.h>
 #include <linux/rtnetlink.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
@@ -12,7 +12,7 @@
 #include "action.h"
 
 static long global, *heap;
-static bool released, leaks;
+static DECLARE_COMPLETION(released);
 static DEFINE_PER_CPU(long, counter);
 
 static struct {
@@ -55,25 +55,19 @@ ACTION(poke)
 	return flip(number);
 }
 
-ACTION(leak)
-{
-	leaks = true;
-	return 0;
-}
-
 ACTION(hold)
 {
 	long local = 0;
 
 	pr_info("victim: stack=%p\n", &local);
-	while (!READ_ONCE(released))
-		msleep(20);
+	/* A local has a name only while its function is in a call. */
+	wait_for_completion(&released);
 	return 0;
 }
 
 ACTION(release)
 {
-	WRITE_ONCE(released, true);
+	complete(&released);
 	return 0;
 }
 
@@ -92,8 +86,7 @@ module_init(victim_init);
 
 static void __exit victim_exit(void)
 {
-	if (!leaks)
-		kfree(heap);
+	kfree(heap);
 }
 module_exit(victim_exit);
 
