@@ -46,7 +46,7 @@ demo: kernel
 	@echo 'The policy and build/report.html are ready. Next, a kernel that enforces it.'
 	@$(MAKE) --no-print-directory enforcing
 	$(BULKHEAD) vm build/enforcing --cpus 2 --add demo --add /usr/sbin/ip --add /usr/sbin/nft \
-		-- sh -ec 'sh demo/traffic.sh; bulkheadctl stats; sh demo/stray_write.sh'
+		-- sh -ec 'sh demo/traffic.sh; bulkheadctl status; sh demo/stray_write.sh'
 	@echo
 	@echo 'To review the policy, open build/report.html'
 	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'

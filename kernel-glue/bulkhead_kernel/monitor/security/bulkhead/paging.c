@@ -202,7 +202,7 @@ static bool is_reusable(unsigned long frame)
 	       !atomic_read(&page->links) && READ_ONCE(pools[level].count) < POOLED_TABLES;
 }
 
-/* Returns true if a page that is being freed stays the monitor's. */
+/* Returns true if a page that is being freed stays the monitor's. Then its caller must not touch it. */
 bool bulkhead_keep_table(struct page *page)
 {
 	u32 kind = bulkhead_kind_of(page_to_pfn(page)), level = kind & BULKHEAD_LEVEL_MASK;
