@@ -10,7 +10,7 @@
 namespace bulkhead {
 namespace {
 
-/// As in the monitor's calls.h.
+/// As in the monitor's monitor.h.
 constexpr uint64_t ArgumentBytes = 256;
 /// The prefix of a static call's trampoline, whose target the monitor reads at each call.
 constexpr StringLiteral StaticCall = "__SCT__";

@@ -6,9 +6,11 @@
 
 #include "access.h"
 #include "arguments.h"
+#include "calls.h"
 #include "heap.h"
 #include "keys.h"
 #include "policy.h"
+#include "stacks.h"
 
 #define REGISTERS	6
 
@@ -22,13 +24,13 @@ static unsigned long argument(const struct bulkhead_regs *regs, u32 n)
 	return regs->reversed_arguments[REGISTERS - 1 - n];
 }
 
-static noinline bool may_pass(u32 source, const struct bulkhead_function *callee, unsigned long ip,
+static noinline bool may_pass(const struct bulkhead_cpu *cpu, const struct bulkhead_function *callee,
 			      enum bulkhead_use use, unsigned long pointer)
 {
 	struct bulkhead_event event = {
 		.kind = use >= BULKHEAD_USE_RELEASES ? "free" : "argument",
-		.compartment = source,
-		.ip = ip,
+		.compartment = bulkhead_running(cpu),
+		.ip = cpu->resume.ip,
 		.function = bulkhead_string(callee->name),
 		.size = 1,
 	};
@@ -39,10 +41,18 @@ static noinline bool may_pass(u32 source, const struct bulkhead_function *callee
 	       !bulkhead_deny(&event);
 }
 
+/* The key of a stack would take a walk of the page tables. */
+static bool is_writable(const struct bulkhead_cpu *cpu, unsigned long pointer)
+{
+	return (cpu->open && pointer - cpu->open->stack->base < BULKHEAD_STACK_SIZE) ||
+	       bulkhead_can_write(pointer);
+}
+
 /* The function's arguments start at register number @skip. Returns 0, or the caller's error. */
-long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_regs *regs, u32 skip)
+long bulkhead_check_pointers(const struct bulkhead_cpu *cpu, u32 function, u32 skip)
 {
 	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	const struct bulkhead_regs *regs = &cpu->resume;
 	unsigned long freed = 0;
 	u32 n, uses = callee->uses;
 
@@ -51,13 +61,13 @@ long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_reg
 		unsigned long pointer = argument(regs, n);
 
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
-		    (use < BULKHEAD_USE_RELEASES && bulkhead_can_write(pointer)))
+		    (use < BULKHEAD_USE_RELEASES && is_writable(cpu, pointer)))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then that member's offset. */
 		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
 		    use_of(uses >> BULKHEAD_USE_BITS) == use && argument(regs, n + 1) < PAGE_SIZE)
 			pointer -= argument(regs, n + 1);
-		if (!may_pass(source, callee, regs->ip, use, pointer))
+		if (!may_pass(cpu, callee, use, pointer))
 			return -EPERM;
 		if (use == BULKHEAD_USE_FREES)
 			freed = pointer;

@@ -6,6 +6,6 @@
 
 #include "monitor.h"
 
-long bulkhead_check_pointers(u32 source, u32 function, const struct bulkhead_regs *regs, u32 skip);
+long bulkhead_check_pointers(const struct bulkhead_cpu *cpu, u32 function, u32 skip);
 
 #endif /* _BULKHEAD_ARGUMENTS_H */

@@ -9,6 +9,7 @@
 #include "calls.h"
 #include "keys.h"
 #include "roots.h"
+#include "spaces.h"
 #include "stacks.h"
 
 static struct bulkhead_call *take_call(u32 target)
@@ -48,9 +49,12 @@ static void give_call(struct bulkhead_call *call)
 
 static void run_in(struct bulkhead_cpu *cpu, struct bulkhead_call *call)
 {
+	u32 compartment = call ? call->target : BULKHEAD_CORE;
+
 	cpu->open = call;
-	cpu->rights = bulkhead_rights(bulkhead_running(cpu));
-	bulkhead_enter_space(cpu, bulkhead_running(cpu));
+	cpu->rights = bulkhead_rights(compartment);
+	if (call ? !bulkhead_resides(compartment, cpu->space) : cpu->space)
+		bulkhead_go_home(cpu, compartment);
 }
 
 /* The core chooses its stack pointer, and the monitor must not write there what the core could not. */
@@ -84,6 +88,7 @@ struct bulkhead_call *bulkhead_open_call(struct bulkhead_cpu *cpu, u32 target, u
 	call->source = bulkhead_running(cpu);
 	call->target = target;
 	call->function = BULKHEAD_NONE;
+	call->checks.length = 0;
 	call->handler = 0;
 	call->core_sp = cpu->open ? cpu->open->core_sp : cpu->sp - sizeof(struct bulkhead_regs);
 

@@ -7,8 +7,6 @@
 #include "monitor.h"
 
 #define BULKHEAD_MAX_CALLS	16384
-/* The bytes of stack arguments that a call passes on. The compiler refuses more. */
-#define BULKHEAD_ARGUMENT_BYTES	256
 
 struct bulkhead_call {
 	/* NULL while the record is free. */
@@ -23,8 +21,9 @@ struct bulkhead_call {
 	/* Where the callee's return address lies, and where the core's stack is free from. */
 	unsigned long callee_sp, core_sp;
 	u32 source, target;
-	/* The policy's function, for the checks on its result; or BULKHEAD_NONE. */
+	/* The policy's function or BULKHEAD_NONE, and the checks on its result. */
 	u32 function;
+	struct bulkhead_slice checks;
 	/* For an interrupt: its handler, which was given a copy of the registers. */
 	unsigned long handler;
 };

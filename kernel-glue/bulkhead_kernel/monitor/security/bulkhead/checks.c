@@ -86,15 +86,35 @@ bool bulkhead_checks_result(u32 source, u32 function)
 	return false;
 }
 
-long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_regs *regs,
-			      const unsigned long *stack)
+struct bulkhead_check_runs bulkhead_find_checks(u32 source, u32 function)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	struct bulkhead_check_runs runs = {};
+	const struct bulkhead_check *check;
+
+	bulkhead_for_each(check, checks, callee->checks) {
+		struct bulkhead_slice *run =
+			check->argument == BULKHEAD_NONE ? &runs.result : &runs.arguments;
+		u32 number = check - bulkhead_root.policy.checks;
+
+		if (!applies(check, callee, source))
+			continue;
+		if (!run->length)
+			run->first = number;
+		run->length = number + 1 - run->first;
+	}
+	return runs;
+}
+
+long bulkhead_check_arguments(u32 source, u32 function, struct bulkhead_slice run,
+			      const struct bulkhead_regs *regs, const unsigned long *stack)
 {
 	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
 	const u32 registers = ARRAY_SIZE(regs->reversed_arguments);
 	const struct bulkhead_check *check;
 	long error;
 
-	bulkhead_for_each(check, checks, callee->checks) {
+	bulkhead_for_each(check, checks, run) {
 		u32 n = check->argument;
 
 		if (!applies(check, callee, source) ||
@@ -108,13 +128,14 @@ long bulkhead_check_arguments(u32 source, u32 function, const struct bulkhead_re
 	return 0;
 }
 
-long bulkhead_check_result(u32 source, u32 function, unsigned long result)
+long bulkhead_check_result(u32 source, u32 function, struct bulkhead_slice run,
+			   unsigned long result)
 {
 	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
 	const struct bulkhead_check *check;
 	long error;
 
-	bulkhead_for_each(check, checks, callee->checks) {
+	bulkhead_for_each(check, checks, run) {
 		if (!applies(check, callee, source) || check->argument != BULKHEAD_NONE)
 			continue;
 		error = judge(check, callee, callee->compartment, 0, result);

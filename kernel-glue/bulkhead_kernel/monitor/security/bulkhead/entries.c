@@ -31,6 +31,7 @@ void bulkhead_add_entry(struct bulkhead_entries *entries, unsigned long address,
 		const struct bulkhead_function *named = &bulkhead_root.policy.functions[function];
 
 		entry.is_ruled = bulkhead_is_ruled(named);
+		entries->has_rules |= entry.is_ruled;
 		if (named->compartment == BULKHEAD_CORE && !entry.is_ruled)
 			entry.quick = bulkhead_find_quick(bulkhead_string(named->name));
 	}

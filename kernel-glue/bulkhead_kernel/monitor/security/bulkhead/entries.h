@@ -26,6 +26,8 @@ struct bulkhead_entries {
 	/* NULL while they are only being counted. */
 	struct bulkhead_entry *list;
 	u32 count;
+	/* Some entry is ruled. */
+	bool has_rules;
 	struct bulkhead_index index;
 };
 
@@ -35,7 +37,7 @@ void bulkhead_add_entry(struct bulkhead_entries *entries, unsigned long address,
 			u32 function);
 
 /* Returns the next entry at @address, or NULL. @probes starts at 0. */
-static inline const struct bulkhead_entry *
+static __always_inline const struct bulkhead_entry *
 bulkhead_next_entry(const struct bulkhead_entries *entries, unsigned long address, u32 *probes)
 {
 	u32 i;

@@ -27,7 +27,7 @@ struct destination {
 };
 
 /* A static call's trampoline is a jump, and then three bytes that mark it. */
-static unsigned long follow_static_call(unsigned long address)
+static noinline unsigned long follow_static_call(unsigned long address)
 {
 	static const u8 mark[] = { 0x0f, 0xb9, 0xcc };
 	const u8 *code = (const u8 *)address;
@@ -44,23 +44,29 @@ static unsigned long follow_static_call(unsigned long address)
 	return address + JMP32_INSN_SIZE + (s32)get_unaligned_le32(code + 1);
 }
 
-static struct destination find_entry(u32 source, unsigned long address)
+/* @module is the one at @address, or NULL for the core. */
+static __always_inline struct destination
+find_in(const struct bulkhead_module *module, u32 source, unsigned long address)
 {
-	const struct bulkhead_module *module = bulkhead_module_at(address);
 	struct destination to = { module ? module->compartment : BULKHEAD_CORE, address };
+	const struct bulkhead_entries *entries = bulkhead_entries_of(module);
 	const struct bulkhead_entry *entry;
 	u32 probes = 0;
 
-	while (!to.gate &&
-	       (entry = bulkhead_next_entry(bulkhead_entries_of(module), address, &probes))) {
-		if (to.entry && to.entry->is_ruled && to.compartment == source)
-			break;
+	while ((entry = bulkhead_next_entry(entries, address, &probes))) {
 		to.entry = entry;
 		to.body = entry->body;
 		if (to.compartment != source)
 			to.gate = bulkhead_find_gate(source, entry->function);
+		if (to.gate || (to.compartment == source && entry->is_ruled))
+			break;
 	}
 	return to;
+}
+
+static noinline struct destination find_entry(u32 source, unsigned long address)
+{
+	return find_in(bulkhead_module_at(address), source, address);
 }
 
 /* What a static call holds while it is turned off. */
@@ -74,11 +80,12 @@ static bool does_nothing(unsigned long address)
 	       address == (unsigned long)__static_call_return0;
 }
 
-static struct destination find_destination(u32 source, unsigned long address)
+static __always_inline struct destination
+find_destination(const struct bulkhead_module *module, u32 source, unsigned long address)
 {
-	struct destination to = find_entry(source, address);
+	struct destination to = find_in(module, source, address);
 
-	if (!to.gate && (!to.entry || to.compartment != source)) {
+	if (unlikely(!to.gate && (!to.entry || to.compartment != source))) {
 		address = follow_static_call(address);
 		if (does_nothing(address))
 			return (struct destination){ source, address };
@@ -110,14 +117,10 @@ bool bulkhead_needs_no_gate(u32 source, unsigned long address)
 	       (to.compartment == BULKHEAD_CORE && keeps_rights(to.gate) && !to.entry->is_ruled);
 }
 
-/*
- * Returns where a call that needs no monitor goes on, or else 0. It runs with the caller's rights,
- * with interrupts off, and nothing rests on its answer.
- */
-asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs)
+static noinline unsigned long find_shortcut(struct bulkhead_regs *regs, u32 source,
+					    const struct bulkhead_module *module)
 {
-	u32 source = bulkhead_running(bulkhead_cpu(smp_processor_id()));
-	const struct bulkhead_module *module = bulkhead_module_at(regs->target), *caller;
+	const struct bulkhead_module *caller;
 	struct destination to;
 
 	if (source == BULKHEAD_CORE && (!module || module->compartment == BULKHEAD_CORE))
@@ -127,7 +130,7 @@ asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs)
 		panic("bulkhead: %ps was called from an NMI", (void *)regs->target);
 	if (source == BULKHEAD_CORE || regs->target == (unsigned long)bulkhead_allocate)
 		return 0;
-	to = find_destination(source, regs->target);
+	to = find_destination(module, source, regs->target);
 	if (to.entry && to.entry->is_ruled)
 		return 0;
 	if (!to.entry && module && bulkhead_spans(module->patchable.trampolines, regs->target))
@@ -141,14 +144,35 @@ asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs)
 	return caller && caller->compartment != source ? to.body : 0;
 }
 
-static void copy_arguments(unsigned long *copy, unsigned long sp)
+/*
+ * Returns where a call that needs no monitor goes on, or else 0. It runs with the caller's rights,
+ * with interrupts off, and nothing rests on its answer.
+ */
+asmlinkage unsigned long bulkhead_shortcut(struct bulkhead_regs *regs)
 {
-	size_t size = BULKHEAD_ARGUMENT_BYTES, in_page = PAGE_SIZE - offset_in_page(sp - 1) - 1;
+	u32 probes = 0, source = bulkhead_running(bulkhead_cpu(smp_processor_id()));
+	const struct bulkhead_module *module = bulkhead_module_at(regs->target);
+	const struct bulkhead_entry *entry = NULL;
+
+	/* Most calls lead from one file of a module to another. */
+	if (module && module->compartment == source && source != BULKHEAD_CORE &&
+	    !module->entries.has_rules && !in_nmi())
+		entry = bulkhead_next_entry(&module->entries, regs->target, &probes);
+	return entry ? entry->body : find_shortcut(regs, source, module);
+}
+
+/* Returns the caller's stack arguments. With @is_checked, another CPU cannot change them. */
+static const unsigned long *stack_arguments(struct bulkhead_cpu *cpu, bool is_checked)
+{
+	size_t size = BULKHEAD_ARGUMENT_BYTES, in_page = PAGE_SIZE - offset_in_page(cpu->sp - 1) - 1;
 
 	/* The caller's stack may end before that many bytes. */
-	if (in_page < size && !bulkhead_is_readable(sp + in_page))
+	if (in_page < size && !bulkhead_is_readable(cpu->sp + in_page))
 		size = in_page;
-	memcpy(copy, (void *)sp, size);
+	else if (!is_checked)
+		return (const unsigned long *)cpu->sp;
+	memcpy_and_pad(cpu->arguments, sizeof(cpu->arguments), (void *)cpu->sp, size, 0);
+	return cpu->arguments;
 }
 
 static noinline bool refuse_call(const struct bulkhead_cpu *cpu, const char *rule)
@@ -168,73 +192,103 @@ static noinline bool refuse_call(const struct bulkhead_cpu *cpu, const char *rul
 	return bulkhead_deny(&event);
 }
 
-/* A module's allocation stands for a call of the site's allocator, and needs that gate. */
-static long admit_allocation(const struct bulkhead_cpu *cpu, struct destination *to)
+static __always_inline struct bulkhead_call *
+open_gate(struct bulkhead_cpu *cpu, const struct destination *to, const unsigned long *arguments)
 {
 	u32 source = bulkhead_running(cpu);
+	struct bulkhead_call *call =
+		bulkhead_open_call(cpu, to->compartment, to->body, arguments, BULKHEAD_ARGUMENT_BYTES);
+
+	if (call) {
+		bulkhead_count_call(source, to->gate);
+	} else {
+		refuse_call(cpu, "there is no free stack");
+		cpu->resume.ax = -ENOMEM;
+	}
+	return call;
+}
+
+/* A module's allocation stands for a call of the site's allocator, and needs that gate. */
+static noinline void handle_allocation(struct bulkhead_cpu *cpu)
+{
+	struct destination to = { BULKHEAD_CORE, cpu->resume.target };
+	u32 source = bulkhead_running(cpu);
 	struct bulkhead_instance instance;
+	long error;
 
 	if (bulkhead_describe_site((void *)cpu->resume.di, &instance) && instance.owner == source)
-		to->gate = find_entry(source, (unsigned long)instance.site->allocator).gate;
-	if (!to->gate)
-		return refuse_call(cpu, "there is no gate") ? -EPERM : 0;
-	return bulkhead_check_pointers(source, to->gate->function, &cpu->resume, 1);
+		to.gate = find_entry(source, (unsigned long)instance.site->allocator).gate;
+	if (to.gate)
+		error = bulkhead_check_pointers(cpu, to.gate->function, 1);
+	else
+		error = refuse_call(cpu, "there is no gate") ? -EPERM : 0;
+	if (error)
+		cpu->resume.ax = error;
+	else if (source == BULKHEAD_CORE)
+		bulkhead_jump(cpu, to.body);
+	else
+		open_gate(cpu, &to, stack_arguments(cpu, false));
+}
+
+static struct bulkhead_check_runs checks_of(u32 source, const struct bulkhead_gate *gate,
+					    u32 function)
+{
+	if (gate)
+		return bulkhead_root.gate_checks[gate - bulkhead_root.policy.gates];
+	return function == BULKHEAD_NONE ? (struct bulkhead_check_runs){} :
+					   bulkhead_find_checks(source, function);
 }
 
 /* Returns 0 to go on, or the error that the caller gets instead. */
 static long admit(const struct bulkhead_cpu *cpu, const struct destination *to,
-		  const unsigned long *stack)
+		  struct bulkhead_slice checks, const unsigned long *stack)
 {
-	u32 source = bulkhead_running(cpu), function = to->entry ? to->entry->function : 0;
-	long error;
+	u32 source = bulkhead_running(cpu);
+	long error = 0;
 
 	if (to->body == (unsigned long)bulkhead_reschedule)
 		return 0;
 	if (!to->gate && to->compartment != source)
 		return refuse_call(cpu, "there is no gate") ? -EPERM : 0;
-	if (!to->entry || function == BULKHEAD_NONE)
-		return 0;
-	error = bulkhead_check_arguments(source, function, &cpu->resume, stack);
+	if (checks.length)
+		error = bulkhead_check_arguments(source, to->entry->function, checks, &cpu->resume,
+						 stack);
 	if (error || source == BULKHEAD_CORE || !to->gate || keeps_rights(to->gate))
 		return error;
-	return bulkhead_check_pointers(source, function, &cpu->resume, 0);
+	return bulkhead_check_pointers(cpu, to->gate->function, 0);
 }
 
 void bulkhead_handle_call(struct bulkhead_cpu *cpu)
 {
-	unsigned long arguments[BULKHEAD_ARGUMENT_BYTES / sizeof(long)] = {};
-	u32 source = bulkhead_running(cpu), function = BULKHEAD_NONE;
-	struct destination to = { BULKHEAD_CORE, cpu->resume.target };
+	unsigned long target = cpu->resume.target;
+	u32 source = bulkhead_running(cpu), function;
+	struct bulkhead_check_runs checks;
+	const unsigned long *arguments;
 	struct bulkhead_call *call;
+	struct destination to;
 	long error;
 
-	copy_arguments(arguments, cpu->sp);
-	if (to.body == (unsigned long)bulkhead_allocate) {
-		error = admit_allocation(cpu, &to);
-	} else {
-		to = find_destination(source, cpu->resume.target);
-		error = admit(cpu, &to, arguments);
-		function = to.entry ? to.entry->function : BULKHEAD_NONE;
-		if (keeps_rights(to.gate))
-			to.compartment = source;
-	}
+	if (target == (unsigned long)bulkhead_allocate)
+		return handle_allocation(cpu);
+	to = find_destination(bulkhead_module_at(target), source, target);
+	function = to.entry ? to.entry->function : BULKHEAD_NONE;
+	checks = checks_of(source, to.gate, function);
+	arguments = stack_arguments(cpu, checks.arguments.length);
+	error = admit(cpu, &to, checks.arguments, arguments);
 	if (error) {
 		cpu->resume.ax = error;
 		return;
 	}
+	if (keeps_rights(to.gate))
+		to.compartment = source;
 	if (to.compartment == source &&
-	    (function == BULKHEAD_NONE || !bulkhead_checks_result(source, function))) {
-		bulkhead_jump(cpu, to.body);
-		return;
+	    (!checks.result.length || !bulkhead_checks_result(source, function)))
+		return bulkhead_jump(cpu, to.body);
+	call = open_gate(cpu, &to, arguments);
+	if (call) {
+		call->function = function;
+		call->checks = checks.result;
 	}
-	call = bulkhead_open_call(cpu, to.compartment, to.body, arguments, sizeof(arguments));
-	if (!call) {
-		refuse_call(cpu, "there is no free stack");
-		cpu->resume.ax = -ENOMEM;
-		return;
-	}
-	call->function = function;
-	bulkhead_count_call(source, to.gate);
 }
 
 static void __noreturn forged_return(void)
@@ -243,9 +297,8 @@ static void __noreturn forged_return(void)
 	bulkhead_oops();
 }
 
-void bulkhead_handle_return(struct bulkhead_cpu *cpu)
+static noinline void refuse_return(struct bulkhead_cpu *cpu)
 {
-	struct bulkhead_call *call = bulkhead_returning_call(cpu);
 	struct bulkhead_event event = {
 		.kind = "return",
 		.compartment = bulkhead_running(cpu),
@@ -253,16 +306,20 @@ void bulkhead_handle_return(struct bulkhead_cpu *cpu)
 		.rule = "no such call is open",
 	};
 
-	if (!call) {
-		if (bulkhead_deny(&event))
-			bulkhead_open_call(cpu, BULKHEAD_CORE, (unsigned long)forged_return,
-					   NULL, 0);
-		return;
-	}
+	if (bulkhead_deny(&event))
+		bulkhead_open_call(cpu, BULKHEAD_CORE, (unsigned long)forged_return, NULL, 0);
+}
+
+void bulkhead_handle_return(struct bulkhead_cpu *cpu)
+{
+	struct bulkhead_call *call = bulkhead_returning_call(cpu);
+
+	if (!call)
+		return refuse_return(cpu);
 	if (call->handler)
 		bulkhead_accept_fixup(call);
-	else if (call->function != BULKHEAD_NONE)
-		cpu->resume.ax = bulkhead_check_result(call->source, call->function,
+	else if (call->checks.length)
+		cpu->resume.ax = bulkhead_check_result(call->source, call->function, call->checks,
 						       cpu->resume.ax) ?: cpu->resume.ax;
 	bulkhead_close_call(cpu, call);
 }

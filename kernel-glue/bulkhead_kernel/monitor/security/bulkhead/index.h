@@ -24,9 +24,15 @@ static inline struct bulkhead_index bulkhead_new_index(u32 *slots, u32 records)
 	return (struct bulkhead_index){ slots, bulkhead_index_slots(records) - 1 };
 }
 
+/* Only a hash's top bits spread addresses that are aligned. */
+static inline u32 bulkhead_index_start(const struct bulkhead_index *index, u64 key)
+{
+	return hash_64(key, 32) * ((u64)index->mask + 1) >> 32;
+}
+
 static inline void bulkhead_index_add(struct bulkhead_index *index, u64 key, u32 record)
 {
-	u32 at = hash_64(key, 32);
+	u32 at = bulkhead_index_start(index, key);
 
 	while (index->slots[at & index->mask])
 		at++;
@@ -36,7 +42,7 @@ static inline void bulkhead_index_add(struct bulkhead_index *index, u64 key, u32
 /* Returns the next record that may have @key, or U32_MAX. @probes starts at 0. */
 static inline u32 bulkhead_index_next(const struct bulkhead_index *index, u64 key, u32 *probes)
 {
-	return index->slots[(hash_64(key, 32) + (*probes)++) & index->mask] - 1;
+	return index->slots[(bulkhead_index_start(index, key) + (*probes)++) & index->mask] - 1;
 }
 
 #endif /* _BULKHEAD_INDEX_H */

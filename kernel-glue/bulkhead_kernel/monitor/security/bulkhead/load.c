@@ -7,6 +7,7 @@
 #include <linux/vmalloc.h>
 
 #include "calls.h"
+#include "checks.h"
 #include "domains.h"
 #include "fingerprint.h"
 #include "heap.h"
@@ -87,12 +88,14 @@ static int build_state(struct bulkhead_holdings *holdings)
 {
 	struct bulkhead_root *root = &bulkhead_root;
 	const struct bulkhead_policy *policy = &root->policy;
-	void *entries, *gate_index;
-	unsigned int cpu;
+	void *entries, *object_index, *gate_index;
+	unsigned int cpu, i;
 
 	kallsyms_on_each_symbol(add_entries, NULL);
 	entries = acquire(holdings, 1, bulkhead_entries_size(root->entries.count));
+	object_index = acquire(holdings, bulkhead_index_slots(policy->nr_objects), sizeof(u32));
 	gate_index = acquire(holdings, bulkhead_index_slots(policy->nr_gates), sizeof(u32));
+	root->gate_checks = acquire(holdings, policy->nr_gates, sizeof(*root->gate_checks));
 	root->gate_counts = acquire(holdings, policy->nr_gates, sizeof(*root->gate_counts));
 	root->faults = acquire(holdings, BULKHEAD_FAULT_RECORDS, sizeof(*root->faults));
 	root->site_info = acquire(holdings, bulkhead_core_labels().nr_sites,
@@ -112,7 +115,11 @@ static int build_state(struct bulkhead_holdings *holdings)
 		return -ENOMEM;
 	bulkhead_begin_entries(&root->entries, entries);
 	kallsyms_on_each_symbol(add_entries, NULL);
+	bulkhead_index_objects(object_index);
 	bulkhead_index_gates(gate_index);
+	for (i = 0; i < policy->nr_gates; i++)
+		root->gate_checks[i] =
+			bulkhead_find_checks(policy->gates[i].source, policy->gates[i].function);
 	root->core_rights = bulkhead_rights_with(BULKHEAD_CORE, BULKHEAD_KEY_CORE);
 	root->domains[BULKHEAD_CORE].rights = root->core_rights;
 	for_each_possible_cpu(cpu)

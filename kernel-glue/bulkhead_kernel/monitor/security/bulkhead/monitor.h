@@ -15,7 +15,11 @@
 #include "blob.h"
 #include "entries.h"
 
+/* The bytes of stack arguments that a call passes on. The compiler refuses more. */
+#define BULKHEAD_ARGUMENT_BYTES	256
+
 struct bulkhead_call;
+struct bulkhead_check_runs;
 struct bulkhead_faults;
 struct bulkhead_log;
 struct bulkhead_module;
@@ -76,6 +80,8 @@ struct bulkhead_cpu {
 	/* Where it maps the page of switches. */
 	unsigned long switches;
 	u64 *switches_entry;
+	/* Stack arguments that are being checked, out of their caller's reach. */
+	unsigned long arguments[BULKHEAD_ARGUMENT_BYTES / sizeof(long)];
 	/* The functions of recent return addresses, each good until the next module is linked. */
 	struct {
 		unsigned long ip, start;
@@ -99,8 +105,10 @@ struct bulkhead_root {
 	struct bulkhead_domain *domains;
 	/* The core's functions that the policy names. */
 	struct bulkhead_entries entries;
-	/* The policy's gates, by source and function, and how often each changed rights. */
-	struct bulkhead_index gate_index;
+	/* The policy's objects by name, and its gates by source and function. */
+	struct bulkhead_index object_index, gate_index;
+	/* For each gate, its checks, and how often it changed rights. */
+	struct bulkhead_check_runs *gate_checks;
 	atomic64_t *gate_counts;
 	struct bulkhead_faults *faults;
 	/* One for each allocation site of the core. */

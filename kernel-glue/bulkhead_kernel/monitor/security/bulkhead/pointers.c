@@ -7,6 +7,7 @@
 #include <linux/kallsyms.h>
 #include <linux/uaccess.h>
 
+#include "calls.h"
 #include "log.h"
 #include "module.h"
 #include "pointers.h"
@@ -27,7 +28,7 @@ static bool may_hold(const struct bulkhead_pointer_label *label, u32 function)
 	return false;
 }
 
-static bool is_callback(unsigned long target)
+static noinline bool is_callback(unsigned long target)
 {
 	const unsigned long *known;
 
@@ -64,23 +65,27 @@ static long refused(void)
 	return -EPERM;
 }
 
+static noinline void *refuse(const struct bulkhead_pointer_label *label, void *target,
+			     unsigned long ip)
+{
+	struct refusal refusal = { label->rows.first, (unsigned long)target, ip };
+
+	if (!in_nmi() && !bulkhead_is_monitor())
+		bulkhead_service(BULKHEAD_REFUSE_POINTER, &refusal);
+	return READ_ONCE(bulkhead_root.enforcing) ? (void *)refused : target;
+}
+
 /* Runs with its caller's rights. Returns what the caller is to call. */
 void *bulkhead_check_pointer(const struct bulkhead_pointer_label *label, void *target)
 {
-	struct refusal refusal = { label->rows.first, (unsigned long)target, _RET_IP_ };
-	bool allowed, can_log;
 	unsigned long flags;
+	bool allowed;
 
 	/* A module that is being unloaded stays until a grace period has passed. */
 	raw_local_irq_save(flags);
-	allowed = !target || is_target(label, refusal.target);
-	can_log = !allowed && !in_nmi() && !bulkhead_cpu(raw_smp_processor_id())->busy;
+	allowed = !target || is_target(label, (unsigned long)target);
 	raw_local_irq_restore(flags);
-	if (allowed)
-		return target;
-	if (can_log)
-		bulkhead_service(BULKHEAD_REFUSE_POINTER, &refusal);
-	return READ_ONCE(bulkhead_root.enforcing) ? (void *)refused : target;
+	return allowed ? target : refuse(label, target, _RET_IP_);
 }
 EXPORT_SYMBOL(bulkhead_check_pointer);
 

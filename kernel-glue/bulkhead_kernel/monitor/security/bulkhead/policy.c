@@ -78,17 +78,43 @@ struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name)
 	return FIND_RUN(functions, compare_function, name, compartment);
 }
 
-static int compare_object(const void *wanted, const void *item)
+static u64 name_key(const char *name)
 {
-	const struct bulkhead_object *object = item;
-	const struct key *key = wanted;
+	u64 key = 0;
 
-	return strcmp(key->name, bulkhead_string(object->name));
+	while (*name)
+		key = 31 * key + *name++;
+	return key;
+}
+
+/* Only the first object of each name is entered. */
+void bulkhead_index_objects(u32 *slots)
+{
+	const struct bulkhead_object *objects = bulkhead_root.policy.objects;
+	u32 i, count = bulkhead_root.policy.nr_objects;
+
+	bulkhead_root.object_index = bulkhead_new_index(slots, count);
+	for (i = 0; i < count; i++)
+		if (!i || objects[i].name != objects[i - 1].name)
+			bulkhead_index_add(&bulkhead_root.object_index,
+					   name_key(bulkhead_string(objects[i].name)), i);
 }
 
 struct bulkhead_slice bulkhead_find_objects(const char *name)
 {
-	return FIND_RUN(objects, compare_object, name);
+	const struct bulkhead_object *objects = bulkhead_root.policy.objects;
+	u32 first, end, probes = 0;
+	u64 key = name_key(name);
+
+	do {
+		first = bulkhead_index_next(&bulkhead_root.object_index, key, &probes);
+		if (first == U32_MAX)
+			return (struct bulkhead_slice){};
+	} while (strcmp(name, bulkhead_string(objects[first].name)));
+	end = first + 1;
+	while (end < bulkhead_root.policy.nr_objects && objects[end].name == objects[first].name)
+		end++;
+	return (struct bulkhead_slice){ first, end - first };
 }
 
 static int compare_site(const void *wanted, const void *item)
@@ -145,11 +171,6 @@ u32 bulkhead_key_of_object(const struct bulkhead_object *object)
 	return bulkhead_root.idle_keys & BIT(key) ? 0 : key;
 }
 
-static u64 gate_key(u32 source, u32 function)
-{
-	return (u64)source << 32 | function;
-}
-
 void bulkhead_index_gates(u32 *slots)
 {
 	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
@@ -158,18 +179,5 @@ void bulkhead_index_gates(u32 *slots)
 	bulkhead_root.gate_index = bulkhead_new_index(slots, count);
 	for (i = 0; i < count; i++)
 		bulkhead_index_add(&bulkhead_root.gate_index,
-				   gate_key(gates[i].source, gates[i].function), i);
-}
-
-/* Of a direct and an indirect gate to one function, it returns the direct one. */
-const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function)
-{
-	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
-	u64 key = gate_key(source, function);
-	u32 i, probes = 0;
-
-	while ((i = bulkhead_index_next(&bulkhead_root.gate_index, key, &probes)) != U32_MAX)
-		if (gates[i].source == source && gates[i].function == function)
-			return &gates[i];
-	return NULL;
+				   bulkhead_gate_key(gates[i].source, gates[i].function), i);
 }

@@ -32,6 +32,7 @@ static inline bool bulkhead_is_among(struct bulkhead_slice members, u32 compartm
 }
 
 u32 bulkhead_key_of_object(const struct bulkhead_object *object);
+void bulkhead_index_objects(u32 *slots);
 void bulkhead_index_gates(u32 *slots);
 
 u32 bulkhead_compartment_of(const char *module);
@@ -39,6 +40,23 @@ struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name)
 struct bulkhead_slice bulkhead_find_objects(const char *name);
 struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line);
 struct bulkhead_slice bulkhead_find_pointers(const char *object);
-const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function);
+
+static inline u64 bulkhead_gate_key(u32 source, u32 function)
+{
+	return (u64)source << 32 | function;
+}
+
+/* Of a direct and an indirect gate to one function, it returns the direct one. */
+static __always_inline const struct bulkhead_gate *bulkhead_find_gate(u32 source, u32 function)
+{
+	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
+	u64 key = bulkhead_gate_key(source, function);
+	u32 i, probes = 0;
+
+	while ((i = bulkhead_index_next(&bulkhead_root.gate_index, key, &probes)) != U32_MAX)
+		if (gates[i].source == source && gates[i].function == function)
+			return &gates[i];
+	return NULL;
+}
 
 #endif /* _BULKHEAD_POLICY_H */

@@ -52,17 +52,13 @@ static void count_user_half(const u64 *root, int step)
 			bulkhead_count_entry(root[i], bulkhead_top_level(), true, step);
 }
 
-void bulkhead_enter_space(struct bulkhead_cpu *cpu, u32 compartment)
+/* For a compartment that does not reside in the CPU's space. The core's home is space 0. */
+void bulkhead_go_home(struct bulkhead_cpu *cpu, u32 compartment)
 {
 	bool has_pcids = bulkhead_root.cr4_pins & X86_CR4_PCIDE;
 	unsigned long value = cpu->task_root;
-	u32 space = 0;
+	u32 space = compartment == BULKHEAD_CORE ? 0 : bulkhead_root.policy.compartments[compartment].home;
 
-	if (compartment != BULKHEAD_CORE)
-		space = bulkhead_resides(compartment, cpu->space) ? cpu->space :
-			bulkhead_root.policy.compartments[compartment].home;
-	if (space == cpu->space)
-		return;
 	if (space)
 		value = PFN_PHYS(bulkhead_root_of(space)) | (has_pcids ? BULKHEAD_LENT_PCID + space : 0);
 	bulkhead_execute(cpu, BULKHEAD_MOV_CR3, value | (has_pcids ? X86_CR3_PCID_NOFLUSH : 0));

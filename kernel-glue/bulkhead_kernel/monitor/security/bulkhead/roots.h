@@ -8,7 +8,7 @@
 
 void bulkhead_count_root(unsigned long value, int step);
 long bulkhead_load_root(struct bulkhead_cpu *cpu, unsigned long value, unsigned long ip);
-void bulkhead_enter_space(struct bulkhead_cpu *cpu, u32 compartment);
+void bulkhead_go_home(struct bulkhead_cpu *cpu, u32 compartment);
 bool bulkhead_lend_user_half(struct bulkhead_cpu *cpu);
 
 #endif /* _BULKHEAD_ROOTS_H */

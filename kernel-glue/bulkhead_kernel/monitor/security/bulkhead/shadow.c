@@ -30,44 +30,54 @@ static void *slabs;
 /* A shorter way for the first 512 GiB, with a node for each GiB. */
 static void *low_slabs[BIT(LEVEL_BITS)];
 
-static void *fill(void **slot, size_t size)
+static noinline void *add_node(void **slot, size_t size)
 {
-	void *new;
+	void *new = kmalloc(size, GFP_LABEL);
 
-	if (!READ_ONCE(*slot) && size) {
-		new = kmalloc(size, GFP_LABEL);
-		if (cmpxchg(slot, NULL, new))
-			kfree(new);
-	}
+	if (cmpxchg(slot, NULL, new))
+		kfree(new);
 	return READ_ONCE(*slot);
 }
 
-static void **slab_slot(const struct slab *slab, bool create)
+/* Every allocation and every free comes this way, so all that is not rare is inline. */
+static __always_inline void *follow(void **slot, size_t size, bool create)
 {
-	unsigned long frame = page_to_pfn(slab_page(slab));
-	void **slot = &slabs, **node;
-	int level = LEVELS - 1;
+	if (!slot)
+		return NULL;
+	return READ_ONCE(*slot) ?: create ? add_node(slot, size) : NULL;
+}
 
-	if (frame >> 2 * LEVEL_BITS < ARRAY_SIZE(low_slabs)) {
-		slot = &low_slabs[frame >> 2 * LEVEL_BITS];
-		level = 1;
-	}
-	for (; level >= 0; level--) {
-		node = fill(slot, create ? sizeof(*node) << LEVEL_BITS : 0);
-		if (!node)
-			return NULL;
-		slot = &node[frame >> level * LEVEL_BITS & GENMASK(LEVEL_BITS - 1, 0)];
-	}
+static __always_inline void **descend(void **slot, unsigned long frame, int level, bool create)
+{
+	void **node = follow(slot, sizeof(*node) << LEVEL_BITS, create);
+
+	return node ? &node[frame >> level * LEVEL_BITS & GENMASK(LEVEL_BITS - 1, 0)] : NULL;
+}
+
+static noinline void **high_slot(unsigned long frame, bool create)
+{
+	void **slot = &slabs;
+	int level;
+
+	for (level = LEVELS - 1; level > 1; level--)
+		slot = descend(slot, frame, level, create);
 	return slot;
 }
 
-static s32 *label_of(const struct slab *slab, const void *address, bool create)
+static __always_inline void **slab_slot(const struct slab *slab, bool create)
 {
-	unsigned int index = __obj_to_index(slab->slab_cache, slab_address(slab), (void *)address);
-	void **slot = index < slab->objects ? slab_slot(slab, create) : NULL;
-	s32 *labels = slot ? fill(slot, create ? slab->objects * sizeof(*labels) : 0) : NULL;
+	unsigned long frame = page_to_pfn(slab_page(slab)), gib = frame >> 2 * LEVEL_BITS;
+	void **slot = likely(gib < ARRAY_SIZE(low_slabs)) ? &low_slabs[gib] : high_slot(frame, create);
 
-	return labels ? &labels[index] : NULL;
+	return descend(descend(slot, frame, 1, create), frame, 0, create);
+}
+
+static __always_inline s32 *label_of(const struct slab *slab, const void *address, bool create)
+{
+	s32 *labels = follow(slab_slot(slab, create), slab->objects * sizeof(*labels), create);
+	unsigned int index = __obj_to_index(slab->slab_cache, slab_address(slab), (void *)address);
+
+	return labels && index < slab->objects ? &labels[index] : NULL;
 }
 
 void bulkhead_unlabel_object(void *object)
@@ -141,7 +151,7 @@ void bulkhead_free_range(const void *start)
 		kfree_rcu(range, rcu);
 }
 
-static void label_range(void *start, const struct bulkhead_site_label *site, size_t size)
+static noinline void label_range(void *start, const struct bulkhead_site_label *site, size_t size)
 {
 	struct labelled_range *new = size ? kmalloc(sizeof(*new), GFP_LABEL) : NULL, *known;
 	unsigned long flags;
@@ -163,7 +173,7 @@ static void label_range(void *start, const struct bulkhead_site_label *site, siz
 }
 
 /* A range in the direct map is freed with its first page. */
-static void label_pages(void *start, const struct bulkhead_site_label *site, size_t size)
+static noinline void label_pages(void *start, const struct bulkhead_site_label *site, size_t size)
 {
 	struct page *page = virt_to_page(start);
 	struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(page));
@@ -181,12 +191,12 @@ void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t
 	struct slab *slab;
 	s32 *label;
 
-	if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object)) {
-		label_range(object, site, size);
+	/* No allocator returns a hole in the direct map. */
+	if (site->memory == BULKHEAD_PERCPU || PFN_DOWN((unsigned long)object - PAGE_OFFSET) >= max_pfn) {
+		if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object))
+			label_range(object, site, size);
 		return;
 	}
-	if (!bulkhead_is_direct(object))
-		return;
 	slab = virt_to_slab(object);
 	if (!slab) {
 		label_pages(object, site, size);

@@ -12,7 +12,7 @@
 /* Enough for a deep chain of calls on one CPU, while every other enters as well. */
 static u32 reserve(void)
 {
-	return 14 + num_possible_cpus();
+	return 14 + nr_cpu_ids;
 }
 
 /* Fills a compartment's reserve. The caller holds bulkhead_mutex. */

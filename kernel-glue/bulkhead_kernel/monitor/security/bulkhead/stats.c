@@ -11,14 +11,6 @@
 /* How far from its place a record may lie. Faults that find no room count only in the total. */
 #define MAX_PROBES	32
 
-/* In `audit`, a call may have no gate. */
-void bulkhead_count_call(u32 source, const struct bulkhead_gate *gate)
-{
-	bulkhead_count(source, BULKHEAD_CALLS);
-	if (gate)
-		atomic64_inc(&bulkhead_root.gate_counts[gate - bulkhead_root.policy.gates]);
-}
-
 void bulkhead_count_fault(const struct bulkhead_event *event)
 {
 	char name[BULKHEAD_NAME_SIZE];

@@ -24,7 +24,14 @@ static inline void bulkhead_count(u32 compartment, enum bulkhead_counter counter
 	atomic64_inc(&bulkhead_root.domains[compartment].counters[counter]);
 }
 
-void bulkhead_count_call(u32 source, const struct bulkhead_gate *gate);
+/* In `audit`, a call may have no gate. */
+static inline void bulkhead_count_call(u32 source, const struct bulkhead_gate *gate)
+{
+	bulkhead_count(source, BULKHEAD_CALLS);
+	if (gate)
+		atomic64_inc(&bulkhead_root.gate_counts[gate - bulkhead_root.policy.gates]);
+}
+
 void bulkhead_count_fault(const struct bulkhead_event *event);
 int bulkhead_show_stats(struct seq_file *file, void *unused);
 
