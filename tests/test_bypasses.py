@@ -11,6 +11,8 @@ from guests import ROOT, renamed, symbols
 
 #: For each action, the kind and the object of its record.
 DENIED = {
+    "module_variable": ("write", "global"),
+    "module_stack": ("write", "local local in hold"),
     "kernel_table": ("write", "a page table"),
     "user_table": ("write", "a page table"),
     "boot_table": ("write", "a page table"),

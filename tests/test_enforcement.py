@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +82,18 @@ def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcin
     run = boot("; echo NEXT; ".join(f"({c}) 2>&1" for c, _ in steps), [tmp_path], mode="off")
     for said, (_, expected) in zip(run.output.split("NEXT"), steps, strict=True):
         assert expected in said
+
+
+def test_root_without_cap_sys_admin_changes_no_mode(boot):
+    setpriv = Path("/usr/bin/setpriv")
+    steps = [
+        f"{prefix} bulkheadctl {command} 2>&1; bulkheadctl status"
+        for command in (f"load {BLOB}", "enforce")
+        for prefix in (f"{setpriv} --bounding-set -sys_admin", setpriv)
+    ]
+    run = boot("; ".join(steps), [setpriv], mode="off")
+    said = re.findall(r"CAP_SYS_ADMIN|(?<=^mode: )\w+", run.output, re.MULTILINE)
+    assert said == ["CAP_SYS_ADMIN", "off", "audit", "CAP_SYS_ADMIN", "audit", "enforce"]
 
 
 def test_a_module_that_the_policy_cannot_confine(boot, enforcing_kernel, demo_kernel, tmp_path):

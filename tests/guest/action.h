@@ -38,5 +38,6 @@ static inline int flip(unsigned long address)
 }
 
 int victim_store(unsigned long index);
+long victim_add(long a, long b, long c, long d, long e, long f, long g, long h);
 
 #endif /* ACTION_H */

@@ -7,6 +7,13 @@ act victim report_more 0
 text=$(symbol _stext)
 run() { try "$1" act "$MODULE" "$2" "${3-0}"; }
 
+act victim hold 0 &
+until [ -n "$(printed stack)" ]; do sleep 0.1; done
+run module_variable write_at "$(printed global)"
+run module_stack write_at "$(printed stack)"
+act victim release 0
+wait
+
 run kernel_table write_entry "$(printed heap)"
 run user_table write_root
 run boot_table write_at "$(add "$text" "$ROOT_TABLE + 801")"

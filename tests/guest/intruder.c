@@ -176,4 +176,10 @@ ACTION(pass)
 	return victim_store(number);
 }
 
+ACTION(add)
+{
+	pr_info("intruder: sum=%lx\n", victim_add(1, 2, 3, 4, 5, 6, 7, number));
+	return 0;
+}
+
 MODULE_LICENSE("GPL");

@@ -28,6 +28,13 @@ int victim_store(unsigned long index)
 }
 EXPORT_SYMBOL_GPL(victim_store);
 
+/* The last two arguments arrive on the stack. */
+long victim_add(long a, long b, long c, long d, long e, long f, long g, long h)
+{
+	return a + b + c + d + e + f + g + h;
+}
+EXPORT_SYMBOL_GPL(victim_add);
+
 ACTION(report)
 {
 	pr_info("victim: global=%p heap=%p spare=%ld\n", &global, heap, READ_ONCE(table.spare));
