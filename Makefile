@@ -81,8 +81,9 @@ benchmark-distribution: tools
 
 benchmark-enforcement: enforcing
 	@$(INSTALL) test
-	PYTHONPATH=benchmarks $(RUN) enforcement.cost build/demo build/enforcing
-	PYTHONPATH=benchmarks $(RUN) enforcement.exposure build/demo build/enforcing
+	status=0; for part in cost exposure; do \
+		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/demo build/enforcing || status=$$?; \
+	done; exit $$status
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
