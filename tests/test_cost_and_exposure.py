@@ -22,7 +22,7 @@ def test_page_tables_cost_no_more_in_the_model_than_the_docs_say(counted, demo_k
     plain = cost.measure(demo_kernel, tmp_path)
     assert cost.overhead(plain, counted, "fault") < cost.MOST_OVERHEAD["fault"] == 0.4
     # This one is above the paper's, and must at least not grow.
-    assert cost.overhead(plain, counted, "fork") < 0.7
+    assert cost.overhead(plain, counted, "fork") < 0.65
     assert all(counted.operations[name].pkrs_writes >= 2 for name in cost.MOST_OVERHEAD)
 
 
