@@ -62,12 +62,19 @@ class Run(NamedTuple):
 NO_TROUBLE = (0, [], [])
 
 
+def capture(guest, command):
+    """Return the status, and the output with the errors after it: the two arrive in any order."""
+    output, errors = bytearray(), bytearray()
+    status = vm.run(guest, command, output.extend, errors.extend)
+    return status, (output + errors).decode()
+
+
 def run(kernel, folder, script, added=(), **options):
-    chunks, files = [], {"console": folder / "console", "audit_log": folder / "log"}
+    files = {"console": folder / "console", "audit_log": folder / "log"}
     guest = vm.Guest(kernel, 2, [*TOOLS, *added], **files, **options)
-    status = vm.run(guest, ["sh", "-c", script], chunks.append, chunks.append)
+    status, output = capture(guest, ["sh", "-c", script])
     log = [json.loads(line) for line in files["audit_log"].read_text().splitlines()]
-    return Run(status, b"".join(chunks).decode(), files["console"].read_text(), log)
+    return Run(status, output, files["console"].read_text(), log)
 
 
 def renamed(module, name):

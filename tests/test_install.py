@@ -39,12 +39,11 @@ def machine(tmp_path, monkeypatch):
             path.write_bytes(early + path.read_bytes() + (tmp_path / "system").read_bytes())
             return path
 
-        chunks, console = [], tmp_path / "console"
+        console = tmp_path / "console"
         guest = vm.Guest(build, 2, guests.TOOLS, console=console, kernel_arguments=[argument])
         with monkeypatch.context() as patched:
             patched.setattr(initramfs, "pack", pack)
-            status = vm.run(guest, ["sh", "-ec", script], chunks.append, chunks.append)
-        return status, b"".join(chunks).decode()
+            return guests.capture(guest, ["sh", "-ec", script])
 
     return boot
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import guests
 from bulkhead_kernel import vm
 from bulkhead_toolchain import llvm
 
@@ -35,9 +36,8 @@ def results(build, programs, **options):
         **options,
     )
     script = 'sh "$0" "$1" && echo taint $(cat /proc/sys/kernel/tainted)'
-    output = bytearray()
-    vm.run(guest, ["sh", "-c", script, str(SCRIPT), str(programs)], output.extend, output.extend)
-    return output.decode().splitlines()
+    _, output = guests.capture(guest, ["sh", "-c", script, str(SCRIPT), str(programs)])
+    return output.splitlines()
 
 
 def test_they_pass_on_the_plain_kernel(demo_kernel, programs):

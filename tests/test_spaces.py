@@ -10,7 +10,7 @@ from bulkhead_generators import blob
 from bulkhead_kernel import vm
 from bulkhead_policy import model, storage
 from enforcement import cost
-from guests import NO_TROUBLE, ROOT, renamed
+from guests import NO_TROUBLE, ROOT, capture, renamed
 
 WORKLOADS = ROOT / "tests/workloads"
 LOAD_ALL = f"sh {WORKLOADS}/modules.sh"
@@ -31,8 +31,7 @@ def check_apart(run):
 
 
 def test_every_module_loads_and_the_workloads_pass(boot, demo_kernel, guest_policy):
-    plain = bytearray()
-    vm.run(vm.Guest(demo_kernel, 2, [WORKLOADS]), LOAD_ALL.split(), plain.extend, plain.extend)
+    _, plain = capture(vm.Guest(demo_kernel, 2, [WORKLOADS]), LOAD_ALL.split())
     steps = [
         "modprobe brd rd_nr=1 rd_size=8192",
         LOAD_ALL,
@@ -41,7 +40,7 @@ def test_every_module_loads_and_the_workloads_pass(boot, demo_kernel, guest_poli
     ]
     run = boot(" && ".join(steps), seconds=900)
     assert run.trouble == NO_TROUBLE, run.output
-    assert loaded(run.output) == loaded(plain.decode()) == sorted(run.compartments)
+    assert loaded(run.output) == loaded(plain) == sorted(run.compartments)
     assert len(run.compartments) > 60
     check_apart(run)
     assert run.compartments.items() <= homes(storage.load(guest_policy)).items()

@@ -103,7 +103,8 @@ def _ask(channel: Path, commands: dict[str, dict[str, Any]]) -> Any:
 
 def take(guest: vm.Guest, command: Sequence[str], mib: int, work: Path) -> Snapshot:
     """Run a command with `mib` MiB of memory until it prints `READY`, and save the guest there."""
-    channel, image, output = work / "qmp", work / "memory", bytearray()
+    channel, image = work / "qmp", work / "memory"
+    output, errors = bytearray(), bytearray()
     guest = replace(
         guest,
         kernel_arguments=[*guest.kernel_arguments, "no5lvl"],
@@ -121,11 +122,12 @@ def take(guest: vm.Guest, command: Sequence[str], mib: int, work: Path) -> Snaps
             raise _Ready(_ask(channel, commands))
 
     try:
-        vm.run(guest, command, relay, output.extend)
+        vm.run(guest, command, relay, errors.extend)
     except _Ready as ready:
         (root,) = re.findall(r"CR3=(\w+)", ready.args[0])
         with image.open("rb") as stream:
             memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         image.unlink()
-        return Snapshot(memory, int(root, 16) // PAGE, output.decode(errors="replace"))
-    raise BulkheadError(f"{guest.build}: the guest failed:\n{output.decode(errors='replace')}")
+        return Snapshot(memory, int(root, 16) // PAGE, (output + errors).decode(errors="replace"))
+    said = (output + errors).decode(errors="replace")
+    raise BulkheadError(f"{guest.build}: the guest failed:\n{said}")
