@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +25,15 @@ def test_page_tables_cost_no_more_in_the_model_than_the_docs_say(counted, demo_k
     # This one is above the paper's, and must at least not grow.
     assert cost.overhead(plain, counted, "fork") < 0.65
     assert all(counted.operations[name].pkrs_writes >= 2 for name in cost.MOST_OVERHEAD)
+
+
+def test_one_unlucky_address_layout_moves_no_figure(counted):
+    for name in cost.MOST_OVERHEAD:
+        _, *others = counted.runs[name]
+        for instructions in (0, 10**9):
+            runs = {name: [*others, replace(others[0], instructions=instructions)]}
+            found = replace(counted, runs=runs).operations[name]
+            assert found.cycles == pytest.approx(counted.operations[name].cycles, rel=0.02)
 
 
 def test_the_plugin_agrees_with_the_monitor_and_with_qemus_clock(counted):

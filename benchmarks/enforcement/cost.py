@@ -5,7 +5,7 @@ Prints the tables of docs/cost.md. Exits 1 if a limit is exceeded.
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,10 +57,19 @@ class Counts:
 
 @dataclass(frozen=True)
 class Measurement:
-    operations: dict[str, Counts]
+    #: Each process that ran an operation.
+    runs: dict[str, list[Counts]]
     #: All memory that is neither free, nor a process's, nor in the page cache.
     kernel_kib: int
     output: str
+
+    @property
+    def operations(self) -> dict[str, Counts]:
+        """The median run of each operation."""
+        return {
+            name: sorted(runs, key=lambda run: run.cycles)[len(runs) // 2]
+            for name, runs in self.runs.items()
+        }
 
 
 def _totals(stats: str) -> Counter[str]:
@@ -105,9 +114,11 @@ def measure(
     output = guest.run(machine, "cost.sh", ["1", command], work, first)
     marks = [list(map(int, line.split())) for line in counted.read_text().splitlines()]
     *parts, last_line = _DONE.split(output)
-    runs = zip(*(parts[n::4] for n in (1, 2, 3)), marks[::2], marks[1::2], parts[::4], strict=True)
-    operations = {name: _counts(int(n), int(faults), *rest) for name, n, faults, *rest in runs}
-    return Measurement(operations, 1024 * _MEMORY_MIB - int(last_line.split()[-2]), output)
+    rows = zip(*(parts[n::4] for n in (1, 2, 3)), marks[::2], marks[1::2], parts[::4], strict=True)
+    runs = defaultdict(list)
+    for name, n, faults, *rest in rows:
+        runs[name].append(_counts(int(n), int(faults), *rest))
+    return Measurement(dict(runs), 1024 * _MEMORY_MIB - int(last_line.split()[-2]), output)
 
 
 def exceeded(measured: Measurement) -> list[str]:

@@ -33,8 +33,11 @@ END
 "$workload" fetch $((40 * scale)) "$@"
 /usr/sbin/nft list chain inet bulkhead_cost web | grep -q 'counter packets [1-9]'
 "$workload" syscall $((20000 * scale)) "$@"
-"$workload" fork $((100 * scale)) "$@"
-"$workload" fault $((2000 * scale)) "$@"
+# A process's random layout decides how many pages and tables these touch.
+for _ in $(seq 9); do
+	"$workload" fork $((100 * scale)) "$@"
+	"$workload" fault $((2000 * scale)) "$@"
+done
 
 modprobe brd rd_nr=1 rd_size=8192
 modprobe ext2
