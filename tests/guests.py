@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from bulkhead_generators import blob
 from bulkhead_kernel import vm
+from bulkhead_policy import storage
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = [Path("/usr/sbin") / name for name in ("ip", "nft", "mke2fs")]
@@ -75,6 +77,15 @@ def run(kernel, folder, script, added=(), **options):
     status, output = capture(guest, ["sh", "-c", script])
     log = [json.loads(line) for line in files["audit_log"].read_text().splitlines()]
     return Run(status, output, files["console"].read_text(), log)
+
+
+def ruled_policy(cli, rules, folder):
+    """Return the guest's policy under these rules, and save it in the folder as `blob`."""
+    (folder / "rules.toml").write_text(rules)
+    cli.ok("analyze", ROOT / "build/guest", "--rules", folder / "rules.toml", "-o", folder / "json")
+    policy = storage.load(folder / "json")
+    (folder / "blob").write_bytes(blob.render(policy))
+    return policy
 
 
 def renamed(module, name):

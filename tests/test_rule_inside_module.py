@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from bulkhead_generators import blob
 from bulkhead_kernel import monitor_build
-from bulkhead_policy import storage
-from guests import ROOT
+from guests import ROOT, ruled_policy
 from register_bug import FUNCTION, RULE, undo_fix
 
 # The second is where `reg * 4 + len` wraps to 0.
@@ -22,10 +20,7 @@ REGISTERS = (1, 0x40000000)
 def folder(cli, enforcing_kernel, tmp_path_factory):
     """Holds the blob of the policy with the rule, the faulty module, and the client."""
     folder = tmp_path_factory.mktemp("rule")
-    (folder / "rules.toml").write_text(RULE)
-    cli.ok("analyze", ROOT / "build/guest", "--rules", folder / "rules.toml", "-o", folder / "json")
-    policy = storage.load(folder / "json")
-    (folder / "blob").write_bytes(blob.render(policy))
+    policy = ruled_policy(cli, RULE, folder)
 
     # Only the faulty file is compiled again. The policy knows a file by the end of its path.
     work, tree = tmp_path_factory.mktemp("module"), (enforcing_kernel / "source").resolve()

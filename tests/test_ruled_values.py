@@ -5,9 +5,7 @@ import errno
 
 import pytest
 
-from bulkhead_generators import blob
-from bulkhead_policy import storage
-from guests import ROOT
+from guests import ROOT, ruled_policy
 
 RULES = """
 [[check]]
@@ -29,9 +27,7 @@ LAST_ARGUMENTS = (12, 13, 21)
 @pytest.fixture(scope="module")
 def folder(cli, enforcing_kernel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rules")
-    (folder / "rules.toml").write_text(RULES)
-    cli.ok("analyze", ROOT / "build/guest", "--rules", folder / "rules.toml", "-o", folder / "json")
-    (folder / "blob").write_bytes(blob.render(storage.load(folder / "json")))
+    ruled_policy(cli, RULES, folder)
     return folder
 
 
