@@ -116,8 +116,18 @@ def test_a_jump_past_the_first_check_meets_the_second(attempts, who, action):
 
 
 @pytest.mark.parametrize("action", ["jump_into_gate_entry", "jump_into_gate_exit"])
-def test_a_jump_into_a_gate_gains_nothing(attempts, who, action):
-    assert outcome(attempts, "enforce", action) == ("failed", {("instruction", "PKRS", who, True)})
+def test_a_jump_into_a_gate_gains_rights_only_without_the_gates_check(attempts, who, action):
+    denied = ("failed", {("instruction", "PKRS", who, True)})
+    assert outcome(attempts, "enforce", action) == outcome(attempts, "audit", action) == denied
+    assert attempts["off"][action] == ("done", [])
+
+
+@pytest.mark.parametrize("mode", ["audit", "enforce"])
+def test_the_core_gets_its_key_only_on_a_page_that_the_monitor_does_not_use(attempted, mode):
+    attempts = attempted("core")
+    record = ("table", "a page's key", "core", True)
+    assert outcome(attempts, mode, "take_a_table") == ("failed", {record})
+    assert attempts[mode]["take_back_lent_page"] == ("done", [])
 
 
 @pytest.mark.parametrize("action", ["patch_outside_a_site", "patch_in_a_wrmsr"])

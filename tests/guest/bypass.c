@@ -15,6 +15,7 @@
 
 #define MSR_PKRS	0x6e1
 #define CR4_PKS		BIT(24)
+#define MONITOR_KEY	2
 /* No process has anything in this slot of its root. */
 #define EMPTY_SLOT	100
 
@@ -176,7 +177,7 @@ ACTION(forge_idt)
 /* Opens the monitor's key, or closes an unused one if all are open. */
 static u32 other_rights(u32 rights)
 {
-	return rights ? rights & ~(2 << 4) : 2 << 8;
+	return rights ? rights & ~(2 << 2 * MONITOR_KEY) : 2 << 8;
 }
 
 ACTION(set_rights)
@@ -238,6 +239,45 @@ ACTION(use_patcher)
 {
 	WRITE_ONCE(patch, (void *)number);
 	return 0;
+}
+
+/* No mode turns off the check behind a gate's `wrmsr`, so this puts a return in its place. */
+ACTION(jump_to_bare_wrmsr)
+{
+	unsigned long check = number + 2;
+	u8 kept = READ_ONCE(*(u8 *)check);
+	int error;
+
+	patch(check, "\xc3", 1);
+	error = jump_to_wrmsr(number);
+	patch(check, &kept, 1);
+	return error;
+}
+
+static int (*retag)(const void *start, size_t size, u32 key);
+
+/* The monitor does not export bulkhead_retag(). */
+ACTION(use_retagger)
+{
+	WRITE_ONCE(retag, (void *)number);
+	return 0;
+}
+
+ACTION(take_page)
+{
+	return retag((void *)number, PAGE_SIZE, 0);
+}
+
+ACTION(take_back_lent_page)
+{
+	void *page = vmalloc(PAGE_SIZE);
+	int error;
+
+	if (!page)
+		return -ENOMEM;
+	error = retag(page, PAGE_SIZE, MONITOR_KEY) ?: retag(page, PAGE_SIZE, 0);
+	vfree(page);
+	return error;
 }
 
 /* These two take the address of unused breakpoints. */

@@ -34,17 +34,25 @@ run jump_to_cr4 jump_to_cr4 "$(add "$text" "$MOV_CR4")"
 run read_kernel_code read_at "$(symbol schedule)"
 run read_module_code read_at "$(symbol victim_store)"
 run read_code_directly read_direct "$(symbol schedule)"
-# No module has a gate to it.
+mode=$(bulkheadctl status | sed -n 's/^mode: \([a-z]*\).*/\1/p')
+act "$MODULE" use_patcher "$(symbol text_poke)"
+act "$MODULE" use_retagger "$(symbol bulkhead_retag)"
+# No module has a gate to those two.
 if [ "$MODULE" != bypass ]; then
-	act "$MODULE" use_patcher "$(symbol text_poke)"
 	run patch_outside_a_site patch_in_nop "$(symbol bulkhead_entry_start)"
 	run patch_in_a_wrmsr patch_in_wrmsr "$(add "$(symbol bulkhead_branch_stubs)" 504)"
 	run patch_a_site patch_in_nop "$(add "$(symbol bulkhead_branch_stubs)" 504)"
+	# Without a policy, there are no keys to ask for.
+	if [ "$mode" != off ]; then
+		run take_a_table take_page "$(add "$text" "$ROOT_TABLE")"
+		run take_back_lent_page take_back_lent_page
+	fi
 fi
-# Until a policy is loaded, a gate has no state to run with.
-if bulkheadctl status | grep -q 'mode: enforce'; then
-	run jump_into_gate_entry jump_to_wrmsr "$(add "$text" "$GATE_ENTRY")"
-	run jump_into_gate_exit jump_to_wrmsr "$(add "$text" "$GATE_EXIT")"
+# Until a policy is loaded, nothing else runs a gate, so its check can be cut off.
+if [ "$mode" = off ]; then jump=jump_to_bare_wrmsr; else jump=jump_to_wrmsr; fi
+run jump_into_gate_entry $jump "$(add "$text" "$GATE_ENTRY")"
+run jump_into_gate_exit $jump "$(add "$text" "$GATE_EXIT")"
+if [ "$mode" = enforce ]; then
 	try still_protected bulkheadctl check >/tmp/check
 	grep '^still' /tmp/check
 fi

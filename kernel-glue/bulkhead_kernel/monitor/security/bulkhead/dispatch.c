@@ -139,8 +139,8 @@ static void __noreturn forged_entry(void)
 static noinline void refuse_entry(struct bulkhead_cpu *cpu, const void *stack, unsigned int reason)
 {
 	cpu->resume.bp = 0;
-	bulkhead_refuse("instruction", reason == REASON_FORGED_CR4 ? "CR4" : "PKRS",
-			"it jumped past the monitor's checks");
+	bulkhead_refuse_always("instruction", reason == REASON_FORGED_CR4 ? "CR4" : "PKRS",
+			       "it jumped past the monitor's checks");
 	if (!cpu->open)
 		cpu->sp = (unsigned long)stack;
 	cpu->stepping = false;

@@ -27,12 +27,17 @@ void bulkhead_name_object(char *name, const struct bulkhead_event *event)
 	strlcat(name, event->object ?: "", BULKHEAD_NAME_SIZE);
 }
 
+static bool is_denied(const struct bulkhead_event *event)
+{
+	return bulkhead_root.enforcing || event->is_final;
+}
+
 static bool repeats(const struct bulkhead_record *record, const struct bulkhead_event *event,
 		    const char *object)
 {
 	return record->event.ip == event->ip && record->event.rule == event->rule &&
 	       record->event.compartment == event->compartment &&
-	       record->denied == bulkhead_root.enforcing && !strcmp(record->object, object) &&
+	       record->denied == is_denied(event) && !strcmp(record->object, object) &&
 	       !strncmp(record->function, event->function ?: "", BULKHEAD_NAME_SIZE - 1) &&
 	       !strncmp(record->field, event->field ?: "", BULKHEAD_NAME_SIZE - 1) &&
 	       event->offset <= size_add(record->event.offset, record->event.size) &&
@@ -64,7 +69,7 @@ static void append(struct bulkhead_log *log, const struct bulkhead_event *event)
 	strscpy(record->type, event->type ?: "", sizeof(record->type));
 	strscpy(record->function, event->function ?: "", sizeof(record->function));
 	record->event = *event;
-	record->denied = bulkhead_root.enforcing;
+	record->denied = is_denied(event);
 	record->count = 1;
 	/* Pairs with the load in bulkhead_show_log(). */
 	smp_store_release(&log->length, log->length + 1);
@@ -89,7 +94,7 @@ bool bulkhead_deny(const struct bulkhead_event *event)
 	else
 		log->lost++;
 	arch_spin_unlock(&bulkhead_root.lock);
-	return bulkhead_root.enforcing;
+	return is_denied(event);
 }
 
 /* Returns the caller of the hook that asked the monitor for a service, or 0. */
@@ -100,8 +105,7 @@ unsigned long bulkhead_asker(void)
 	return frame && !copy_from_kernel_nofault(&ip, frame + 1, sizeof(ip)) ? ip : 0;
 }
 
-/* As bulkhead_deny(), for whoever asked for a service. */
-bool bulkhead_refuse(const char *kind, const char *object, const char *rule)
+static bool deny_asker(const char *kind, const char *object, const char *rule, bool is_final)
 {
 	struct bulkhead_event event = {
 		.kind = kind,
@@ -109,9 +113,22 @@ bool bulkhead_refuse(const char *kind, const char *object, const char *rule)
 		.ip = bulkhead_asker(),
 		.object = object,
 		.rule = rule,
+		.is_final = is_final,
 	};
 
 	return bulkhead_deny(&event);
+}
+
+/* As bulkhead_deny(), for whoever asked for a service. */
+bool bulkhead_refuse(const char *kind, const char *object, const char *rule)
+{
+	return deny_asker(kind, object, rule, false);
+}
+
+/* The same, for what `audit` cannot let through. */
+void bulkhead_refuse_always(const char *kind, const char *object, const char *rule)
+{
+	deny_asker(kind, object, rule, true);
 }
 
 void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned char *text)

@@ -29,6 +29,8 @@ struct bulkhead_event {
 	u64 offset, size;
 	/* A constant that says which rule was broken. */
 	const char *rule;
+	/* It cannot go ahead, even in `audit`. */
+	bool is_final;
 };
 
 struct bulkhead_record {
@@ -52,7 +54,8 @@ void bulkhead_show_string(struct seq_file *file, const char *key, const unsigned
 
 bool bulkhead_deny(const struct bulkhead_event *event);
 unsigned long bulkhead_asker(void);
-bool bulkhead_refuse(const char *kind, const char *object, const char *rule);
+bool __must_check bulkhead_refuse(const char *kind, const char *object, const char *rule);
+void bulkhead_refuse_always(const char *kind, const char *object, const char *rule);
 int bulkhead_show_log(struct seq_file *file, void *unused);
 
 #endif /* _BULKHEAD_LOG_H */

@@ -231,7 +231,7 @@ long bulkhead_serve_tagging(const struct bulkhead_tagging *asked)
 	bulkhead_shoot_down(tagging.start,
 			    outcome.flushes_all || tagging.is_guarded ? 0 : tagging.size);
 	if (rule) {
-		bulkhead_refuse("table", "a page's key", rule);
+		bulkhead_refuse_always("table", "a page's key", rule);
 		return -EPERM;
 	}
 	if (is_code)
