@@ -1,0 +1,144 @@
+"""What each function calls, reads, writes and allocates."""
+
+from enum import IntEnum
+
+from .flows import Flows
+from .names import NONE, Row, TypeKind
+
+
+class Result(Row):
+    kind: TypeKind
+    size: int
+    pointee: int
+    is_const: bool
+
+
+class Parameter(Result):
+    #: The function itself stores or returns the pointer.
+    captured: bool
+    #: The function itself reads pointers from what it points to.
+    opened: bool
+
+
+class Root(IntEnum):
+    """Where a pointer comes from, and what `Place.reference` and `Place.detail` then are."""
+
+    LOCAL = 0  # the local
+    GLOBAL = 1  # the symbol
+    ARGUMENT = 2  # the argument's index
+    RESULT = 3  # the callee, and the allocation if it is one
+    FIELD = 4  # loaded from a struct: its layout, and the field's offset
+    GLOBAL_POINTER = 5  # loaded from a variable: its symbol, and the offset in it
+    UNKNOWN = 6
+
+
+#: An unknown amount was added to `Place.offset`.
+INDEXED = 1
+#: That amount may lead anywhere in the struct, not only along one array.
+SPREAD = 2
+PERCPU = 4
+
+
+class Place(Row):
+    """What a pointer points to."""
+
+    root: int
+    reference: int
+    detail: int
+    #: From the root, with unknown array indices taken as 0.
+    offset: int
+    #: The outermost struct known to hold the position, and the offset in it (or else in `host`).
+    layout: int
+    layout_offset: int
+    #: A struct that the position lies behind, as `netdev_priv()` lies behind `net_device`.
+    host: int
+    flags: int
+
+    @property
+    def is_allocation(self) -> bool:
+        return self.root == Root.RESULT and self.detail != NONE
+
+    @property
+    def struct(self) -> int:
+        """The layout that `layout_offset` counts from."""
+        return self.host if self.layout == NONE else self.layout
+
+
+class Call(Row):
+    #: Unique in the file.
+    number: int
+    callee: int
+    #: Set for an indirect call. A static call has both.
+    site: int
+    line: int
+    #: The function cannot return after it.
+    doomed: bool
+    #: Pairs of an argument's index and a place that it may point to, flattened.
+    passes: list[int]
+
+
+class Write(Row):
+    #: Unique in the file.
+    number: int
+    place: int
+    size: int
+    #: The bits that may change, or 0 for all.
+    mask: int
+    line: int
+    #: `memcpy` or `memset`.
+    is_block: bool
+    #: Made by assembly that was not understood.
+    guessed: bool
+
+
+class Function(Row):
+    symbol: int
+    #: A hash of the C type, and a coarser spelling of the IR type.
+    signature: str
+    shape: str
+    result: Result
+    parameters: list[Parameter]
+    calls: list[Call]
+    writes: list[Write]
+
+
+class Global(Row):
+    symbol: int
+    #: The struct that the variable or each of its elements is, or points to.
+    layout: int
+    pointee: int
+    is_array: bool
+    size: int
+    constant: bool
+    percpu: bool
+    #: The kernel finds it by its section, as it does a module's parameters.
+    collected: bool
+    #: The symbols in its initialiser.
+    mentions: list[int]
+
+
+class Local(Row):
+    name: str
+    line: int
+    layout: int
+    size: int
+
+
+class Allocation(Row):
+    allocator: int
+    line: int
+    layout: int
+
+
+class Facts(Flows):
+    functions: list[Function]
+    globals: list[Global]
+    places: list[Place]
+    locals: list[Local]
+    allocations: list[Allocation]
+    #: The address of a place is stored in another, or is `RETURNED`, or is made an integer
+    #: (`NONE`); and the function that does it, or `NONE` for an initialiser.
+    stores: list[tuple[int, int, int]]
+    #: For a layout or a symbol, pairs of offset and size, flattened.
+    type_reads: list[tuple[int, list[int]]]
+    global_reads: list[tuple[int, list[int]]]
