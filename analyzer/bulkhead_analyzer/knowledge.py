@@ -1,18 +1,16 @@
-"""Loads knowledge.toml, the one place for what is known of Linux beyond its IR."""
+"""What knowledge.toml says of Linux, in the forms that the analysis asks for."""
 
 import fnmatch
 import functools
 import re
-import tomllib
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
+from bulkhead_policy.knowledge import DATA as _DATA
+from bulkhead_policy.knowledge import allocators
 from bulkhead_policy.model import Use
-
-_DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
 class Names:
@@ -45,7 +43,10 @@ def _with_profiled_twins(names: list[str]) -> list[str]:
 
 _functions = _DATA["functions"]
 DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
-ALLOCATORS = Names(_with_profiled_twins(_functions["allocators"]) + DUPLICATORS.patterns)
+_allocators = [row.function for row in allocators() if row.memory != "pages"]
+ALLOCATORS = Names(
+    _with_profiled_twins(_allocators + _functions["inline_allocators"]) + DUPLICATORS.patterns
+)
 CACHE_ALLOCATORS = Names(name for name in ALLOCATORS.patterns if name.startswith("kmem_cache_"))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])

@@ -4,23 +4,60 @@ Who may use which gate, and which key a module's allocation gets, is for the mon
 """
 
 from collections import defaultdict
+from typing import get_args
 
 import msgspec
 
-from bulkhead_policy.model import CORE, Policy
+from bulkhead_policy import knowledge
+from bulkhead_policy.model import CORE, Memory, Policy
+
+#: The core takes whole pages too often to label them all.
+_ON_DEMAND: tuple[Memory, ...] = ("order", "pages", "device")
 
 
 class FilePlan(msgspec.Struct):
     """What the passes do in one source file."""
 
     locals: list[str] = []
-    #: The core's shared allocation sites, as `function:line`, each with its class's key.
+    #: The core's allocation sites that are shared, each with its class's key, and with 0 those
+    #: that would otherwise have no label. A site is `function:line`.
     sites: dict[str, int] = {}
     #: The functions whose values a rule checks.
     checked: list[str] = []
     #: The functions that keep their caller's rights, and those that they call through a gate.
     lent: list[str] = []
     onward: list[str] = []
+
+
+class AllocatorPlan(msgspec.Struct, frozen=True):
+    """An allocator as a site's label has it."""
+
+    memory: int
+    size: int
+    flags: int
+    on_demand: bool
+
+
+class Knowledge(msgspec.Struct):
+    """What the passes know of Linux."""
+
+    allocators: dict[str, AllocatorPlan]
+    largest_local: int = knowledge.LARGEST_LOCAL
+
+
+def known(policy: Policy) -> Knowledge:
+    """Return the built-in knowledge, with what the policy's rules add."""
+    return Knowledge(
+        {
+            row.function: AllocatorPlan(
+                get_args(Memory).index(row.memory),
+                -1 if row.size is None else row.size,
+                -1 if row.flags is None else row.flags,
+                row.memory in _ON_DEMAND,
+            )
+            for row in knowledge.allocators(policy.made_by.allocators)
+        }
+    )
 
 
 def render(policy: Policy) -> bytes:
@@ -40,12 +77,16 @@ def by_file(policy: Policy) -> dict[str, FilePlan]:
     plans: dict[str, FilePlan] = defaultdict(FilePlan)
     keys = {row.name: row.key for row in policy.classes}
     sites: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    on_demand = {name for name, row in known(policy).allocators.items() if row.on_demand}
     for placed in policy.objects:
         key = keys.get(placed.sharing_class or "", 0)
         if placed.kind == "local" and placed.file and key:
             plans[placed.file].locals.append(placed.object)
-        for at in (site.evidence for site in placed.sites if site.compartment == CORE):
+        for site in (site for site in placed.sites if site.compartment == CORE):
+            at = site.evidence
             sites[f"{at.function}:{at.line}"].add((at.file, key))
+            if site.allocator in on_demand and site.mode != "private":
+                plans[at.file].sites[f"{at.function}:{at.line}"] = 0
     for name, found in sites.items():
         # The monitor knows a site by function and line, and shares it only if all of those agree.
         if len({key for _, key in found}) == 1:

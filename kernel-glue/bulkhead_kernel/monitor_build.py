@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from bulkhead_generators import blob, gate_plan
-from bulkhead_policy import storage
+from bulkhead_policy import files, storage
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Policy
 from bulkhead_toolchain import cache, native, progress
@@ -56,6 +56,7 @@ def kbuild_of(policy: Policy, mirror: Path, objects: Path) -> Kbuild:
         # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
         f"CFLAGS_MODULE=-fplugin={_passes()} -mllvm -bulkhead-module-plan={plan}",
         f"BULKHEAD_PLACEMENT={_stored(_placement(policy))}",
+        f"BULKHEAD_KNOWLEDGE={_stored(msgspec.json.encode(gate_plan.known(policy)))}",
     )
     return Kbuild(mirror, objects, _passes(), variables, _STEADY_STACK)
 
@@ -79,16 +80,30 @@ def _forget_other_placements(entry: Path, policy: Policy) -> None:
             path.unlink()
 
 
+def _drop_callers_of_changed_allocators(entry: Path, policy: Policy) -> None:
+    """Have make compile again each object that names an allocator which is new, gone or changed."""
+    noted, new = entry / "knowledge.json", gate_plan.known(policy)
+    if noted.exists():
+        old = msgspec.json.decode(noted.read_bytes(), type=gate_plan.Knowledge)
+        changed = {name.encode() for name, _ in old.allocators.items() ^ new.allocators.items()}
+        for path in (entry / "objects").rglob("*.o") if changed else ():
+            content = path.read_bytes()
+            if any(name + b"\0" in content for name in changed):
+                path.unlink()
+    files.write_bytes(noted, msgspec.json.encode(new))
+
+
 def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
     """Bring the sources in a cache entry up to date, and configure them."""
     origin, mirror, objects = recipe.origin, entry / "linux", entry / "objects"
     tree = origin if origin.is_dir() else source.unpack(origin, recipe.identity)
     if origin.is_dir() or not (entry / "configured").exists():
         source.overlay(tree, mirror)
-    monitor_tree.install(tree, mirror, policy.fingerprint)
+    monitor_tree.install(tree, mirror, policy)
     kbuild = kbuild_of(policy, mirror, objects)
     monitor_tree.touch(mirror, _replanned(entry, policy))
     objects.mkdir(exist_ok=True)
+    _drop_callers_of_changed_allocators(entry, policy)
     kbuild.configure(recipe.options | monitor_tree.OPTIONS)
     if kconfig.dropped(monitor_tree.OPTIONS, objects / ".config"):
         needed = monitor_tree.unmet(kconfig.read([objects / ".config"]))

@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from bulkhead_generators import gate_plan
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import Policy
 from bulkhead_toolchain import cache, process
 
 SOURCES = Path(__file__).with_name("monitor")
@@ -19,13 +21,12 @@ OPTIONS = {
     "CONFIG_SLAB_MERGE_DEFAULT": "n",
     "CONFIG_BULKHEAD": "y",
 }
-_ALLOCATORS = Path(__file__).with_name("passes") / "Allocators.def"
 _FINGERPRINT = "security/bulkhead/fingerprint.h"
 
 
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
-    return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES), _allocator_rows())
+    return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES))
 
 
 def unmet(options: Mapping[str, str]) -> list[str]:
@@ -36,13 +37,10 @@ def unmet(options: Mapping[str, str]) -> list[str]:
     return [f"{name}={value}" for name, value in wanted.items() if options.get(name, "n") != value]
 
 
-def _allocator_rows() -> str:
+def _allocator_rows(policy: Policy) -> str:
     """The compiler's list of allocators, for the monitor to find their calls in a binary module."""
-    rows = re.findall(r"^ALLOCATOR\((\w+), (\w+), (.*)\)", _ALLOCATORS.read_text(), re.MULTILINE)
-    return "".join(
-        f'{{ "{name}", BULKHEAD_{kind.upper()}, {places.replace("None", "-1")} }},\n'
-        for name, kind, places in rows
-    )
+    rows = gate_plan.known(policy).allocators.items()
+    return "".join(f'{{ "{name}", {r.memory}, {r.size}, {r.flags} }},\n' for name, r in rows)
 
 
 def _patch(tree: Path, folder: Path) -> None:
@@ -58,16 +56,16 @@ def _patch(tree: Path, folder: Path) -> None:
             )
 
 
-def install(tree: Path, mirror: Path, fingerprint: str) -> None:
+def install(tree: Path, mirror: Path, policy: Policy) -> None:
     """Put the monitor's files and the patched ones into `mirror`, an overlay of `tree`."""
     kept = mirror.with_name("monitor")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         _patch(tree, folder)
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
-        octets = ", ".join(map(str, bytes.fromhex(fingerprint)))
+        octets = ", ".join(map(str, bytes.fromhex(policy.fingerprint)))
         (folder / _FINGERPRINT).write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
-        (folder / _FINGERPRINT).with_name("allocators.h").write_text(_allocator_rows())
+        (folder / _FINGERPRINT).with_name("allocators.h").write_text(_allocator_rows(policy))
         for path in (path for path in folder.rglob("*") if path.is_file()):
             name, content = path.relative_to(folder), path.read_bytes()
             # A file that has not changed keeps its time, so that make leaves it alone.

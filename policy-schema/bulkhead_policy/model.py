@@ -28,6 +28,8 @@ Origin = Literal["guard", "bound", "caller", "rule"]
 #: What a gated function does with a pointer. docs/policy.md says what the gate then requires.
 Use = Literal["changes", "writes", "releases", "frees"]
 Right = Literal["hand", "free"]
+#: What an allocator returns, in the order of the monitor's `enum bulkhead_memory`.
+Memory = Literal["plain", "other", "percpu", "cached", "range", "order", "pages", "device"]
 Confinement = Literal["calls", "writes", "values"]
 Seen = Literal["ir", "symbols", "types", "angr", "ghidra"]
 BlindSpotKind = Literal[
@@ -343,6 +345,16 @@ class Denial(Record, frozen=True):
     evidence: Evidence
 
 
+class Allocator(Record, frozen=True):
+    """A function that returns new memory."""
+
+    function: Annotated[str, Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
+    memory: Memory = "other"
+    #: The indices of the arguments that are its size, or its order, and its GFP flags.
+    size: Annotated[int, Meta(ge=0, le=4)] | None = None
+    flags: Annotated[int, Meta(ge=0, le=4)] | None = None
+
+
 class Provenance(Record, frozen=True):
     """What made the policy. The inputs are listed with each compartment."""
 
@@ -354,6 +366,8 @@ class Provenance(Record, frozen=True):
     rules: str | None
     #: A digest of the counts given with `--crossings`.
     profile: str | None = None
+    #: The allocators that the rules add to the built-in ones. The compiler pass needs them too.
+    allocators: tuple[Allocator, ...] = ()
 
 
 class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):

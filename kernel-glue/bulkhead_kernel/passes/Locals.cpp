@@ -7,9 +7,6 @@
 
 namespace bulkhead {
 
-/// What a slot of the monitor's locals.c has room for.
-constexpr uint64_t SlotBytes = 248;
-
 /// The monitor lends a slot under the class's key, or else answers with the local itself.
 static void makeMovable(Unit &U, AllocaInst &Local, StringRef Name) {
   IRBuilder<> &Build = U.Build;
@@ -55,8 +52,8 @@ void listLocals(Unit &U, Function &F) {
     Build.SetInsertPoint(F.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
     if (!Local->comesBefore(&*Build.GetInsertPoint()))
       Build.SetInsertPoint(Local->getNextNode());
-    if (is_contained(U.placement().Locals, Name) && Size <= SlotBytes &&
-        Local->getAlign() <= SlotBytes)
+    if (is_contained(U.placement().Locals, Name) && Size <= U.Kernel.LargestLocal &&
+        Local->getAlign() <= U.Kernel.LargestLocal)
       makeMovable(U, *Local, Name);
     CallInst *Entry = Build.CreateCall(
         InlineAsm::get(Shape, Text, "i,i,i,i,*m", /*hasSideEffects=*/true),

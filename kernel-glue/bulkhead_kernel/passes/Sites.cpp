@@ -8,25 +8,16 @@
 namespace bulkhead {
 namespace {
 
-/// The core's calls for the kinds from `Order` on get no label unless the policy shares them.
-enum Memory { Plain, Other, PerCpu, Cached, Range, Order, Pages, Device };
 constexpr int None = -1;
 constexpr unsigned MostArguments = 5;
 
-struct Allocator {
-  StringRef Name;
-  Memory Kind;
-  int Size, Flags;
-};
-
-constexpr Allocator Allocators[] = {
-#define ALLOCATOR(Name, Kind, Size, Flags) {#Name, Kind, Size, Flags},
-#include "Allocators.def"
-};
-
-const Allocator *asAllocator(const Function *F) {
-  auto *Known = find_if(Allocators, [&](auto &A) { return F && A.Name == F->getName(); });
-  return Known == std::end(Allocators) || F->hasLocalLinkage() ? nullptr : Known;
+bool fits(const CallInst &Call, const Allocator &Known) {
+  auto IsNumber = [&](int Index) {
+    return Index == None ||
+           (Index < int(Call.arg_size()) && Call.getArgOperand(Index)->getType()->isIntegerTy());
+  };
+  bool ReturnsAddress = Call.getType()->isPointerTy() || Call.getType()->isIntegerTy(64);
+  return ReturnsAddress && IsNumber(Known.Size) && IsNumber(Known.Flags);
 }
 
 void route(Unit &U, CallInst &Call, GlobalVariable &Site) {
@@ -55,7 +46,8 @@ void report(Unit &U, CallInst &Call, GlobalVariable &Site, const Allocator &Know
       U.M.getOrInsertFunction("bulkhead_label_object", Build.getVoidTy(), Build.getPtrTy(),
                               Build.getPtrTy(), Build.getInt64Ty());
   Value *Size = Known.Size == None ? Build.getInt64(0) : Call.getArgOperand(Known.Size);
-  Build.CreateCall(Label, {&Call, &Site, Build.CreateZExt(Size, Build.getInt64Ty())});
+  Build.CreateCall(Label, {Build.CreateBitOrPointerCast(&Call, Build.getPtrTy()), &Site,
+                           Build.CreateZExt(Size, Build.getInt64Ty())});
 }
 
 void listSite(Unit &U, CallInst &Call, const Allocator &Known) {
@@ -67,17 +59,18 @@ void listSite(Unit &U, CallInst &Call, const Allocator &Known) {
       Frame ? Frame->getScope()->getSubprogram()->getName() : Call.getFunction()->getName();
   unsigned Line = Frame ? Frame->getLine() : 0, Key = 0;
   // Line 0 stands for all of a function's sites.
-  const auto &Shared = U.placementOf(Frame ? Frame->getFilename() : "").Sites;
+  const auto &Listed = U.placementOf(Frame ? Frame->getFilename() : "").Sites;
+  bool IsListed = false;
   for (unsigned Wanted : {0U, Line})
-    if (auto Found = Shared.find((Holder + ":" + Twine(Wanted)).str()); Found != Shared.end())
-      Key = Found->second;
+    if (auto Found = Listed.find((Holder + ":" + Twine(Wanted)).str()); Found != Listed.end())
+      std::tie(IsListed, Key) = std::pair(true, Found->second);
   bool IsRouted = (U.isModule() || Key) && Call.arg_size() <= MostArguments;
-  if (!IsRouted && Known.Kind >= Order)
+  if (!IsRouted && !IsListed && Known.OnDemand)
     return;
   IRBuilder<> &Build = U.Build;
   GlobalVariable *Site =
       U.record(".bulkhead.sites", {Call.getCalledFunction(), U.string(Holder), Build.getInt32(Line),
-                                   Build.getInt8(Known.Kind), Build.getInt8(Known.Size),
+                                   Build.getInt8(Known.Memory), Build.getInt8(Known.Size),
                                    Build.getInt8(Known.Flags), Build.getInt8(Key)});
   if (IsRouted)
     route(U, Call, *Site);
@@ -91,7 +84,7 @@ void listSite(Unit &U, CallInst &Call, const Allocator &Known) {
 void prepareSites(Unit &U) {
   SetVector<Function *> Allocating;
   for (Function &F : U.M)
-    if (asAllocator(&F))
+    if (U.asAllocator(&F))
       Allocating.insert(&F);
   for (size_t Next = 0; Next < Allocating.size(); ++Next)
     for (User *Use : Allocating[Next]->users()) {
@@ -110,8 +103,11 @@ void prepareSites(Unit &U) {
 void listSites(Unit &U, Function &F) {
   for (Instruction &I : make_early_inc_range(instructions(F)))
     if (auto *Call = dyn_cast<CallInst>(&I))
-      if (const Allocator *Known = asAllocator(Call->getCalledFunction()))
-        listSite(U, *Call, *Known);
+      if (const Allocator *Known = U.asAllocator(Call->getCalledFunction()))
+        fits(*Call, *Known) ? listSite(U, *Call, *Known)
+                            : U.M.getContext().emitError(
+                                  Call, Call->getCalledFunction()->getName() +
+                                            " does not fit what the rules say of that allocator");
 }
 
 } // namespace bulkhead

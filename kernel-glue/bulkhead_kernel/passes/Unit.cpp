@@ -14,6 +14,17 @@ bool fromJSON(const json::Value &Value, Placement &Out, json::Path Path) {
          O.map("checked", Out.Checked) && O.map("lent", Out.Lent) && O.map("onward", Out.Onward);
 }
 
+bool fromJSON(const json::Value &Value, Allocator &Out, json::Path Path) {
+  json::ObjectMapper O(Value, Path);
+  return O && O.map("memory", Out.Memory) && O.map("size", Out.Size) && O.map("flags", Out.Flags) &&
+         O.map("on_demand", Out.OnDemand);
+}
+
+bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
+  json::ObjectMapper O(Value, Path);
+  return O && O.map("allocators", Out.Allocators) && O.map("largest_local", Out.LargestLocal);
+}
+
 static cl::opt<std::string> ModulePlan("bulkhead-module-plan",
                                        cl::desc("Confine this file, as a part of a module"));
 
@@ -27,8 +38,15 @@ template <typename Content> static void read(Module &M, const Twine &Path, Conte
 
 Unit::Unit(Module &M) : M(M), Build(M.getContext()) {
   // On the command line, a new plan would have Kbuild compile every file again.
-  const char *Path = getenv("BULKHEAD_PLACEMENT");
-  read(M, Path ? Path : "", Files);
+  read(M, StringRef(getenv("BULKHEAD_PLACEMENT")), Files);
+  read(M, StringRef(getenv("BULKHEAD_KNOWLEDGE")), Kernel);
+}
+
+const Allocator *Unit::asAllocator(const Function *F) const {
+  if (!F || F->hasLocalLinkage())
+    return nullptr;
+  auto Known = Kernel.Allocators.find(F->getName().str());
+  return Known == Kernel.Allocators.end() ? nullptr : &Known->second;
 }
 
 bool Unit::isModule() const { return !ModulePlan.empty(); }

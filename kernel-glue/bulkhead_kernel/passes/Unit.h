@@ -17,12 +17,25 @@ using namespace llvm;
 /// A part of the file that BULKHEAD_PLACEMENT names.
 struct Placement {
   std::vector<std::string> Locals;
-  /// For each shared site, as `function:line`, the key of its class.
+  /// For each site that needs a label, as `function:line`, the key of its class or else 0.
   std::map<std::string, int> Sites;
   /// The functions whose values are checked on every call.
   std::vector<std::string> Checked;
   /// The core's functions that keep their caller's rights, and those that they call by a gate.
   std::vector<std::string> Lent, Onward;
+};
+
+/// The fields of `bulkhead_site_label` in the monitor's labels.h that depend on the callee.
+struct Allocator {
+  int Memory, Size, Flags;
+  /// The core's calls of it get a label only where the policy asks for one.
+  bool OnDemand;
+};
+
+/// The file that BULKHEAD_KNOWLEDGE names.
+struct Knowledge {
+  std::map<std::string, Allocator> Allocators;
+  uint64_t LargestLocal = 0;
 };
 
 class Unit {
@@ -43,8 +56,11 @@ public:
   /// Whether a rule checks a function's values, so that each call has to reach the monitor.
   bool isChecked(const Value &F) const { return is_contained(placement().Checked, F.getName()); }
 
+  const Allocator *asAllocator(const Function *F) const;
+
   Module &M;
   IRBuilder<> Build;
+  Knowledge Kernel;
 
 private:
   std::map<std::string, Placement> Files;

@@ -35,7 +35,7 @@ struct bulkhead_pointer_label {
 	struct bulkhead_slice rows;
 };
 
-/* What an allocator returns. Allocators.def lists them. */
+/* What an allocator returns. The policy's model has the same list, as `Memory`. */
 enum bulkhead_memory {
 	/* What kmalloc() does, which can come from another heap instead. */
 	BULKHEAD_PLAIN,
