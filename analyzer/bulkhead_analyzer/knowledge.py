@@ -33,6 +33,8 @@ class Buffer(msgspec.Struct, frozen=True):
     mode: Literal["share", "transfer"]
     pointers: tuple[str, ...]
     size: int | None = None
+    #: The fields that hold one of its pages, or any other memory's.
+    pages: tuple[str, ...] = ()
     #: A module that writes that buffer means it wherever it seems to write this one.
     yields_to: str | None = None
 
@@ -79,6 +81,7 @@ STATIC_CALL_UPDATERS: list[str] = _DATA["static_calls"]["updaters"]
 INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 
+DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
 HOT: list[str] = _DATA["objects"]["hot"]
@@ -115,6 +118,11 @@ def buffer_behind(pointer: str) -> Buffer | None:
     return next((buffer for names, buffer in _BUFFER_POINTERS if pointer in names), None)
 
 
+def buffers_in_pages_of(field: str) -> list[Buffer]:
+    """Return the buffers that a field's page may belong to, if it can be one of several."""
+    return [buffer for buffer in BUFFERS if field in buffer.pages]
+
+
 def for_binaries() -> bytes:
     """Return the part that the facts of an ELF file depend on."""
     parts = ("symbols", "binary", "static_calls", "interrupts")
@@ -141,4 +149,5 @@ def for_extractor() -> bytes:
             "static_call_updaters": _DATA["static_calls"]["updaters"],
         }
         | _DATA["assembly"]
+        | _DATA["pages"]
     )

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -78,10 +79,48 @@ class Layout:
             found += [_within(member, f) for f in inner.leaves] if inner else [_field(member)]
         return found
 
+    @functools.cached_property
+    def last_array(self) -> Field | None:
+        """The array that it ends with. Of a union's, a flexible one counts first."""
+        end = max((leaf.offset for leaf in self.leaves), default=0)
+        arrays = [leaf for leaf in self.leaves if leaf.kind == "array" and leaf.offset == end]
+        return min(arrays, key=lambda leaf: leaf.size or 0, default=None)
+
+    @functools.cached_property
+    def ends_with_one_element(self) -> bool:
+        """That is the older way to write a flexible array."""
+        last = self.members[-1] if self.members else None
+        if last is None or not last.embeds:
+            return bool(last and last.kind == "array" and last.bits in (8, 16, 32, 64))
+        inner = self._known[last.struct]
+        return last.bits == 8 * inner.size if last.kind == "array" else inner.ends_with_one_element
+
     def is_flexible_at(self, offset: int) -> bool:
         """Say whether an offset is in an array that runs on past the struct's end."""
-        last = self.leaves[-1:]
-        return any(f.kind == "array" and f.size is None and f.offset <= offset for f in last)
+        last = self.last_array
+        return bool(last and last.size is None and last.offset <= offset)
+
+    def struct_at(self, offset: int) -> "Layout | None":
+        """Return the largest struct that starts at an offset, unless it is an array's element."""
+        if not offset:
+            return self
+        around = ((inner, offset - at) for inner, at, count in self.parts if count == 1)
+        found = (inner.struct_at(within) for inner, within in around if 0 <= within < inner.size)
+        return max(filter(None, found), key=lambda inner: inner.size, default=None)
+
+    def array_at(self, offset: int, size: int) -> Field | None:
+        """Return the array that holds an offset: in a union, the one of a size or the widest."""
+        holders = [
+            leaf
+            for leaf in self.leaves
+            if leaf.kind == "array" and leaf.offset <= offset < leaf.offset + (leaf.size or 0)
+        ]
+        holders += [self.last_array] if self.last_array and self.is_flexible_at(offset) else []
+
+        def rank(leaf: Field) -> tuple[bool, bool, int]:
+            return (leaf.size or 0) == size, leaf.size is None, leaf.offset + (leaf.size or 0)
+
+        return max(holders, key=rank, default=None)
 
     def chain_at(self, offset: int) -> tuple[list[tuple["Layout", int]], int, facts.TypeKind]:
         """Return the members that lead to an offset, as the extractor does for a struct it knows.
@@ -160,12 +199,6 @@ class Layout:
                 taken = _joined([*taken, (first, last)])
                 yield from found
 
-    def extent(self, offset: int) -> int:
-        """Guess how many bytes a write of unknown length at `offset` stays within."""
-        holders = [f for f in self.leaves if f.offset <= offset < f.offset + (f.size or 0)]
-        arrays = [f.offset + (f.size or 0) - offset for f in holders if f.kind == "array"]
-        return max(arrays) if arrays else self.size - offset
-
 
 def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
     joined: list[tuple[int, int]] = []
@@ -207,6 +240,11 @@ class Layouts:
             layout = self._known[row.identity] = Layout(row, self._known)
             self.by_name.setdefault(layout.name, []).append(layout)
         return layout
+
+    @functools.cached_property
+    def holders(self) -> Counter[Layout]:
+        """For each struct, how many others have one as a member."""
+        return Counter(inner for x in self._known.values() for inner in {p[0] for p in x.parts})
 
     def all(self) -> Iterable[Layout]:
         return self._known.values()

@@ -43,6 +43,24 @@ class ArgumentWrite(NamedTuple):
     #: The struct and offset that the writing code took it for. Such a write has a row of its own
     #: there, and is only passed up to callers whose rights it is made with.
     typed: tuple[Layout, int] | None
+    #: In that struct, it is indexed along an array; and the size of the array that the code names.
+    indexed: bool = False
+    array: int = NONE
+
+    def through(self, unit: Unit, place: facts.Place) -> "ArgumentWrite":
+        """Return it as seen from the argument that a place is reached through."""
+        moved = self._replace(offset=self.offset + place.offset)
+        layout = unit.layout(place.struct)
+        if not layout:
+            return moved._replace(size=NONE) if place.flags & facts.INDEXED else moved
+        if place.flags & facts.SPREAD:
+            start = place.offset - place.layout_offset
+            return ArgumentWrite(start, NONE, 0, True, self.rights, self.via, (layout, 0))
+        return moved._replace(
+            typed=(layout, place.layout_offset + self.offset),
+            indexed=self.indexed or bool(place.flags & facts.WITHIN),
+            array=self.array if self.typed else place.array,
+        )
 
 
 class _Pass(NamedTuple):
@@ -255,7 +273,7 @@ class Summaries:
                 return
             known = self.writes.setdefault(callee, {}).setdefault(position, {})
             if len(known) >= _MOST_WRITES:
-                write = write._replace(offset=0, size=NONE, mask=0, is_block=True, typed=None)
+                write = ArgumentWrite(0, NONE, 0, True, write.rights, write.via, None)
             if write not in known:
                 known[write] = at
                 work.append((callee, position, write, at))
@@ -275,12 +293,7 @@ class Summaries:
                     continue
                 # Where the caller knows the struct, the write ends there, as a row.
                 for seen in self.seen_from(caller.compartment, callee, write):
-                    layout = caller.unit.layout(place.struct)
-                    typed = (layout, place.layout_offset + seen.offset) if layout else seen.typed
-                    size = NONE if place.flags & facts.INDEXED and not layout else seen.size
-                    lifted = seen._replace(
-                        offset=seen.offset + place.offset, size=size, typed=typed
-                    )
+                    lifted = seen.through(caller.unit, place)
                     add(caller, place.reference, lifted, at or caller.unit.evidence(line))
 
 
@@ -330,10 +343,6 @@ def _own_writes(program: Program) -> Iterator[tuple[Symbol, int, ArgumentWrite, 
         for write in symbol.code.writes:
             place = unit.facts.places[write.place]
             if place.root == Root.ARGUMENT:
-                layout = unit.layout(place.struct)
-                size = NONE if place.flags & facts.INDEXED and not layout else write.size
-                typed = (layout, place.layout_offset) if layout else None
-                own = ArgumentWrite(
-                    place.offset, size, write.mask, write.is_block, symbol.compartment, None, typed
-                )
+                shape = (write.size, write.mask, write.is_block)
+                own = ArgumentWrite(0, *shape, symbol.compartment, None, None).through(unit, place)
                 yield symbol, place.reference, own, unit.evidence(write.line)

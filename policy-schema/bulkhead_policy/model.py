@@ -40,6 +40,7 @@ BlindSpotKind = Literal[
     "points-to",
     "solver-limit",
     "undefined",
+    "unlocated-write",
     "untyped-write",
 ]
 
@@ -70,6 +71,8 @@ class Measures(Record, frozen=True):
     written_fields: Count = 0
     allocation_sites: Count = 0
     private_sites: Count = 0
+    foreign_stores: Count = 0
+    blind_stores: Count = 0
 
 
 class Compartment(Record, frozen=True):
@@ -226,10 +229,12 @@ class Placement(Record, frozen=True):
     over_shared: tuple[Name, ...] = ()
     #: For `transfer`.
     pairs: tuple[Pair, ...] = ()
-    #: The objects whose memory this one lies in, and whose placement it follows.
+    #: The objects in whose memory it lies without being declared there.
     hosts: tuple[str, ...] = ()
     sites: tuple[Site, ...] = ()
     parts: tuple[Part, ...] = ()
+    #: For a struct, how many variables and locals are one. A monitor knows those by their type.
+    variables: Count = 0
 
 
 class SharingClass(Record, frozen=True):

@@ -30,6 +30,11 @@ class Root(IntEnum):
     FIELD = 4  # loaded from a struct: its layout, and the field's offset
     GLOBAL_POINTER = 5  # loaded from a variable: its symbol, and the offset in it
     UNKNOWN = 6
+    LOAD = 7  # loaded from other memory: that place
+    CHOICE = 8  # one of several places: the index in `Facts.choices`
+    SITE = 9  # the result of an indirect call: its site
+    PAGE = 10  # the memory of a page: the place of its `struct page`
+    ADDRESS = 11  # the `struct page` of some memory: that place
 
 
 #: An unknown amount was added to `Place.offset`.
@@ -37,6 +42,10 @@ INDEXED = 1
 #: That amount may lead anywhere in the struct, not only along one array.
 SPREAD = 2
 PERCPU = 4
+#: That amount leads along an array in the struct.
+WITHIN = 8
+#: The root is a `void *` or an integer, which says nothing of what it is for.
+VOID = 16
 
 
 class Place(Row):
@@ -53,6 +62,9 @@ class Place(Row):
     #: A struct that the position lies behind, as `netdev_priv()` lies behind `net_device`.
     host: int
     flags: int
+    #: The size of the array that the code names there. A struct and its first member have one
+    #: address, as do a union's members.
+    array: int
 
     @property
     def is_allocation(self) -> bool:
@@ -100,6 +112,8 @@ class Function(Row):
     parameters: list[Parameter]
     calls: list[Call]
     writes: list[Write]
+    #: Each place that it takes for the start of a struct which is not declared there, and the layout.
+    casts: list[tuple[int, int]]
 
 
 class Global(Row):
@@ -128,17 +142,21 @@ class Allocation(Row):
     allocator: int
     line: int
     layout: int
+    #: It is larger than the struct.
+    has_room: bool
 
 
 class Facts(Flows):
     functions: list[Function]
     globals: list[Global]
     places: list[Place]
+    choices: list[list[int]]
     locals: list[Local]
     allocations: list[Allocation]
     #: The address of a place is stored in another, or is `RETURNED`, or is made an integer
-    #: (`NONE`); and the function that does it, or `NONE` for an initialiser.
-    stores: list[tuple[int, int, int]]
+    #: (`NONE`); and the function that does it, or `NONE` for an initialiser. Last comes the place
+    #: that a load of the stored pointer would lead to.
+    stores: list[tuple[int, int, int, int]]
     #: For a layout or a symbol, pairs of offset and size, flattened.
     type_reads: list[tuple[int, list[int]]]
     global_reads: list[tuple[int, list[int]]]

@@ -10,6 +10,8 @@ namespace bulkhead {
 constexpr int64_t TagBits = 7;
 // Larger constants move between address ranges, not within an object.
 constexpr int64_t LargestOffset = int64_t(1) << 31;
+constexpr size_t MostParts = 24;
+constexpr int Certain = 3;
 
 SmallVector<Value *, 4> alternatives(Value *V) {
   if (auto *Phi = dyn_cast<PHINode>(V))
@@ -57,20 +59,63 @@ static std::optional<int64_t> smallConstant(Value *V) {
   return Small && *Small > -LargestOffset && *Small < LargestOffset ? Small : std::nullopt;
 }
 
+/// The pointer that a page's number or a physical address is computed from.
+static Value *pointerIn(Value *Number) {
+  SmallSetVector<Value *, 16> Parts;
+  Parts.insert(Number);
+  for (size_t Next = 0; Next < Parts.size() && Next < MostParts; ++Next) {
+    if (auto *Cast = dyn_cast<PtrToIntOperator>(Parts[Next]))
+      return Cast->getPointerOperand();
+    if (isa<BinaryOperator, CastInst, FreezeInst>(Parts[Next]))
+      for (Value *Operand : cast<User>(Parts[Next])->operands())
+        Parts.insert(Operand);
+  }
+  return nullptr;
+}
+
+/// The type that an address is formed for. `prepare` spells a first member as a step on and back.
+static Type *formedType(GEPOperator &Gep, int64_t Offset, const DataLayout &Layout) {
+  auto *On = dyn_cast<GEPOperator>(Gep.getPointerOperand());
+  auto *Struct = On ? dyn_cast<StructType>(On->getSourceElementType()) : nullptr;
+  bool IsFirstMember = Struct && Struct->getNumElements() && On->getNumIndices() == 1 &&
+                       Offset == -int64_t(Layout.getTypeAllocSize(Struct));
+  return IsFirstMember ? Struct->getElementType(0) : Gep.getResultElementType();
+}
+
 Step Addresses::stepOverIndices(GEPOperator &Gep) {
   Step Result{Gep.getPointerOperand(), 0, 0, Gep.getSourceElementType()};
-  for (auto It = gep_type_begin(Gep); It != gep_type_end(Gep); ++It) {
+  auto Name = [&](Type *Part) {
+    bool IsArray = Part && Part->isArrayTy();
+    if (IsArray)
+      Result.Array = std::max<int64_t>(Result.Array, Layout.getTypeAllocSize(Part));
+    return IsArray;
+  };
+  Type *Around = nullptr;
+  for (auto It = gep_type_begin(Gep); It != gep_type_end(Gep); Around = It++.getIndexedType()) {
     std::optional<int64_t> Index = smallConstant(It.getOperand());
-    if (StructType *Struct = It.getStructTypeOrNull())
+    bool InArray = Name(Around);
+    if (StructType *Struct = It.getStructTypeOrNull()) {
       Result.Offset += Layout.getStructLayout(Struct)->getElementOffset(Index.value_or(0));
-    else if (Index)
+    } else if (Index) {
       Result.Offset += *Index * int64_t(It.getSequentialElementStride(Layout));
-    else if (isCpuOffset(It.getOperand()))
+    } else if (isCpuOffset(It.getOperand())) {
       Result.PerCpu = true;
-    else
+    } else {
       Result.Stride = std::gcd(Result.Stride, int64_t(It.getSequentialElementStride(Layout)));
+      Result.Indexes |= InArray;
+      if (!Around && isValueOf(Result.From, Kernel.PageArray))
+        Result.Paged = pointerIn(It.getOperand());
+    }
   }
+  Name(formedType(Gep, Result.Offset, Layout));
   return Result;
+}
+
+bool Addresses::isValueOf(Value *V, StringRef Variable) {
+  auto *Cast = dyn_cast<IntToPtrInst>(V);
+  auto *Load = dyn_cast<LoadInst>(Cast ? Cast->getOperand(0) : V);
+  return Load && isa<GlobalVariable>(Load->getPointerOperand()) &&
+         Load->getPointerOperand()->getName() == Variable;
 }
 
 bool Addresses::isCpuOffset(Value *V) {
@@ -83,10 +128,12 @@ bool Addresses::isCpuOffset(Value *V) {
 int Addresses::likelihood(Value *V, unsigned Depth) {
   bool PerCpu = false;
   if (isa<PtrToIntOperator>(V) || Code.passedThrough(V, PerCpu))
-    return 3;
+    return Certain;
   if (Value *Address = Code.loadedFrom(V))
     return isCpuOffset(V) ? 0 : isa<GlobalVariable>(Address) ? 2 : 1;
   auto *Sum = dyn_cast<AddOperator>(V);
+  if (isa<SubOperator>(V) && isa<ConstantInt>(cast<User>(V)->getOperand(1)) && Depth < 4)
+    return likelihood(cast<User>(V)->getOperand(0), Depth + 1);
   if (Sum && Depth < 4)
     return std::max(likelihood(Sum->getOperand(0), Depth + 1),
                     likelihood(Sum->getOperand(1), Depth + 1));
@@ -103,7 +150,9 @@ std::optional<Step> Addresses::stepOverSum(Operator &Sum) {
   if (std::optional<int64_t> Constant = smallConstant(Offset))
     return Step{Address, Adds ? *Constant : -*Constant};
   bool PerCpu = isCpuOffset(Offset);
-  return Step{Address, 0, !PerCpu, nullptr, PerCpu};
+  Step Result{Address, 0, !PerCpu, nullptr, PerCpu};
+  Result.Page = isValueOf(Address, Kernel.DirectMap) ? pointerIn(Offset) : nullptr;
+  return Result;
 }
 
 std::optional<Step> Addresses::step(Value *V) {
@@ -129,7 +178,12 @@ std::optional<Step> Addresses::step(Value *V) {
       int64_t Changed = Op->getOpcode() == Instruction::And ? ~*Mask : *Mask;
       if (Changed >= 0)
         return Step{Op->getOperand(0), 0, Changed > TagBits};
+      return std::nullopt;
     }
+    // It is aligned as a variable says, or gets another's tag.
+    for (Value *Operand : Op->operands())
+      if (!isa<Constant>(Op->getOperand(1)) && likelihood(Operand) == Certain)
+        return Step{Operand, 0, Op->getOpcode() == Instruction::And};
     return std::nullopt;
   case Instruction::Call: {
     bool PerCpu = false;

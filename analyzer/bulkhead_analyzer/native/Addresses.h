@@ -13,6 +13,12 @@ struct Step {
   /// The IR type that `From` was taken to point to.
   Type *Viewed = nullptr;
   bool PerCpu = false;
+  /// The size of the largest array that it names, and whether the unknown amount is an index of
+  /// one.
+  int64_t Array = None;
+  bool Indexes = false;
+  /// The `struct page` whose memory this is, or the address whose `struct page` it is.
+  Value *Page = nullptr, *Paged = nullptr;
 };
 
 class Addresses {
@@ -30,6 +36,7 @@ private:
   std::optional<Step> stepOverSum(Operator &Sum);
   int likelihood(Value *V, unsigned Depth = 0);
   bool isCpuOffset(Value *V);
+  bool isValueOf(Value *V, StringRef Variable);
 
   Decoder &Code;
   const Knowledge &Kernel;

@@ -4,99 +4,13 @@
 
 namespace bulkhead {
 
-namespace {
-// `facts.Place` in Python says what each of these means.
-enum PlaceRoot { OfLocal, OfGlobal, OfArgument, OfResult, OfField, OfGlobalPointer, OfUnknown };
-enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4 };
 constexpr int64_t Returned = -2;
-} // namespace
 
-Effects::Effects(Unit &U) : U(U) {
+Effects::Effects(Unit &U) : U(U), Table(U), Casting(U, Table) {
   SmallVector<GlobalValue *, 16> Used;
   for (bool ByCompiler : {false, true})
     collectUsedGlobalVariables(U.M, Used, ByCompiler);
   Kept.insert(Used.begin(), Used.end());
-}
-
-int64_t Effects::localIndex(Body &B, Value *Local) {
-  return U.Locals[Local] = LocalRows.intern(Local, [&] {
-    const DILocalVariable *Variable = B.Where.variable(Local);
-    if (!Variable)
-      return json::Array{"", U.Lines.line(B.F.getEntryBlock().back()), None, 0};
-    StringRef Function = Variable->getScope()->getSubprogram()->getName();
-    return json::Array{text(Variable->getName()),
-                       U.Lines.line(Variable->getFile(), Variable->getLine(), Function),
-                       U.CTypes.index(Variable->getType()), sizeOf(Variable->getType())};
-  });
-}
-
-int64_t Effects::allocationIndex(Body &B, CallBase &Call) {
-  const Function *Callee = Call.getCalledFunction();
-  // One allocator may be a wrapper of another, and then its callers are the sites.
-  if (!Callee || !U.Kernel.Allocators.contains(Callee->getName()) ||
-      U.Kernel.Allocators.contains(B.F.getName()))
-    return None;
-  // The arms of `kmalloc` call different allocators for the same line.
-  const DILocation *Frame = U.Lines.frame(Call);
-  const void *Identity = Frame ? static_cast<const void *>(Frame) : &Call;
-  return U.Allocations[&Call] = AllocationRows.intern({&B.F, Identity}, [&] {
-    return json::Array{U.Names.index(Callee), U.Lines.line(Call),
-                       U.CTypes.index(B.Where.usedAs(&Call))};
-  });
-}
-
-/// The outermost struct of a place, as an index and an offset.
-std::pair<int64_t, int64_t> Effects::record(const Place &Where) {
-  for (View Outer : reverse(Where.Views)) {
-    const DICompositeType *Record = asRecord(element(Outer.Type));
-    if (Record && sizeOf(Record) && !U.CTypes.isWrapper(Record))
-      return {U.CTypes.index(Record), Outer.Offset % sizeOf(Record)};
-  }
-  return {None, 0};
-}
-
-int64_t Effects::placeIndex(Body &B, const Place &Where) {
-  int64_t Kind = OfUnknown, Reference = None, Detail = None;
-  auto *Base = dyn_cast<Instruction>(Where.Base);
-  if (Where.Kind == Root::Local) {
-    std::tie(Kind, Reference) = std::pair(OfLocal, localIndex(B, Where.Base));
-  } else if (Where.Kind == Root::Global) {
-    std::tie(Kind, Reference) = std::pair(OfGlobal, U.Names.index(Where.Base));
-  } else if (Where.Kind == Root::Argument) {
-    std::tie(Kind, Reference) = std::pair(OfArgument, cast<Argument>(Where.Base)->getArgNo());
-  } else if (Where.Kind == Root::Result) {
-    const Function *Callee = cast<CallBase>(Base)->getCalledFunction();
-    Kind = OfResult;
-    Reference = Callee ? U.Names.index(Callee) : None;
-    Detail = allocationIndex(B, *cast<CallBase>(Base));
-  } else if (Where.Kind == Root::Loaded) {
-    PlaceList From = B.Where.locate(U.Code.loadedFrom(Base), PointerSize, Base);
-    auto Field = [&](const Place &P) {
-      // A flexible array in a union has no cells of its own.
-      if (P.Spread && asRecord(P.outermost().Type))
-        return P.outermost();
-      SmallVector<Cell, 1> Found = B.Where.cells(P);
-      return Found.empty() || Found[0].Chain.empty() ? View() : Found[0].Chain.back();
-    };
-    View Link = From.empty() ? View() : Field(From[0]);
-    if (Link.Type && all_of(From, [&](const Place &P) { return Field(P) == Link; }))
-      std::tie(Kind, Reference, Detail) =
-          std::tuple(OfField, U.CTypes.index(Link.Type), Link.Offset);
-    else if (From.size() == 1 && From[0].Kind == Root::Global)
-      std::tie(Kind, Reference, Detail) =
-          std::tuple(OfGlobalPointer, U.Names.index(From[0].Base), From[0].Offset);
-  }
-  return placeIndex(Where, Kind, Reference, Detail);
-}
-
-int64_t Effects::placeIndex(const Place &Where, int64_t Kind, int64_t Reference, int64_t Detail) {
-  auto [Type, TypeOffset] = record(Where);
-  int64_t Host = U.CTypes.index(Where.Host.Type);
-  if (Type == None && Host != None)
-    TypeOffset = Where.Host.Offset;
-  int64_t Flags = Where.Indexed * Indexed | Where.Spread * Spread | Where.PerCpu * PerCpu;
-  std::array<int64_t, 8> Row{Kind, Reference, Detail, Where.Offset, Type, TypeOffset, Host, Flags};
-  return PlaceRows.intern(Row, [&] { return json::Array(Row); });
 }
 
 /// Whether writing there can matter. Constants are never written, and neither is code.
@@ -112,24 +26,54 @@ void Effects::addRead(Body &B, Instruction &I, const Access &A) {
       continue;
     if (Where.Kind == Root::Global)
       GlobalReads[U.Names.index(Where.Base)].insert({Where.Offset, A.Size});
-    else if (auto [Type, Offset] = record(Where); Type != None)
+    else if (auto [Type, Offset] = Table.record(Where); Type != None)
       TypeReads[Type].insert({Offset, A.Size});
   }
 }
 
+/// The places that a value may be the address of. Few integers are one.
+PlaceList Effects::addressesIn(Body &B, Value *V, Instruction &I) {
+  if (!V || !isPointerSized(V))
+    return {};
+  Value *Base = U.Steps.stripConstant(V).first;
+  if (!V->getType()->isPointerTy() && !Base->getType()->isPointerTy() && !Table.allocates(Base))
+    return {};
+  PlaceList Found = B.Where.locate(V, None, &I);
+  erase_if(Found, std::not_fn(isWritable));
+  return Found;
+}
+
 void Effects::addStores(Body &B, Instruction &I, Value *Stored, Value *Destination) {
-  if (!U.Steps.stripConstant(Stored).first->getType()->isPointerTy())
-    return;
-  for (const Place &What : B.Where.locate(Stored, None, &I)) {
-    if (!isWritable(What))
+  int64_t Function = U.Names.index(&B.F);
+  for (const Place &What : addressesIn(B, Stored, I)) {
+    // An error code, most likely.
+    if (What.Kind == Root::Unknown && !What.Base->getType()->isPointerTy())
       continue;
-    if (!Destination)
-      Stores.insert(
-          {placeIndex(B, What), isa<ReturnInst>(I) ? Returned : None, U.Names.index(&B.F)});
-    for (const Place &Where :
-         Destination ? B.Where.locate(Destination, PointerSize, &I) : PlaceList())
-      Stores.insert({placeIndex(B, What), placeIndex(B, Where), U.Names.index(&B.F)});
+    if (!Destination) {
+      bool Returns = isa<ReturnInst>(I);
+      const DISubprogram *Info = Returns ? B.F.getSubprogram() : nullptr;
+      Casting.add(B, What, Info ? returnType(Info->getType()) : nullptr);
+      Stores.insert({Table.index(B, What), Returns ? Returned : None, Function, None});
+      continue;
+    }
+    for (const Place &Where : B.Where.locate(Destination, PointerSize, &I)) {
+      SmallVector<Cell, 1> Cells = B.Where.cells(Where);
+      Casting.add(B, What, Cells.size() == 1 ? Cells[0].Type : nullptr);
+      Stores.insert({Table.index(B, What), Table.index(B, Where), Function,
+                     Table.behind(&B, B.Where, Where)});
+    }
   }
+}
+
+/// The type of one of a call's parameters, where this file declares it.
+static const DIType *parameterType(Body &B, CallBase &Site, const Call &Made, size_t Position) {
+  const Function *Callee = Site.getCalledFunction();
+  const DISubroutineType *Type = Made.Pointer ? B.Where.functionType(Made.Pointer)
+                                 : Callee && Callee->getSubprogram()
+                                     ? Callee->getSubprogram()->getType()
+                                     : nullptr;
+  bool Matches = Type && Type->getTypeArray().size() == 1 + Made.Arguments.size();
+  return Matches ? Type->getTypeArray()[1 + Position] : nullptr;
 }
 
 json::Array Effects::writes(Body &B) {
@@ -147,7 +91,8 @@ json::Array Effects::writes(Body &B) {
         if (Where.Kind == Root::Local || Where.Kind == Root::Constant)
           continue;
         Where.PerCpu |= A.PerCpu;
-        int64_t Index = placeIndex(B, Where), Line = U.Lines.line(*Item.I);
+        Casting.add(B, Where);
+        int64_t Index = Table.index(B, Where), Line = U.Lines.line(*Item.I);
         uint64_t Bits = changedBits(*Item.I, U.Steps);
         auto [It, New] = Known.try_emplace({Index, A.Size, Bits, Line}, WriteCount);
         if (New)
@@ -165,18 +110,13 @@ json::Array Effects::calls(Body &B) {
   SmallPtrSet<const BasicBlock *, 8> Doomed = doomedBlocks(B.F);
   for (Body::Item &Item : B.Items)
     for (const Call &Made : Item.Does.Calls) {
-      allocationIndex(B, *cast<CallBase>(Item.I));
+      Table.allocationIndex(B, *cast<CallBase>(Item.I));
       std::vector<int64_t> Passed;
-      for (auto [Position, Argument] : enumerate(Made.Arguments)) {
-        if (!Argument || !isPointerSized(Argument))
-          continue;
-        if (!Argument->getType()->isPointerTy() &&
-            !U.Steps.stripConstant(Argument).first->getType()->isPointerTy())
-          continue;
-        for (const Place &Where : B.Where.locate(Argument, None, Item.I))
-          if (isWritable(Where))
-            Passed.insert(Passed.end(), {int64_t(Position), placeIndex(B, Where)});
-      }
+      for (auto [Position, Argument] : enumerate(Made.Arguments))
+        for (const Place &Where : addressesIn(B, Argument, *Item.I)) {
+          Passed.insert(Passed.end(), {int64_t(Position), Table.index(B, Where)});
+          Casting.add(B, Where, parameterType(B, *cast<CallBase>(Item.I), Made, Position));
+        }
       int64_t Callee = Made.Callee.empty() ? None : U.Names.index(Made.Callee);
       int64_t Line = U.Lines.line(*Item.I);
       auto [It, New] = Known.try_emplace({Callee, Item.Site, Line, Passed}, CallCount);
@@ -203,11 +143,11 @@ void Effects::addFunction(Body &B) {
     if (Returns || (U.Detailed && isa<PtrToIntInst>(I) && leaksAsInteger(&I)))
       addStores(B, I, I.getOperand(0), nullptr);
     if (U.Detailed && isa<AllocaInst>(I))
-      localIndex(B, &I);
+      Table.localIndex(B, &I);
   }
   Functions.push_back(json::Array{U.Names.index(&B.F), signature(Type),
                                   shape(B.F.getFunctionType()), U.CTypes.describe(returnType(Type)),
-                                  std::move(Parameters), calls(B), writes(B)});
+                                  std::move(Parameters), calls(B), writes(B), Casting.take()});
 }
 
 void Effects::addGlobal(GlobalVariable &Global) {
@@ -215,17 +155,15 @@ void Effects::addGlobal(GlobalVariable &Global) {
     return;
   SetVector<int64_t> Mentions;
   Places Constants(nullptr, U.CTypes, U.Code, U.Steps);
-  auto IndexOf = [&](Constant *Address, int64_t Size, int64_t Offset) {
-    Place Where = Constants.locate(Address, Size, nullptr, Offset).front();
-    return placeIndex(Where, OfGlobal, U.Names.index(Where.Base), None);
-  };
   forEachAddress(Global.getInitializer(), U.Layout, [&](Constant *Address, int64_t Offset) {
     auto *Target = dyn_cast<GlobalValue>(U.Steps.stripConstant(Address).first);
     if (Target && !isString(Target))
       Mentions.insert(U.Names.index(Target));
     if (auto *Data = dyn_cast_or_null<GlobalVariable>(Target); Data && !Data->isConstant()) {
-      int64_t What = IndexOf(Address, None, 0);
-      Stores.insert({What, IndexOf(&Global, PointerSize, Offset), None});
+      Place What = Constants.locate(Address, None, nullptr).front();
+      Place Where = Constants.locate(&Global, PointerSize, nullptr, Offset).front();
+      Stores.insert({Table.variableIndex(What), Table.variableIndex(Where), None,
+                     Table.behind(nullptr, Constants, Where)});
     }
   });
   const DIGlobalVariable *Variable = debugInfo(Global);
@@ -252,13 +190,11 @@ static json::Array toRows(const std::map<int64_t, std::set<std::pair<int64_t, in
 
 void Effects::finish(json::Object &Facts) {
   json::Array StoreRows;
-  for (auto [What, Where, Function] : Stores)
-    StoreRows.push_back(json::Array{What, Where, Function});
+  for (const auto &Row : Stores)
+    StoreRows.push_back(json::Array(Row));
   Facts["functions"] = std::move(Functions);
   Facts["globals"] = std::move(Globals);
-  Facts["places"] = PlaceRows.take();
-  Facts["locals"] = LocalRows.take();
-  Facts["allocations"] = AllocationRows.take();
+  Table.finish(Facts);
   Facts["stores"] = std::move(StoreRows);
   Facts["type_reads"] = toRows(TypeReads);
   Facts["global_reads"] = toRows(GlobalReads);

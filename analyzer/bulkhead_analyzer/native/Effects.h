@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "Unit.h"
+#include "Casts.h"
 
 namespace bulkhead {
 
@@ -17,22 +17,17 @@ public:
 private:
   using Spans = std::set<std::pair<int64_t, int64_t>>;
 
-  int64_t placeIndex(Body &B, const Place &Where);
-  int64_t placeIndex(const Place &Where, int64_t Kind, int64_t Reference, int64_t Detail);
-  int64_t localIndex(Body &B, Value *Local);
-  int64_t allocationIndex(Body &B, CallBase &Call);
-  std::pair<int64_t, int64_t> record(const Place &Where);
+  PlaceList addressesIn(Body &B, Value *V, Instruction &I);
   void addRead(Body &B, Instruction &I, const Access &A);
   void addStores(Body &B, Instruction &I, Value *Stored, Value *Destination);
   json::Array writes(Body &B);
   json::Array calls(Body &B);
 
   Unit &U;
-  Table<std::array<int64_t, 8>> PlaceRows;
-  Table<const Value *> LocalRows;
-  Table<std::pair<const Function *, const void *>> AllocationRows;
+  PlaceTable Table;
+  Casts Casting;
   std::map<int64_t, Spans> TypeReads, GlobalReads;
-  std::set<std::tuple<int64_t, int64_t, int64_t>> Stores;
+  std::set<std::array<int64_t, 4>> Stores;
   /// Variables that are kept although no code may name them.
   SmallPtrSet<const GlobalValue *, 16> Kept;
   json::Array Functions, Globals;

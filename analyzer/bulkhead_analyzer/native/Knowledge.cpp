@@ -33,8 +33,8 @@ bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
          O.map("static_call_updaters", Out.StaticCallUpdaters) &&
          O.map("reading_instructions", Out.ReadingInstructions) &&
          O.map("string_instructions", Out.StringInstructions) &&
-         O.map("export_prefixes", Out.ExportPrefixes) &&
-         O.map("static_call_key", Out.StaticCallKey) &&
+         O.map("export_prefixes", Out.ExportPrefixes) && O.map("direct_map", Out.DirectMap) &&
+         O.map("page_array", Out.PageArray) && O.map("static_call_key", Out.StaticCallKey) &&
          O.map("static_call_trampoline", Out.StaticCallTrampoline);
 }
 

@@ -32,6 +32,8 @@ struct Knowledge {
   Names StringInstructions;
   std::vector<std::string> ExportPrefixes;
   std::string StaticCallKey, StaticCallTrampoline;
+  /// The variables at which the mapping of all memory and the array of `struct page` start.
+  std::string DirectMap, PageArray;
 };
 
 bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path);

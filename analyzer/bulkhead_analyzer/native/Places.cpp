@@ -70,13 +70,21 @@ static bool holds(View Where, int64_t Size) {
   return Where.Offset >= 0 && Where.Offset + std::max<int64_t>(Size, 1) <= sizeOf(Where.Type);
 }
 
+static bool endsInFlexibleArray(const DIType *Type, Types &CTypes) {
+  const DICompositeType *Record = asRecord(Type);
+  if (!Record || CTypes.members(Record).empty())
+    return isArray(Type) && !sizeOf(Type);
+  return endsInFlexibleArray(CTypes.members(Record).back().Type, CTypes);
+}
+
 // Adds a type to a place if it holds the bytes, and all that was known to hold them.
 // `Stride` is the unknown multiple added since the last such type.
 static bool widen(Place &Found, View Outer, int64_t Size, int64_t &Stride, Types &CTypes) {
   int64_t Whole = sizeOf(Outer.Type);
   if (!Whole)
     return false;
-  bool AlongArray = Stride && Stride % Whole == 0 && Whole > 1;
+  bool AlongArray = Stride && Stride % Whole == 0 && Whole > 1 && !Found.IndexesMember &&
+                    !endsInFlexibleArray(Outer.Type, CTypes);
   if (AlongArray)
     Outer.Offset = (Outer.Offset % Whole + Whole) % Whole;
   if (!holds(Outer, Size) || Whole < sizeOf(Found.outermost().Type)) {
@@ -85,7 +93,9 @@ static bool widen(Place &Found, View Outer, int64_t Size, int64_t &Stride, Types
       Found.Host = Outer;
     return false;
   }
-  if (Stride && !AlongArray && !CTypes.arrayAt(Outer)) {
+  if (Stride && !AlongArray && (Found.IndexesMember || CTypes.arrayAt(Outer))) {
+    Found.Within = true;
+  } else if (Stride && !AlongArray) {
     // A struct at an unknown offset in another is known better by its own type.
     if (!Found.Views.empty()) {
       Found.Host = asRecord(Outer.Type) ? Outer : Found.Host;
@@ -94,6 +104,7 @@ static bool widen(Place &Found, View Outer, int64_t Size, int64_t &Stride, Types
     Found.Spread = true;
   }
   Stride = 0;
+  Found.IndexesMember = false;
   Found.Host = {};
   if (!(Found.outermost() == Outer))
     Found.Views.push_back(Outer);
@@ -172,6 +183,12 @@ void Places::walk(Search &S, Value *V, Place Found, int64_t Stride, const Instru
     }
     Found.Offset += Next->Offset;
     Found.PerCpu |= Next->PerCpu;
+    Found.Page = Next->Page ? Next->Page : Found.Page;
+    Found.Paged = Next->Paged ? Next->Paged : Found.Paged;
+    if (Next->Array != None)
+      Found.Arrays.push_back(Next->Array);
+    // The elements of a viewed array do not hold it.
+    Found.IndexesMember |= Next->Indexes && !Next->Viewed->isArrayTy();
     if (const DICompositeType *Record = Next->Viewed ? CTypes.fromIR(Next->Viewed) : nullptr) {
       // The step may cross whole elements of an array of such structs.
       int64_t Whole = std::max<int64_t>(sizeOf(Record), 1), Within = Found.Offset;
@@ -181,6 +198,8 @@ void Places::walk(Search &S, Value *V, Place Found, int64_t Stride, const Instru
         Within = (Within % Whole + Whole) % Whole;
       widen(Found, {Record, Within}, S.Size, Stride, CTypes);
     }
+    Found.IndexesMember |= Next->Indexes && Next->Viewed->isArrayTy();
+    Found.Within |= Next->Indexes;
   }
   SmallVector<Value *, 4> Choices = alternatives(V);
   if (Choices.empty() || S.Choices.size() >= MostChoices)
@@ -211,6 +230,9 @@ void Places::finish(Search &S, Value *V, Place Found, int64_t Stride) {
   // A plain `int *` says nothing of the object that the int is in.
   if (IsVariable || asRecord(Own))
     widen(Found, {bare(Own), Found.Offset}, S.Size, Stride, CTypes);
+  // Room that was left before a struct, for a size that only the running code knows.
+  if (!IsVariable && asRecord(Own) && Stride && Found.Offset < 0)
+    Found.Host = {bare(Own), Found.Offset};
   bool Repeats = any_of(S.Found, [&](const Place &P) {
     return P.Base == V && P.Offset == Found.Offset && P.Views == Found.Views;
   });
@@ -228,9 +250,10 @@ PlaceList Places::locate(Value *Pointer, int64_t Size, const Instruction *At, in
     walk(S, Pointer, Start, 0, At);
     for (Place &P : S.Found) {
       View Outer = P.outermost();
-      bool AlongArray = !Outer.Type || Stride % sizeOf(Outer.Type) == 0 || CTypes.arrayAt(Outer);
+      bool AlongArray = !Outer.Type || Stride % sizeOf(Outer.Type) == 0;
       P.Indexed = true;
-      P.Spread |= !AlongArray;
+      if (!AlongArray)
+        (CTypes.arrayAt(Outer) ? P.Within : P.Spread) = true;
     }
   }
   return std::move(S.Found);

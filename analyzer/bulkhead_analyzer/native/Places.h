@@ -28,6 +28,14 @@ struct Place {
   /// That amount may lead anywhere in the outermost type, not just along one array.
   bool Spread = false;
   bool PerCpu = false;
+  /// That amount leads along an array in the outermost type.
+  bool Within = false;
+  /// The sizes of the arrays that the code names on the way.
+  SmallVector<int64_t, 2> Arrays = {};
+  /// As in `Step`.
+  Value *Page = nullptr, *Paged = nullptr;
+  /// While walking: an array is indexed that lies in the next type to be met.
+  bool IndexesMember = false;
 
   View outermost() const { return Views.empty() ? View() : Views.back(); }
 };

@@ -96,7 +96,7 @@ class Exposure:
         for symbol, function in unit.functions:
             self._add_function(unit, symbol, function)
         places = unit.facts.places
-        for what, where, function_index in unit.facts.stores:
+        for what, where, function_index, _ in unit.facts.stores:
             if function_index != NONE and (code := unit.symbols[function_index].code):
                 self._add_origins(unit, code, [places[i] for i in (what, where) if i >= 0])
                 self._add_store(unit, code, places[what], where)
@@ -151,7 +151,7 @@ class Exposure:
             return is_own and callee.unit.layout(callee.code.result.pointee) is struct
         if place.root == Root.GLOBAL:
             return unit.symbols[place.reference].compartment == unit.compartment
-        return place.root != Root.UNKNOWN
+        return place.root < Root.UNKNOWN
 
     def _add_store(self, unit: Unit, code: facts.Function, what: facts.Place, where: int) -> None:
         self._expose(_instance(unit, what))

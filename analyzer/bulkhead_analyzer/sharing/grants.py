@@ -14,6 +14,7 @@ from ..interface import Interface
 from ..layouts import Field
 from ..program import Program, Symbol, Unit
 from ..summaries import Callee, Summaries, passes
+from . import aliases
 from .aliases import Aliases
 from .objects import Object, Objects, Target
 from .privacy import Privacy
@@ -62,7 +63,7 @@ class Grants:
                     unit, call, position, place
                 )
                 if position in uses and not is_private:
-                    for to in self._targets(unit, caller, place, uses[position]):
+                    for to in self._targets(source, unit, caller, place, uses[position]):
                         self._grant(source, uses[position], to, callee, at)
 
     def _add_declared(self, source: str, callee: Symbol, at: Evidence) -> None:
@@ -74,18 +75,22 @@ class Grants:
                     self._grant(source, use, self._objects.in_struct(layout, 0), callee, at)
 
     def _targets(
-        self, unit: Unit, caller: Symbol, place: facts.Place, use: Use
+        self, source: str, unit: Unit, caller: Symbol, place: facts.Place, use: Use
     ) -> Iterator[Target]:
         if place.root == Root.LOCAL or place.is_allocation:
             return
         # What is freed at once starts at the pointer.
         if use != "frees" or not place.layout_offset:
             yield self._objects.locate(unit, place)
-        pointer = self._aliases.origin(unit, place, caller)
-        if pointer and place.struct == NONE and use != "changes":
-            for holder, origin in self._aliases.find(pointer):
-                if use == "writes" or origin.is_allocation:
-                    yield self._objects.locate(holder, origin)
+        if place.struct == NONE and use != "changes":
+            addresses = self._aliases.addresses
+            reach = self._aliases.behind(aliases.Use(unit, place, caller))
+            for to, _, is_private in map(
+                addresses.all.__getitem__, addresses.for_bytes(source, reach)
+            ):
+                is_start = not to.offset and not to.indexed
+                if not is_private and (use == "writes" or is_start):
+                    yield to
 
     def _is_own(self, source: str, found: Object) -> bool:
         sites = self._usages.allocations.get(found, ())

@@ -1,5 +1,6 @@
 """Names the object that a pointer leads to: a variable, any instance of a struct, or a buffer."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from .. import facts, knowledge
 from ..callgraph import Link, cell_name
 from ..facts import NONE, Root
 from ..layouts import Field, Layout
-from ..program import Symbol, Unit
+from ..program import Program, Symbol, Unit
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +26,10 @@ class Object:
     #: The compartment that declares it, where one does.
     owner: str | None = None
     buffer: knowledge.Buffer | None = None
+    #: Some instances of the struct are allocated with more bytes than it has.
+    has_room: bool = False
+    #: The array that runs on past the struct's end.
+    flexible: Field | None = None
 
     @property
     def order(self) -> tuple[str, str]:
@@ -48,29 +53,67 @@ class Target(NamedTuple):
     #: False if the position is not known, and so was widened to the whole object.
     exact: bool = True
 
+    #: An unknown amount is added, which leads along the array or the untyped memory there.
+    indexed: bool = False
+    #: The size of the array that the code names there.
+    array: int = NONE
+
     def fields(self, offset: int, size: int, mask: int, is_block: bool) -> list[Field]:
         """Name what a write covers, `offset` bytes on. A size of `NONE` is not known."""
-        whole, layout, start = Field(None, 0, self.object.size), self.layout, self.offset + offset
+        found, layout, start = self.object, self.layout, self.offset + offset
+        whole, endless = Field(None, 0, found.size), Field(None, 0, None)
+        runs_on = found.has_room or found.flexible
         if layout is None or start < 0:
-            return [whole]
-        if start >= layout.size or (size == NONE and layout.is_flexible_at(start)):
-            return layout.fields(start, layout.size + 1)[-1:] or [whole]
-        size = layout.extent(start) if size == NONE else size
-        found = layout.fields(start, size, mask, is_block)
-        covers_all = is_block and start == 0 and size >= layout.size and len(layout.members) > 1
-        return (
-            [whole] if covers_all else found or [Field(None, start, min(size, layout.size - start))]
-        )
+            return [endless if runs_on and not self.exact else whole]
+        if start >= layout.size:
+            behind = Field(None, start, None) if found.has_room else whole
+            return [found.flexible] if found.flexible else layout.fields(start, 1) or [behind]
+        is_open = size == NONE
+        array = layout.array_at(start, self.array) if is_open or self.indexed else None
+        if array:
+            # Unless the code says which it means, the address of a first member is the struct's.
+            outer = (
+                layout.struct_at(start) if self.array == NONE and start == array.offset else None
+            )
+            if not outer or outer.size <= (array.size or 0):
+                is_last = found.flexible and found.flexible.offset == array.offset
+                return [found.flexible if found.flexible and is_last else array]
+            size, mask, is_block, is_open = outer.size, 0, True, True
+        size = layout.size - start if size == NONE else size
+        overruns = start + size + is_open > layout.size
+        if is_block and start == 0 and size >= layout.size and len(layout.members) > 1:
+            return [endless if runs_on and overruns else whole]
+        named = layout.fields(start, size, mask, is_block)
+        if overruns and found.flexible:
+            named = [*(f for f in named if f.path != found.flexible.path), found.flexible]
+        return named or [Field(None, start, min(size, layout.size - start))]
 
 
 class Objects:
     """All objects, each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
         self._known: dict[tuple[str, str | None], Object] = {}
         self._of: dict[Layout | Symbol, Object] = {}
         self._behind: dict[Symbol | Link, Object] = {}
+        self._layouts = program.layouts
         self.unknown = self._intern(Object(UNKNOWN, None, "unknown"))
+        self._roomy: set[Layout] = set()
+        #: How many variables and locals there are of each struct, and which are allocated.
+        self.variables: Counter[Layout] = Counter()
+        self.allocated: set[Layout] = set()
+        for unit in program.units:
+            known, layouts = unit.facts, unit.layouts
+            made = [row for row in known.allocations if row.layout != NONE]
+            self.allocated.update(layouts[row.layout] for row in made)
+            self._roomy.update(layouts[row.layout] for row in made if row.has_room)
+            declared = [row.layout for row in known.locals]
+            declared += [row.layout for row in known.globals if not row.constant]
+            self.variables.update(layouts[index] for index in declared if index != NONE)
+
+    def has_home(self, layout: Layout) -> bool:
+        """Say whether a struct is ever declared or allocated as what it is."""
+        return any(layout in x for x in (self.variables, self.allocated, self._layouts.holders))
 
     def _intern(self, new: Object) -> Object:
         known = self._known.setdefault((new.name, new.file), new)
@@ -82,6 +125,12 @@ class Objects:
     def of_type(self, layout: Layout) -> Object:
         if layout not in self._of:
             new = Object(layout.name, layout.file or None, "type", layout.size or None, layout)
+            new.has_room, last = layout in self._roomy, layout.last_array
+            if last and (
+                last.size is None
+                or (layout.ends_with_one_element and (new.has_room or not self.has_home(layout)))
+            ):
+                new.flexible = last._replace(size=None)
             self._of[layout] = self._intern(new)
         return self._of[layout]
 
@@ -116,10 +165,12 @@ class Objects:
         """Return an object that a rule names and no IR shows, so that nothing else is known."""
         return self._intern(Object(name, file, kind, owner=owner))
 
+    def of_buffer(self, known: knowledge.Buffer) -> Object:
+        return self._intern(Object(known.name, None, "buffer", known.size, buffer=known))
+
     def _named_after(self, pointer: str, name: str, file: str | None) -> Object:
-        if known := knowledge.buffer_behind(pointer):
-            return self._intern(Object(known.name, None, "buffer", known.size, buffer=known))
-        return self._intern(Object(name, file, "buffer"))
+        known = knowledge.buffer_behind(pointer)
+        return self.of_buffer(known) if known else self._intern(Object(name, file, "buffer"))
 
     def behind(self, holder: Symbol | Link) -> Object:
         """Name untyped memory after the field, variable or function that points to it."""
@@ -135,26 +186,25 @@ class Objects:
                 )
         return self._behind[holder]
 
-    def behind_place(self, unit: Unit, place: facts.Place) -> Object | None:
-        """Name what the pointer that lies at a place points to."""
-        if place.struct != NONE:
-            return self.behind((unit.layouts[place.struct], place.layout_offset))
-        return self.behind(unit.symbols[place.reference]) if place.root == Root.GLOBAL else None
-
     def buffer(self, unit: Unit, place: facts.Place) -> Object | None:
         """Name a place after where its pointer came from."""
         if place.root == Root.FIELD:
             return self.behind((unit.layouts[place.reference], place.detail))
-        if place.root in (Root.GLOBAL_POINTER, Root.RESULT) and place.reference != NONE:
+        if place.root in (Root.GLOBAL_POINTER, Root.RESULT):
             return self.behind(unit.symbols[place.reference])
-        return None
+        if place.root != Root.PAGE:
+            return None
+        held = self.buffer(unit, unit.facts.places[place.reference])
+        if held and knowledge.buffers_in_pages_of(held.name[1:]):
+            return held
+        return self._named_after(knowledge.DIRECT_MAP, f"*{knowledge.DIRECT_MAP}", None)
 
     def _in_variable(self, unit: Unit, place: facts.Place) -> Target:
         if place.root == Root.LOCAL:
-            found, percpu = self.of_local(unit, place.reference), False
+            found, percpu, is_array = self.of_local(unit, place.reference), False, False
         else:
             symbol = unit.symbols[place.reference]
-            found = self.of_variable(symbol)
+            found, is_array = self.of_variable(symbol), bool(symbol.data and symbol.data.is_array)
             percpu = bool(place.flags & facts.PERCPU or (symbol.data and symbol.data.percpu))
             # Without its definition, a variable is of the struct that the code takes it for.
             if (
@@ -163,51 +213,75 @@ class Objects:
                 and place.layout_offset == place.offset
             ):
                 found.layout = found.layout or unit.layout(place.layout)
-            elif symbol.data and symbol.data.is_array:
-                return Target(found, percpu=percpu)
-        if place.flags & facts.SPREAD and found.layout:
+        if is_array or not found.layout:
+            indexed = bool(place.flags & facts.INDEXED)
+            return Target(found, None, place.offset, percpu=percpu, indexed=indexed)
+        if place.flags & facts.SPREAD:
             return Target(found, percpu=percpu, exact=False)
-        return Target(found, found.layout, place.offset, percpu=percpu)
+        indexed = bool(place.flags & facts.WITHIN)
+        return Target(found, found.layout, place.offset, None, percpu, True, indexed, place.array)
 
     def tail(self, layout: Layout) -> Object:
         """Return the untyped memory behind a struct."""
         return self._intern(Object(f"tail of {layout.name}", layout.file or None, "buffer"))
 
+    def head(self, layout: Layout) -> Object:
+        """Return the untyped memory before a struct."""
+        return self._intern(Object(f"head of {layout.name}", layout.file or None, "buffer"))
+
     def in_struct(self, layout: Layout, offset: int) -> Target:
-        """Return a position that is counted from a struct's start, and may lie past its end."""
-        if offset < layout.size or layout.is_flexible_at(offset):
-            return Target(self.of_type(layout), layout, offset)
-        return Target(self.tail(layout), host=self.of_type(layout), exact=False)
+        """Return a position that is counted from a struct's start, and may lie outside it."""
+        found = self.of_type(layout)
+        if offset < 0:
+            return Target(self.head(layout), host=found, exact=False, indexed=True)
+        if offset < layout.size or found.flexible:
+            return Target(found, layout, offset)
+        return Target(self.tail(layout), None, offset - layout.size, found, exact=False)
+
+    def as_link(self, target: Target) -> Target:
+        """Name a pointer field after its innermost struct, since the links of a list lead anywhere."""
+        layout = target.layout if target.object.kind == "type" else None
+        if not layout or target.host or not 0 <= target.offset < layout.size:
+            return target
+        links, _, kind = layout.chain_at(target.offset)
+        return self.in_struct(*links[-1]) if kind == "pointer" and len(links) > 1 else target
 
     def locate(self, unit: Unit, place: facts.Place) -> Target:
         """Return what a place is part of."""
         if place.root in (Root.LOCAL, Root.GLOBAL):
             return self._in_variable(unit, place)
-        percpu, offset = bool(place.flags & facts.PERCPU), place.layout_offset
+        flags, offset = place.flags, place.layout_offset
+        percpu, indexed = bool(flags & facts.PERCPU), bool(flags & facts.INDEXED)
         layout, behind = unit.layout(place.layout), unit.layout(place.host)
         if layout:
             buffer = self.buffer(unit, place)
             host = buffer if buffer and buffer.buffer else self.of_type(behind) if behind else None
-            exact = not place.flags & facts.SPREAD
-            return Target(
-                self.of_type(layout), layout if exact else None, offset, host, percpu, exact
-            )
-        if behind:
-            return self.in_struct(behind, offset)._replace(percpu=percpu)
-        if place.is_allocation:
+            found, is_spread = self.of_type(layout), bool(flags & facts.SPREAD)
+            if is_spread and not (found.flexible and 0 < found.flexible.offset <= offset):
+                return Target(found, None, offset, host, percpu, False)
+            indexed = is_spread or bool(flags & facts.WITHIN)
+            return Target(found, layout, offset, host, percpu, True, indexed, place.array)
+        is_named = not indexed or flags & facts.WITHIN
+        if place.is_allocation and not behind:
             made = self.of_allocation(unit, place.detail)
-            exact = not (made.layout and place.flags & facts.INDEXED)
-            return Target(made, made.layout if exact else None, place.offset, None, percpu, exact)
-        declared = declared_struct(unit, place)
-        if declared and place.offset >= 0 and not place.flags & facts.INDEXED:
-            return self.in_struct(declared, place.offset)._replace(percpu=percpu)
+            if not made.layout:
+                return Target(made, None, place.offset, percpu=percpu, indexed=indexed)
+            if not is_named and place.offset < made.layout.size:
+                return Target(made, percpu=percpu, exact=False)
+            behind, offset = made.layout, max(place.offset, 0)
+        elif not behind and place.offset >= 0 and is_named:
+            behind, offset = declared_struct(unit, place), place.offset
+        if behind:
+            inside = self.in_struct(behind, offset)
+            indexed |= inside.indexed
+            return inside._replace(percpu=percpu, indexed=indexed, array=place.array)
         buffer = self.buffer(unit, place) or self.unknown
-        return Target(buffer, None, place.offset, percpu=percpu, exact=False)
+        return Target(buffer, None, place.offset, None, percpu, False, indexed)
 
 
 def declared_struct(unit: Unit, place: facts.Place) -> Layout | None:
     """Return what another file declares a pointer to lead to. Optimised code may not say."""
-    if place.root not in (Root.GLOBAL_POINTER, Root.RESULT) or place.reference == NONE:
+    if place.root not in (Root.GLOBAL_POINTER, Root.RESULT):
         return None
     symbol = unit.symbols[place.reference]
     row = symbol.code.result if symbol.code else symbol.data

@@ -35,14 +35,13 @@ class Placer:
         usages: Usages,
         objects: Objects,
         users: Mapping[Layout, set[str]],
+        holders: Collection[Layout],
         compartments: Collection[str],
         heat: Heat,
     ) -> None:
         self._usages, self._objects, self._users = usages, objects, users
         self._compartments, self._heat = compartments, heat
-        self._embedded = {
-            inner for outer in users for inner in outer.embedded if inner is not outer
-        }
+        self._embedded = holders
         self._has_core = any(CORE in names for names in users.values())
         self._owners = {found: self._owner(found, usage) for found, usage in usages.items()}
 
@@ -61,7 +60,9 @@ class Placer:
         """Return the object in whose memory all, or most, of this one's instances lie."""
         seen = Counter(host for p in usage.permissions for host in p.hosts if host in self._usages)
         if not seen:
-            return None
+            is_homeless = found.layout and not self._objects.has_home(found.layout)
+            hosts = [host for host in usage.lodged if host in self._usages and is_homeless]
+            return hosts[0] if len(hosts) == 1 and found.kind == "type" else None
         host = min(seen, key=lambda host: (-seen[host], host.order))
         writes = sum(len(permission.sites) for permission in usage.permissions)
         has_other_home = usage.allocations or found.layout in self._embedded
@@ -153,6 +154,9 @@ class Placer:
                 for host in permission.hosts:
                     if host in choices and (family := choices[host].family):
                         families[family].add(permission.compartment)
+            for host, names in usage.lodged.items():
+                if host in choices and (family := choices[host].family):
+                    families[family] |= names
         members = {}
         for found, choice in choices.items():
             own = self._own_members(found)
@@ -177,6 +181,7 @@ class Placer:
     ) -> Placement:
         usage, mode = self._usages[found], choice.mode
         sharing = sharing if mode == "share" else None
+        hosts = [*usage.lodged, *(host for p in usage.permissions for host in p.hosts)]
         return Placement(
             object=found.name,
             file=found.file,
@@ -190,7 +195,10 @@ class Placer:
             sharing_class=sharing.name if sharing else None,
             over_shared=tuple(sorted(set(sharing.members) - members)) if sharing else (),
             pairs=tuple(self._pairs(found, members)) if mode == "transfer" else (),
-            hosts=tuple(sorted({host.name for p in usage.permissions for host in p.hosts})),
+            hosts=tuple(sorted({host.name for host in hosts if host in self._usages})),
+            variables=self._objects.variables[found.layout]
+            if found.layout and found.kind == "type"
+            else 0,
             sites=tuple(
                 Site(a.compartment, a.allocator, "private" if a.is_private else mode, a.evidence)
                 for a in usage.allocations

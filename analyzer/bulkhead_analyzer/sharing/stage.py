@@ -1,14 +1,12 @@
 """Runs the shared-data analysis, and turns its results into rows."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead_policy.model import (
     BlindSpot,
-    BlindSpotKind,
     Denial,
-    Evidence,
     Grant,
     Placement,
     Pointer,
@@ -18,17 +16,19 @@ from bulkhead_policy.model import (
 )
 from bulkhead_policy.rules import Rules
 
+from .. import knowledge
 from ..callgraph import CallGraph
 from ..interface import Interface
 from ..points_to.stage import PointsTo
 from ..program import Program
 from ..summaries import Summaries
-from . import members, pointers, reads
+from . import coverage, members, pointers, reads
+from .addresses import Addresses
 from .aliases import Aliases
-from .casts import Casts
 from .exposure import Exposure
 from .grants import Grants
 from .heat import Heat
+from .lodgings import Lodgings
 from .object_rules import ObjectRules
 from .objects import Objects
 from .parts import Parts
@@ -50,6 +50,8 @@ class Sharing:
     pointers: list[Pointer]
     denials: list[Denial]
     blind_spots: list[BlindSpot]
+    #: Each module's `foreign_stores` and `blind_stores`.
+    stores: Mapping[str, Counter[str]]
 
 
 def _write_rows(placed: Placement, usage: Usage) -> Iterator[Write]:
@@ -90,16 +92,6 @@ def _write_order(row: Write) -> tuple[object, ...]:
     return row.compartment, row.object, row.file or "", *place, row.via or ""
 
 
-def _by_function(
-    kind: BlindSpotKind, detail: str, places: list[tuple[str, Evidence]]
-) -> Iterator[BlindSpot]:
-    grouped: dict[tuple[str, str, str], set[Evidence]] = defaultdict(set)
-    for compartment, at in places:
-        grouped[compartment, at.function, at.file].add(at)
-    for (compartment, function, _), sites in grouped.items():
-        yield BlindSpot(kind, compartment, function, detail, min(sites), len(sites))
-
-
 def analyze(
     program: Program,
     graph: CallGraph,
@@ -111,9 +103,13 @@ def analyze(
     faults: Mapping[tuple[str, str], int],
 ) -> Sharing:
     """Find the shared data, and place it. `faults` are a profile's, by compartment and object."""
-    objects, exposure = Objects(), Exposure(program, summaries, interface)
-    privacy, aliases = Privacy(exposure, points_to), Aliases(program, graph, objects)
-    writes = Writes(program, objects, summaries, interface, privacy, aliases)
+    objects, exposure = Objects(program), Exposure(program, summaries, interface)
+    privacy = Privacy(exposure, points_to)
+    chosen = (spelt for rule in rules.protect for spelt in (rule.object, f"struct {rule.object}"))
+    addresses = Addresses(program, objects, privacy, {*knowledge.PROTECTED, *chosen})
+    aliases = Aliases(program, graph, objects, addresses)
+    lodgings = Lodgings(program, objects, aliases)
+    writes = Writes(program, objects, summaries, interface, privacy, aliases, lodgings)
     usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)
     object_rules.protect()
@@ -122,15 +118,18 @@ def analyze(
     Grants(objects, usages, summaries, privacy, aliases).add(program, interface)
     heat = Heat(faults)
     heat.add_locals(program, summaries, objects, usages)
-    Parts(program, objects, usages, aliases, Casts(program, objects, aliases)).add()
+    Parts(program, objects, usages, lodgings).add()
     object_rules.protect()
-    placed, classes = Placer(usages, objects, exposure.users, compartments, heat).place()
+    placed, classes = Placer(
+        usages, objects, exposure.users, program.layouts.holders, compartments, heat
+    ).place()
     grants = [row for found, usage in usages.items() for row in _grant_rows(placed[found], usage)]
     rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]
     unknown = usages.get(objects.unknown, Usage()).permissions
     untyped = [(permission.compartment, at) for permission in unknown for at in permission.sites]
+    ordered = [placed[found] for found in sorted(placed, key=lambda found: found.order)]
     return Sharing(
-        objects=[placed[found] for found in sorted(placed, key=lambda found: found.order)],
+        objects=ordered,
         classes=classes,
         writes=sorted(rows, key=_write_order),
         grants=sorted(grants, key=_grant_order),
@@ -138,7 +137,14 @@ def analyze(
         pointers=pointers.find(program, graph, objects, usages, placed),
         denials=denials,
         blind_spots=[
-            *_by_function("untyped-write", "no type or origin names what it writes", untyped),
-            *_by_function("assembly", "assembly may write what it is handed", writes.guessed),
+            *coverage.by_function(
+                "untyped-write", "no type or origin names what it writes", untyped
+            ),
+            *coverage.by_function(
+                "assembly", "assembly may write what it is handed", writes.guessed
+            ),
+            # Without the core's IR, none of its allocations is known, as its own blind spot says.
+            *(coverage.blind_spots(ordered, rows) if program.has_core else ()),
         ],
+        stores=coverage.count(writes.accounts, placed) if program.has_core else {},
     )

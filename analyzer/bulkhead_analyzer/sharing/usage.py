@@ -2,13 +2,13 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence, Right
 
 from .. import knowledge
-from ..facts import NONE, Root
 from ..interface import Interface
 from ..layouts import Field
 from ..program import Program, Unit
@@ -42,6 +42,8 @@ class Usage:
     permissions: list[Permission] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)
     parts: set[Inner] = field(default_factory=set)
+    #: The memory that it lies in without being declared there, each with who writes it there.
+    lodged: Mapping[Object, set[str]] = field(default_factory=dict)
     #: Some instance of it belongs to a module, and its address leaves that module.
     escapes: bool = False
     protected: bool = False
@@ -78,7 +80,8 @@ class Usages(dict[Object, Usage]):
                 sites = self.allocations.setdefault(objects.of_allocation(unit, index), [])
                 sites.append(Allocation(*site, privacy.allocation(unit, index)))
         for buffer in (o for o in writes.writers if o.buffer and o.buffer.mode == "share"):
-            for memory in {objects.locate(*found).object for found in aliases.find(buffer)}:
+            stored = (aliases.addresses.all[number] for number in aliases.stored_in(buffer).open)
+            for memory in {address.target.object for address in stored}:
                 if memory.kind == "allocation":
                     self.allocations.setdefault(buffer, []).extend(self.allocations.pop(memory, ()))
         self._add_carved(program)
@@ -91,10 +94,10 @@ class Usages(dict[Object, Usage]):
         for units in interface.units.values():
             for unit in units:
                 self._add_variables(unit, privacy)
-        self._add_lodgings(program)
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:
             self.include(host)
+        self._add_hosts()
         # A module that is handed the hot part of a struct writes that struct's memory.
         hot = {found.hot_part for found in self} - {None}
         for found in {*writes.writers, *self.allocations}:
@@ -121,17 +124,14 @@ class Usages(dict[Object, Usage]):
                 for other in [o for o in self.allocations if o.name == f"allocation in {function}"]:
                     sites += self.allocations.pop(other)
 
-    def _add_lodgings(self, program: Program) -> None:
-        """The core may build a struct in a packet, and have a module fill it in."""
-        for unit in (unit for unit in program.units if unit.compartment == CORE):
-            for place in unit.facts.places:
-                if place.layout == NONE or place.root not in (Root.FIELD, Root.RESULT):
-                    continue
-                usage = self.get(self._objects.of_type(unit.layouts[place.layout]))
-                buffer = self._objects.buffer(unit, place) if usage else None
-                if usage and buffer and buffer.buffer and buffer.buffer.mode == "share":
-                    for permission in usage.permissions:
-                        permission.hosts += [buffer] * (buffer not in permission.hosts)
+    def _add_hosts(self) -> None:
+        """List the memory that a module's guests lie in, and the memory that that lies in."""
+        work = list(self)
+        for found in work:
+            for host, names in self._writes.lodged.get(found, {}).items():
+                if host not in self and names - {CORE}:
+                    self.include(host)
+                    work.append(host)
 
     def include(self, found: Object) -> Usage:
         """Return an object's usage, adding it if need be."""
@@ -143,6 +143,7 @@ class Usages(dict[Object, Usage]):
         """The same for an object that is only here for its parts, and so needs no rows."""
         if found not in self:
             self[found] = Usage(allocations=sorted(set(self.allocations.get(found, ()))))
+            self[found].lodged = self._writes.lodged.get(found, {})
         return self[found]
 
     def _add_instance(self, instance: Object, escapes: bool) -> None:
