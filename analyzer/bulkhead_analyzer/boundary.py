@@ -31,7 +31,7 @@ class Crossing(Struct, gc=False):
     kind: GateKind
     #: A distribution has a million crossings, so those with one and the same site share this.
     sites: Sites
-    #: Some of those places are in a function that the source is lent.
+    #: Some of those places are outside the source's IR: in a lent function, or in assembly.
     is_onward: bool = False
 
 
@@ -51,6 +51,7 @@ class Boundary:
         }
         for unit in program.units:
             self._add_calls(unit, imports.get(unit.module))
+            self._add_assembly(unit)
         self._add_imports()
         #: For each compartment, the core's functions that it runs with its own rights.
         self.lent = self._add_lent_calls()
@@ -58,8 +59,11 @@ class Boundary:
             if not self._is_called(CORE, entry, entry.name, "callback"):
                 self.add_callback(CORE, entry, entry.definition, "the module loader", exact=True)
         for unit in program.units:
-            if unit.compartment != CORE:
+            if unit.compartment != CORE or not program.has_whole_core:
                 self._add_unseen_callers(unit)
+            for symbol, at in unit.looked_up:
+                if symbol and not symbol.code and (symbol.is_function or not symbol.definition):
+                    self._add_guesses([unit.compartment], symbol, at, "symbol_get()")
         self._add_unseen_callbacks()
         for callbacks in callers:
             self._add_guesses(*callbacks)
@@ -117,6 +121,21 @@ class Boundary:
                 if callee.compartment != source:
                     self.add_callback(source, callee, site.evidence, site.through, exact)
 
+    def _add_assembly(self, unit: Unit) -> None:
+        source, at, found = unit.compartment, unit.evidence(NONE), unit.facts.assembly
+        for index in found.called:
+            callee, name = unit.symbols[index], unit.facts.symbols[index].name
+            if name not in knowledge.RETURN_THUNKS and name not in knowledge.INDIRECT_THUNKS:
+                self._add_onward(source, callee, name, at)
+        for callee in (unit.symbols[index] for index in found.taken):
+            if callee.is_function and callee.definition and unit.has_opaque_assembly:
+                self.add_callback(source, callee, at, "a pointer in assembly", exact=False)
+
+    def _add_onward(self, source: str, callee: Symbol, name: str, at: Evidence) -> None:
+        self.add(source, callee, name, "call", at)
+        if crossing := self.crossings.get((source, callee, name, "call")):
+            crossing.is_onward = True
+
     def _add_lent_calls(self) -> dict[str, list[Symbol]]:
         summaries, called = self._summaries, defaultdict(list)
         for crossing in self.crossings.values():
@@ -127,9 +146,7 @@ class Boundary:
             assert function.unit and function.code
             for unit, call, callee in lending.onward(summaries, function):
                 name = unit.facts.symbols[call.callee].name
-                self.add(source, callee, name, "call", unit.evidence(call.line))
-                if crossing_on := self.crossings.get((source, callee, name, "call")):
-                    crossing_on.is_onward = True
+                self._add_onward(source, callee, name, unit.evidence(call.line))
             for call in (call for call in function.code.calls if call.site != NONE):
                 site = self._graph.sites[function.unit][call.site]
                 for callee, exact in site.targets.items():
@@ -170,7 +187,7 @@ class Boundary:
         for _, function in unit.functions:
             for call in function.calls:
                 callee = unit.symbols[call.callee] if call.site == NONE else None
-                if not callee or not _is_unseen(callee):
+                if not callee or not callee.is_unseen:
                     continue
                 layouts = [
                     unit.layouts[p.layout]
@@ -203,7 +220,7 @@ class Boundary:
 
     def _add_unseen_callbacks(self) -> None:
         """Without IR for one side, any function whose address leaves its code may be called."""
-        candidates = [] if self._program.has_core else list(self._graph.stored_in(None))
+        candidates = [] if self._program.has_whole_core else list(self._graph.stored_in(None))
         if not any(
             c.callee.compartment == CORE or c.source == CORE for c in self.crossings.values()
         ):
@@ -340,12 +357,3 @@ _MOST_ARGUMENTS = 16
 _BORROWED = "it writes only what its caller hands it"
 _LENT = "it runs as its caller, whose gates its own calls go through"
 _BY_POINTER = "it is called through a pointer"
-
-
-def _is_unseen(function: Symbol) -> bool:
-    """Say whether nothing is known of what a function does. The core's assembly calls no module."""
-    name = function.name
-    missing = function.is_binary or function.definition is None
-    return (
-        missing and not knowledge.is_modelled(name) and knowledge.borrowed_arguments(name) is None
-    )

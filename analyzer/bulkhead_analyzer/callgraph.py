@@ -118,7 +118,7 @@ class CallGraph:
         # Every store is indexed before the first load looks for those that it may read.
         stores = [self._add_stores(unit) for unit in program.units]
         callees = [self._add_unit(u, known) for u, known in zip(program.units, stores, strict=True)]
-        if not program.has_core:
+        if not program.has_whole_core:
             self._open_entries()
         self._solve([pair for pairs in callees for pair in pairs])
 
@@ -246,12 +246,17 @@ class CallGraph:
             )
         for callee, mask in unit.facts.loose_arguments:
             self._loosen(unit.symbols[callee], mask)
+        for symbol, _ in unit.looked_up:
+            self._give(self._cast, {symbol} if symbol else self._exports())
         for site in self.sites[unit]:
             self._describe(site)
         return [
             (site, [self._translate(unit, index, known) for index in site.row.nodes])
             for site in self.sites[unit]
         ]
+
+    def _exports(self) -> set[Symbol]:
+        return {function for function in self._program.functions if function.exported}
 
     def _describe(self, site: Site) -> None:
         unit, names = site.unit, []
@@ -290,6 +295,17 @@ class CallGraph:
         for load in self._table_loads:
             if load.chain[0][0] in lost or not any(table.holds for table in load.tables):
                 self._read_tables(load, [_OTHER])
+        # Code that takes a table for an array of pointers may fill it from any other of its type.
+        untyped = self._cast.holds | self._scattered.holds
+        for key, node in list(self._nodes.items()):
+            if (
+                key[0] == "load"
+                and key[1] in untyped
+                and key[3]
+                and key[1].data
+                and not key[1].data.constant
+            ):
+                self._connect(self._load(None, 0, key[3]), node)
 
     def _targets(self, site: Site, nodes: list[_Node], pools: "_Pools") -> dict[Symbol, bool]:
         row = site.row

@@ -10,6 +10,7 @@ from bulkhead_toolchain import cache
 from .binary import unknowns
 from .boundary import Boundary
 from .callgraph import CallGraph, Site
+from .facts import NONE
 from .inputs.source import NAMESAKE
 from .layouts import Layout
 from .program import Binary, Program, Unit
@@ -133,6 +134,9 @@ def blind_spots(program: Program, graph: CallGraph, rows: list[Compartment]) -> 
         if not binary.is_opaque and not binary.source.is_module:
             detail = "it is assembly, so its writes and its indirect calls are unknown"
             yield BlindSpot("assembly", binary.compartment, binary.file, detail, binary.evidence)
+    for unit in (unit for unit in program.units if unit.has_opaque_assembly):
+        detail = "the writes and indirect calls of the assembly outside its functions are unknown"
+        yield BlindSpot("assembly", unit.compartment, unit.file, detail, unit.evidence(NONE))
     empty: dict[tuple[str, str, str], list[Site]] = defaultdict(list)
     for unit, sites in graph.sites.items():
         for site in (site for site in sites if not site.targets):

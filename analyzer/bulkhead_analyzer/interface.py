@@ -59,7 +59,7 @@ class Interface:
                 # Until a file is linked into a module, any other file can name its symbols.
                 visible = symbol.exported or (row.linkage != "local" and unit.module not in linked)
                 if symbol.code and (visible or symbol not in called):
-                    is_all_seen = program.has_core and unit.module in linked
+                    is_all_seen = program.has_whole_core and unit.module in linked
                     (self.entries if is_all_seen else self.called_unseen).add(symbol)
                 elif symbol.data and (symbol.data.collected or row.name in knowledge.MODULE_DATA):
                     self.handed.add(symbol)
@@ -73,6 +73,8 @@ class Interface:
                 for index, symbol in enumerate(unit.symbols)
                 if symbol.data and symbol.compartment not in (CORE, unit.compartment)
             }
+            by_assembly = (unit.symbols[index] for index in unit.facts.assembly.called)
+            self.called_unseen.update(symbol for symbol in by_assembly if symbol.code)
             if foreign:
                 self.shown.update(foreign.values())
                 used = {place.reference for place in unit.facts.places if place.root == Root.GLOBAL}

@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -10,7 +10,7 @@ from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import CORE
 from bulkhead_policy.rules import Member, Rules
 
-from . import facts
+from . import facts, knowledge
 from .binary import reading
 from .extractor import extract
 from .inputs.source import Inputs, Source
@@ -19,6 +19,7 @@ from .workers import Workers
 
 #: Kbuild writes one such file for each module.
 _GENERATED = ".mod.c"
+_ONCE_IN_A_MODULE = {*knowledge.MODULE_ENTRIES, *knowledge.MODULE_DATA}
 
 
 class _Assignment:
@@ -74,7 +75,29 @@ def _holds(rule: Member, path: str) -> bool:
 
 def _read(sources: Sequence[Source], workers: Workers) -> list[Unit]:
     extracted = extract(sources, workers) if sources else []
-    return [Unit(found, *found.facts(facts.Facts), found.source.compartment) for found in extracted]
+    return [
+        Unit(found, *found.facts(facts.Facts), found.source.compartment, found.source.module)
+        for found in extracted
+    ]
+
+
+def _join_loose(units: Sequence[Unit]) -> None:
+    """Link the loose files that were given one name, unless they show to be several modules."""
+    entries = {
+        unit: [
+            (unit.compartment, row.name)
+            for row in unit.facts.symbols
+            if row.linkage == "global" and row.name in _ONCE_IN_A_MODULE
+        ]
+        for unit in units
+        if unit.source.is_loose
+    }
+    counts = Counter(entry for found in entries.values() for entry in found)
+    several = {compartment for (compartment, _), count in counts.items() if count > 1}
+    for unit, found in entries.items():
+        name = unit.compartment
+        if name not in several or (name == CORE and not found):
+            unit.linked_into = name
 
 
 def _require_one_release(binaries: Sequence[Binary]) -> None:
@@ -134,6 +157,7 @@ def _assign(
 def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers) -> Program:
     """Extract the facts of all files, and resolve their symbols."""
     units = _read([source for source in found.sources if not source.is_object], workers)
+    _join_loose(units)
     objects = [source for source in found.sources if source.is_object]
     read = reading.read(objects, {unit.module for unit in units}, choices, workers)
     binaries = read.binaries
@@ -150,6 +174,11 @@ def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers
             for unit in moved
         ]
         units = [unit for unit in units if unit not in moved] + _read(again, workers)
+
+    # Only a build says in which order its files are linked.
+    built = {source.path: n for n, source in enumerate(found.sources) if not source.is_loose}
+    for unit in units:
+        unit.link_order = built.get(unit.source.path, len(found.sources))
 
     # The order of the inputs and their paths must not show in the policy.
     def order(part: Unit | Binary) -> tuple[str, str, str, str]:

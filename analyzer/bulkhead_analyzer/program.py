@@ -2,15 +2,16 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Evidence
 
 from . import facts, knowledge
 from .extractor import Extracted
-from .facts import NONE, Function
+from .facts import NONE, Function, Root
 from .inputs.source import Source
 from .layouts import Layout, Layouts
 
@@ -46,6 +47,17 @@ class Symbol:
         """The struct that a variable is, or is an array of."""
         return self.unit.layout(self.data.layout) if self.unit and self.data else None
 
+    @property
+    def is_unseen(self) -> bool:
+        """Nothing is known of what this function does. The core's assembly calls no module."""
+        name = self.name
+        return (
+            (self.is_binary or self.definition is None)
+            and not knowledge.is_modelled(name)
+            and knowledge.borrowed_arguments(name) is None
+            and name not in knowledge.LINK_ERRORS
+        )
+
 
 @dataclass(eq=False)
 class Unit:
@@ -56,10 +68,16 @@ class Unit:
     #: Stands for the facts, and unlike the IR does not depend on paths.
     digest: str
     compartment: str
+    #: The module, or the core, in which each of its names has one definition.
+    linked_into: str
+    #: Of several weak definitions, the linker takes the one that comes first in this order.
+    link_order: int = 0
     symbols: list[Symbol] = field(default_factory=list)
     layouts: list[Layout] = field(default_factory=list)
     #: The functions whose bodies are linked in: not weak ones that another file replaces.
     functions: list[tuple[Symbol, Function]] = field(default_factory=list)
+    #: What it asks `symbol_get()` for, and where. None stands for a name that is no constant.
+    looked_up: list[tuple[Symbol | None, Evidence]] = field(default_factory=list)
 
     @property
     def source(self) -> Source:
@@ -72,6 +90,13 @@ class Unit:
     @property
     def file(self) -> str:
         return self.facts.source
+
+    @property
+    def has_opaque_assembly(self) -> bool:
+        """Whether assembly outside its functions may write memory, or call through a pointer."""
+        found = self.facts.assembly
+        names = (self.facts.symbols[index].name for index in found.called)
+        return found.is_opaque or any(name in knowledge.INDIRECT_THUNKS for name in names)
 
     def evidence(self, line: int) -> Evidence:
         return Evidence(self.facts.source, 0) if line == NONE else Evidence(*self.facts.lines[line])
@@ -109,6 +134,20 @@ class Binary:
 _RANK = {"weak": 0, "global": 1}
 
 
+def _defined_twice(name: str, module: str, first: Unit, second: Unit) -> BulkheadError:
+    return BulkheadError(
+        f"{second.source.shown}: defines {name}, as does {first.source.shown}, and both would be "
+        f"linked into {module}. Leave one out, or give separate modules each their own NAME=."
+    )
+
+
+def _called_or_changed(unit: Unit) -> Iterator[Symbol]:
+    """Yield the functions that a file calls, and the variables that it may write or pass on."""
+    for _, function in unit.functions:
+        yield from (unit.symbols[call.callee] for call in function.calls if call.site == NONE)
+    yield from (unit.symbols[p.reference] for p in unit.facts.places if p.root == Root.GLOBAL)
+
+
 class Program:
     """All inputs as one kernel."""
 
@@ -133,7 +172,9 @@ class Program:
             self.layouts.add(row)
         for unit in units:
             unit.layouts = [self.layouts.add(row) for row in unit.facts.layouts]
-        own = [self._define(unit) for unit in units]
+        own = {u: self._define(u) for u in sorted(units, key=lambda unit: unit.link_order)}
+        #: Where the names of each module's ELF files are defined.
+        self._homes = {unit.module: unit.linked_into for unit in units}
         with_ir = {unit.module for unit in units}
         for binary in binaries:
             is_whole = binary.source.is_module or binary.source.is_image
@@ -144,14 +185,17 @@ class Program:
         in_binaries = [self._define_binary(binary) for binary in binaries]
         for (module, name), (_, symbol) in self._by_module.items():
             self._by_name[name].append((module, symbol))
-        for unit, defined in zip(units, own, strict=True):
-            self._resolve(unit, defined)
+        for unit in units:
+            self._resolve(unit, own[unit])
         for binary, found in zip(binaries, in_binaries, strict=True):
             self._resolve_binary(binary, found)
 
     def _offer(self, module: str, name: str, linkage: str, symbol: Symbol) -> None:
-        if _RANK[linkage] > self._by_module.get((module, name), (-1, None))[0]:
-            self._by_module[module, name] = _RANK[linkage], symbol
+        rank, known = _RANK[linkage], self._by_module.get((module, name))
+        if known is None or rank > known[0]:
+            self._by_module[module, name] = rank, symbol
+        elif linkage == "global" and symbol.unit and known[1].unit:
+            raise _defined_twice(name, module, known[1].unit, symbol.unit)
 
     def _define(self, unit: Unit) -> dict[int, Symbol]:
         rows = unit.facts.symbols
@@ -169,10 +213,12 @@ class Program:
         for index, row in enumerate(rows):
             if row.alias_of in defined:
                 defined[index] = defined[row.alias_of]
-                defined[index].aliases += (row.name,)
             if row.linkage in _RANK and index in defined:
-                self._offer(unit.module, row.name, row.linkage, defined[index])
+                self._offer(unit.linked_into, row.name, row.linkage, defined[index])
         return defined
+
+    def _home(self, binary: Binary) -> str:
+        return self._homes.get(binary.module, binary.module)
 
     def _define_binary(self, binary: Binary) -> dict[int, Symbol]:
         # A module with IR still defines what only its assembly or Kbuild's own files do.
@@ -195,9 +241,9 @@ class Program:
             symbol.exported |= row.exported
             if row.linkage in _RANK:
                 linkage = "weak" if binary.source.is_module else row.linkage
-                self._offer(binary.module, row.name, linkage, symbol)
+                self._offer(self._home(binary), row.name, linkage, symbol)
                 if binary.facts.release and not row.exported:
-                    self._unexported.add((binary.module, row.name))
+                    self._unexported.add((self._home(binary), row.name))
         return defined
 
     def _find(self, module: str, compartment: str, name: str, is_function: bool) -> Symbol:
@@ -219,6 +265,7 @@ class Program:
                 key=lambda c: (
                     c[1].compartment == compartment,
                     c[1].exported,
+                    self._by_module[c[0], name][0],
                     c[0] in needs,
                     c[0] == CORE,
                 ),
@@ -231,7 +278,7 @@ class Program:
         return self._undefined[key]
 
     def _resolve(self, unit: Unit, defined: dict[int, Symbol]) -> None:
-        module, compartment = unit.module, unit.compartment
+        module, compartment = unit.linked_into, unit.compartment
         for index, row in enumerate(unit.facts.symbols):
             if row.linkage == "local" and index in defined:
                 symbol = defined[index]
@@ -240,7 +287,16 @@ class Program:
             symbol.exported |= row.exported
             if row.taken != NONE and symbol.taken is None:
                 symbol.taken = unit.evidence(row.taken)
+            if row.alias_of != NONE and symbol is defined.get(index):
+                symbol.aliases += (row.name,)
             unit.symbols.append(symbol)
+        for callee, name, line in unit.facts.lookups:
+            if unit.symbols[callee].name in knowledge.SYMBOL_LOOKUPS:
+                found, at = None, unit.evidence(line)
+                if name:
+                    found = self._find(module, compartment, name, is_function=False)
+                    found.taken = found.taken or at
+                unit.looked_up.append((found, at))
         live = {id(symbol) for symbol in unit.symbols}
         unit.functions = [
             (defined[function.symbol], function)
@@ -250,11 +306,12 @@ class Program:
         ]
 
     def _resolve_binary(self, binary: Binary, defined: dict[int, Symbol]) -> None:
+        home = self._home(binary)
         for index, row in enumerate(binary.facts.symbols):
             if row.linkage == "local" or (binary.is_opaque and index in defined):
                 symbol = defined[index]
             else:
-                symbol = self._find(binary.module, binary.compartment, row.name, row.is_function)
+                symbol = self._find(home, binary.compartment, row.name, row.is_function)
             symbol.exported |= row.exported
             if row.taken and symbol.taken is None:
                 symbol.taken = Evidence(binary.file, 0, row.holder)
@@ -264,6 +321,18 @@ class Program:
     def has_core(self) -> bool:
         """Whether any of the core's code is among the inputs."""
         return any(unit.compartment == CORE for unit in self.units)
+
+    @cached_property
+    def has_whole_core(self) -> bool:
+        """Whether the core's code is among the inputs, with no sign that some of it is missing."""
+        core = [unit for unit in self.units if unit.compartment == CORE]
+        if not core or any(unit.module == CORE and not unit.source.is_loose for unit in core):
+            return bool(core)
+        return not any(
+            symbol.compartment == CORE and symbol.is_unseen
+            for unit in self.units
+            for symbol in _called_or_changed(unit)
+        )
 
     @cached_property
     def knows_core(self) -> bool:

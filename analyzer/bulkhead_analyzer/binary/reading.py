@@ -60,7 +60,7 @@ def _version(tool: Tool | None) -> str:
     here = Path(__file__).parent
     return cache.digest(
         cache.tree_digest(here, "*.py"),
-        cache.file_digest(here.with_name("facts.py")),
+        cache.tree_digest(here.with_name("facts"), "*.py"),
         knowledge.for_binaries(),
         recovery.version(tool) if tool else "",
     )

@@ -40,6 +40,16 @@ class Site(Row):
     in_union: bool
 
 
+class Assembly(Row):
+    """What the assembly outside a file's functions does."""
+
+    #: The symbols that it calls or jumps to, and those whose addresses it uses.
+    called: list[int]
+    taken: list[int]
+    #: It may write memory, or call through a pointer.
+    is_opaque: bool
+
+
 class Flows(Names):
     nodes: list[Node]
     #: Pairs of a source node and a destination node, flattened.
@@ -49,3 +59,7 @@ class Flows(Names):
     loose_arguments: list[tuple[int, int]]
     #: The layouts of tables whose pointers are stored in memory of unknown type.
     untraceable: list[int]
+    #: The calls that take one pointer and return another: the callee, the string that it is given
+    #: (empty if it is no constant), and the line.
+    lookups: list[tuple[int, str, int]]
+    assembly: Assembly

@@ -1,7 +1,7 @@
 // Reads x86 inline assembly. Constraints alone mislead: `bts` and `writel` store through an
 // operand that is declared as an input, just like the one that `bt` only reads.
 
-#include "Operations.h"
+#include "Assembly.h"
 
 namespace bulkhead {
 namespace {
@@ -17,8 +17,6 @@ struct Operand {
   bool isOutput() const { return Constraint.Type == InlineAsm::isOutput; }
 };
 
-bool isSymbolChar(char C) { return isAlnum(C) || C == '_' || C == '.'; }
-
 SmallVector<StringRef, 3> splitOperands(StringRef Text) {
   SmallVector<StringRef, 3> Parts;
   int Depth = 0;
@@ -30,20 +28,6 @@ SmallVector<StringRef, 3> splitOperands(StringRef Text) {
       Parts.push_back(Text.slice(std::exchange(Start, I + 1), I).trim());
   }
   return Parts;
-}
-
-std::optional<Statement> parseStatement(StringRef Text) {
-  while (true) {
-    Text = Text.trim();
-    StringRef Word = Text.take_while(isSymbolChar);
-    Text = Text.drop_front(Word.size());
-    bool Prefix = Word == "lock" || Word == "ds" || Word == "cs" || Word.starts_with("rep");
-    if (Text.consume_front(":") || Prefix)
-      continue;
-    if (Word.empty() || (Word.starts_with(".") && Word != ".byte"))
-      return std::nullopt;
-    return Statement{Word, splitOperands(Text.trim())};
-  }
 }
 
 /// The N of the first `$N` or `${N:x}` in `Text`.
@@ -93,7 +77,7 @@ public:
         access(O, O.Size, !O.isOutput(), O.isOutput());
     bool Opaque = false;
     for (const Statement &S : Body) {
-      if (S.Mnemonic.starts_with("call") || S.Mnemonic.starts_with("jmp"))
+      if (S.Mnemonic.starts_with("call") || S.Mnemonic.starts_with("j"))
         readCall(S);
       else
         readData(S);
@@ -220,6 +204,20 @@ private:
 };
 
 } // namespace
+
+std::optional<Statement> parseStatement(StringRef Text) {
+  while (true) {
+    Text = Text.trim();
+    StringRef Word = Text.take_while(isSymbolChar);
+    Text = Text.drop_front(Word.size());
+    bool Prefix = Word == "lock" || Word == "ds" || Word == "cs" || Word.starts_with("rep");
+    if (Text.consume_front(":") || Prefix)
+      continue;
+    if (Word.empty() || (Word.starts_with(".") && Word != ".byte"))
+      return std::nullopt;
+    return Statement{Word, splitOperands(Text.trim())};
+  }
+}
 
 ArrayRef<Statement> Decoder::statements(const InlineAsm *Assembly) {
   auto [It, New] = Templates.try_emplace(Assembly);

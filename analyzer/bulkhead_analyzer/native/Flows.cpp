@@ -1,5 +1,6 @@
 #include "Flows.h"
 
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/Analysis/VectorUtils.h"
 
 namespace bulkhead {
@@ -44,6 +45,30 @@ void Flows::collectEither(const Place &From, const Cell &Source, Values &Out) {
   Out.Tables.insert(Load);
 }
 
+/// Each pointer of the operations that a place is somewhere in, if they are walked as an array.
+SmallVector<Place, 0> Flows::slots(const Place &Where) {
+  SmallVector<Place, 0> Found;
+  View Outer = Where.outermost();
+  SmallVector<Cell, 1> First = Where.Spread ? U.CTypes.cellsAt(Outer) : SmallVector<Cell, 1>();
+  if (First.empty() || First[0].Chain.empty())
+    return Found;
+  ArrayRef<View> Chain = First[0].Chain;
+  const View *Link = find_if(Chain, [&](View L) { return U.CTypes.isTable(L.Type); });
+  if (Link == Chain.end() && U.CTypes.carries(First[0].Type) != Carries::Code)
+    return Found;
+  Link -= Link == Chain.end();
+  int64_t Start = Outer.Offset;
+  for (View Inner : make_range(Link, Chain.end()))
+    Start -= Inner.Offset;
+  U.CTypes.forEachTracked({Link->Type, 0}, None, [&](int64_t Offset) {
+    Place &Slot = Found.emplace_back(Where);
+    Slot.Offset += Start + Offset - Outer.Offset;
+    Slot.Views = {{Link->Type, Offset}, {Outer.Type, Start + Offset}};
+    Slot.Spread = false;
+  });
+  return Found;
+}
+
 void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
   if (From.Kind == Root::Constant)
     return;
@@ -51,6 +76,8 @@ void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
     return collectEither(From, {}, Out);
   SmallVector<Cell, 1> Cells = C.Where.cells(From);
   if (Cells.empty()) {
+    for (const Place &Slot : slots(From))
+      collectLoad(C, Slot, Out);
     Out.IfTracked.insert(node({"any"}));
     return;
   }
@@ -81,7 +108,7 @@ void Flows::collectGlobal(const Context &C, Value *V, Values &Out) {
     auto *Global = dyn_cast<GlobalValue>(Where.Base);
     const DIType *Type = element(Where.outermost().Type);
     if (Global && isa_and_nonnull<Function>(Global->getAliaseeObject())) {
-      U.Names.markTaken(Global, C.Line);
+      U.Names.markTaken(Global->getName(), C.Line);
       Out.Code.insert(node({"function", U.Names.index(Global)}));
     } else if (Global && U.CTypes.isTable(Type) && Where.Offset % sizeOf(Type) == 0) {
       Out.Tables.insert(node({"table", U.Names.index(Global)}));
@@ -118,6 +145,9 @@ void Flows::collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Val
   auto *Site = dyn_cast<CallBase>(Base);
   if (Declared && Kind == Carries::Data) {
     Out.Other = true;
+    // No pointer fits there, so the address is not in the member that it seems to be in.
+    if (sizeOf(Declared) < PointerSize && isa<LoadInst>(Base) && Base->getType()->isPointerTy())
+      Out.IfTracked.insert(node({"any"}));
   } else if (Value *Address = U.Code.loadedFrom(Base)) {
     for (const Place &From : C.Where.locate(Address, PointerSize, cast<Instruction>(Base)))
       collectLoad(C, From, Out);
@@ -145,8 +175,11 @@ Flows::Values Flows::values(const Context &C, Value *V) {
 void Flows::connect(const Values &From, Carries Kind, int64_t To) {
   for (int64_t Source : From.Code)
     Edges.insert({Source, Kind == Carries::Code ? To : node({"cast"})});
-  if (Kind == Carries::Data)
+  if (Kind == Carries::Data) {
+    for (int64_t Source : From.Tables)
+      Edges.insert({Source, node({"cast"})});
     return;
+  }
   for (int64_t Source : From.IfTracked)
     Edges.insert({Source, To});
   if (Kind == Carries::Table)
@@ -178,6 +211,11 @@ void Flows::store(const Context &C, const Values &What, const Place &Where,
   }
   if (!Cells.empty())
     return;
+  for (const Place &Slot : slots(Where)) {
+    Values Unknown;
+    Unknown.IfTracked.insert(node({"any"}));
+    store(C, Unknown, Slot, nullptr);
+  }
   for (int64_t Source : What.Code)
     Edges.insert({Source, node({"scattered"})});
   for (int64_t Source : What.Tables)
@@ -186,6 +224,54 @@ void Flows::store(const Context &C, const Values &What, const Place &Where,
        {pointee(ValueType), pointee(pointee(C.Where.declaredType(Where.Base)))})
     if (U.CTypes.isTable(Type))
       Untraceable.insert(U.CTypes.index(Type));
+}
+
+/// Whether two addresses move in step: by one index, or as two pointers of one loop.
+static bool areInStep(Value *First, Value *Second) {
+  for (Value **Address : {&First, &Second})
+    if (auto *Cast = dyn_cast<BitCastInst>(*Address))
+      *Address = Cast->getOperand(0);
+  auto *One = dyn_cast<GEPOperator>(First), *Other = dyn_cast<GEPOperator>(Second);
+  auto Same = [](Value *A, Value *B) {
+    return A == B || (isa<CastInst, BinaryOperator>(A) && isa<Instruction>(B) &&
+                      cast<Instruction>(A)->isIdenticalTo(cast<Instruction>(B)));
+  };
+  if (One && Other)
+    return std::equal(One->idx_begin(), One->idx_end(), Other->idx_begin(), Other->idx_end(),
+                      Same) &&
+           (!One->hasAllConstantIndices() ||
+            areInStep(One->getPointerOperand(), Other->getPointerOperand()));
+  auto *Phi = dyn_cast<PHINode>(First), *Twin = dyn_cast<PHINode>(Second);
+  return Phi && Twin && Phi->getParent() == Twin->getParent();
+}
+
+/// Adds `to[i] = from[i]` between two structs of operations, in which each keeps its member.
+bool Flows::addSlotCopy(const Context &C, const Access &A, Value *Stored) {
+  auto *Load = dyn_cast<LoadInst>(Stored);
+  if (!Load || !areInStep(A.Pointer, Load->getPointerOperand()))
+    return false;
+  std::vector<std::pair<Place, Place>> Copies;
+  for (const Place &To : C.Where.locate(A.Pointer, PointerSize, C.At)) {
+    SmallVector<Place, 0> Targets = slots(To);
+    if (Targets.empty())
+      return false;
+    for (const Place &From : C.Where.locate(Load->getPointerOperand(), PointerSize, Load)) {
+      if (From.Kind == Root::Constant)
+        continue;
+      SmallVector<Place, 0> Sources = slots(From);
+      if (Sources.empty() || !(Sources[0].Views[0] == Targets[0].Views[0]) ||
+          Sources[0].Offset - From.Offset != Targets[0].Offset - To.Offset)
+        return false;
+      for (auto [Source, Target] : zip(Sources, Targets))
+        Copies.emplace_back(Source, Target);
+    }
+  }
+  for (auto &[Source, Target] : Copies) {
+    Values What;
+    collectLoad(C, Source, What);
+    store(C, What, Target, nullptr);
+  }
+  return !Copies.empty();
 }
 
 void Flows::addStore(const Context &C, const Access &A) {
@@ -197,7 +283,7 @@ void Flows::addStore(const Context &C, const Access &A) {
   for (Value *Stored : A.Stored) {
     auto *Vector = dyn_cast<FixedVectorType>(Stored->getType());
     if (!Vector) {
-      if (isPointerSized(Stored))
+      if (isPointerSized(Stored) && !addSlotCopy(C, A, Stored))
         StoreAt(values(C, Stored), 0, C.Where.declaredType(Stored));
       continue;
     }
@@ -205,8 +291,8 @@ void Flows::addStore(const Context &C, const Access &A) {
       addCopy(C, {A.Pointer, A.Size, false, true, {}, Load->getPointerOperand()});
       continue;
     }
-    for (unsigned Lane = 0; Lane < Vector->getNumElements() && Vector->isPtrOrPtrVectorTy();
-         ++Lane) {
+    bool HasAddresses = Vector->isPtrOrPtrVectorTy() || isa<ConstantVector>(Stored);
+    for (unsigned Lane = 0; Lane < Vector->getNumElements() && HasAddresses; ++Lane) {
       Values What;
       if (Value *Scalar = findScalarElement(Stored, Lane))
         What = values(C, Scalar);
@@ -241,6 +327,33 @@ void Flows::addCopy(const Context &C, const Access &A) {
     });
 }
 
+/// Notes a call that turns a name into a pointer, as `symbol_get()` does.
+void Flows::addLookup(const Context &C, const CallBase &Site, int64_t Callee) {
+  if (Site.arg_size() != 1 || !Site.getType()->isPointerTy() ||
+      !Site.getArgOperand(0)->getType()->isPointerTy())
+    return;
+  SmallVector<Value *, 4> Choices = alternatives(Site.getArgOperand(0));
+  if (Choices.empty())
+    Choices.push_back(Site.getArgOperand(0));
+  for (Value *Choice : Choices) {
+    StringRef Name;
+    Lookups.try_emplace({Callee, getConstantStringInfo(Choice, Name) ? Name : ""}, C.Line);
+  }
+}
+
+/// The members of a struct that is held in registers have no C types, so they count as cast.
+void Flows::addAggregate(const Context &C, Value *V) {
+  Values What;
+  if (auto *Whole = dyn_cast<ConstantAggregate>(V))
+    forEachAddress(Whole, U.Layout,
+                   [&](Constant *Address, int64_t) { collectGlobal(C, Address, What); });
+  if (auto *Load = dyn_cast<LoadInst>(V))
+    for (uint64_t At = 0; At < U.Layout.getTypeStoreSize(V->getType()); At += PointerSize)
+      for (const Place &From : C.Where.locate(Load->getPointerOperand(), PointerSize, Load, At))
+        collectLoad(C, From, What);
+  connect(What, Carries::Data, None);
+}
+
 void Flows::addCall(const Context &C, Body::Item &Item, const Call &Made) {
   auto *Site = cast<CallBase>(Item.I);
   if (U.Kernel.StaticCallUpdaters.contains(Made.Callee) && !Made.Arguments.empty())
@@ -260,7 +373,7 @@ void Flows::addCall(const Context &C, Body::Item &Item, const Call &Made) {
   }
   if (Direct) {
     LooseArguments[Callee] |= Loose;
-    return;
+    return addLookup(C, *Site, Callee);
   }
   if (Item.Site != None)
     return;
@@ -314,9 +427,12 @@ void Flows::addFunction(Body &B) {
   const DISubprogram *Info = B.F.getSubprogram();
   Carries Returned = U.CTypes.carries(Info ? returnType(Info->getType()) : nullptr);
   for (Instruction &I : instructions(B.F)) {
+    for (Value *Operand : I.operands())
+      if (Operand->getType()->isAggregateType())
+        addAggregate({B.Where, &I, U.Lines.line(I)}, Operand);
     // A function that takes part in arithmetic, or in assembly that does not call it, is cast.
     auto *Site = dyn_cast<CallBase>(&I);
-    bool Hides = isa<PtrToIntInst, BinaryOperator, InsertValueInst>(I) ||
+    bool Hides = isa<PtrToIntInst, BinaryOperator, InsertValueInst, InsertElementInst>(I) ||
                  (Site && Site->isInlineAsm() && U.Code.decode(I).Calls.empty());
     if (!Hides && !isa<ReturnInst>(I))
       continue;
@@ -353,8 +469,32 @@ void Flows::addGlobal(GlobalVariable &Global) {
     Edges.insert({node({"other"}), node({"store", U.Names.index(&Global), 0})});
 }
 
+json::Array Flows::addAssembly() {
+  const FileAssembly &Text = U.Names.assembly();
+  auto IsLabel = [&](StringRef Name) {
+    return Text.Defined.contains(Name) && !U.M.getNamedValue(Name);
+  };
+  json::Array Called, Taken;
+  for (StringRef Name : make_filter_range(Text.Called, std::not_fn(IsLabel))) {
+    Called.push_back(U.Names.index(Name));
+    LooseArguments[U.Names.index(Name)] = std::numeric_limits<int64_t>::max();
+  }
+  for (StringRef Name : make_filter_range(Text.Taken, std::not_fn(IsLabel))) {
+    if (U.M.getNamedGlobal(Name))
+      continue;
+    Taken.push_back(U.Names.index(Name));
+    U.Names.markTaken(Name, U.Lines.line(nullptr, 0, ""));
+    Edges.insert({node({"function", U.Names.index(Name)}), node({"scattered"})});
+  }
+  return json::Array{std::move(Called), std::move(Taken), Text.Opaque};
+}
+
 void Flows::finish(json::Object &Facts) {
-  json::Array Flat, Loose;
+  Facts["assembly"] = addAssembly();
+  json::Array Flat, Loose, Names;
+  for (auto [Key, Line] : Lookups)
+    Names.push_back(json::Array{Key.first, text(Key.second), Line});
+  Facts["lookups"] = std::move(Names);
   for (auto [From, To] : Edges) {
     Flat.push_back(From);
     Flat.push_back(To);

@@ -52,12 +52,17 @@ private:
   void collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Value *> &Seen);
   void collectGlobal(const Context &C, Value *V, Values &Out);
   void collectEither(const Place &From, const Cell &Source, Values &Out);
+  SmallVector<Place, 0> slots(const Place &Where);
   void collectLoad(const Context &C, const Place &From, Values &Out);
   void connect(const Values &From, Carries Kind, int64_t To);
   void store(const Context &C, const Values &What, const Place &Where, const DIType *ValueType);
+  bool addSlotCopy(const Context &C, const Access &A, Value *Stored);
   void addStore(const Context &C, const Access &A);
   void addCopy(const Context &C, const Access &A);
   void addCall(const Context &C, Body::Item &Item, const Call &Made);
+  void addLookup(const Context &C, const CallBase &Site, int64_t Callee);
+  void addAggregate(const Context &C, Value *V);
+  json::Array addAssembly();
 
   Unit &U;
   Table<Node> Nodes;
@@ -66,6 +71,8 @@ private:
   std::map<int64_t, uint64_t> LooseArguments;
   /// Tables whose pointers are stored where the type of memory is unknown.
   std::set<int64_t> Untraceable;
+  /// The line of each call that may look a name up, by callee and name.
+  std::map<std::pair<int64_t, StringRef>, int64_t> Lookups;
   DenseMap<const Value *, int64_t> SiteOf, LocalCells;
   json::Array Sites;
 };

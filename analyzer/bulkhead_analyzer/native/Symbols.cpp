@@ -5,31 +5,36 @@
 namespace bulkhead {
 
 Symbols::Symbols(Module &M, const Knowledge &Kernel, Sources &Lines)
-    : M(M), Kernel(Kernel), Lines(Lines) {
-  readModuleAssembly();
+    : M(M), Kernel(Kernel), Lines(Lines),
+      Assembly(readFileAssembly(M.getModuleInlineAsm(), Kernel)) {
+  auto NoteExport = [&](StringRef Marker) {
+    for (StringRef Prefix : Kernel.ExportPrefixes)
+      if (StringRef Name = Marker; Name.consume_front(Prefix))
+        Exported.insert(Name);
+  };
+  for (StringRef Name : Assembly.Defined) {
+    NoteExport(Name);
+    if (Assembly.Global.contains(Name) || Assembly.Weak.contains(Name))
+      index(Name);
+  }
   for (GlobalValue &Global : M.global_values()) {
     if (!Global.hasName())
       Global.setName("anonymous");
-    for (StringRef Prefix : Kernel.ExportPrefixes)
-      if (StringRef Name = Global.getName(); Name.consume_front(Prefix))
-        Exported.insert(Name);
+    NoteExport(Global.getName());
     if (!Global.isDeclaration() && !Global.hasLocalLinkage() && !Global.hasAppendingLinkage())
       index(&Global);
   }
 }
 
-void Symbols::readModuleAssembly() {
-  for (StringRef Line : split(M.getModuleInlineAsm(), '\n'))
-    for (StringRef Text : split(Line, ';')) {
-      Text = Text.trim();
-      if (Text.consume_front(".globl") || Text.consume_front(".global")) {
-        DefinedInAssembly.insert(Text.trim());
-        index(Text.trim());
-      }
-      for (StringRef Prefix : Kernel.ExportPrefixes)
-        if (StringRef Label = Text; Label.contains(':') && Label.consume_front(Prefix))
-          Exported.insert(Label.split(':').first.trim());
-    }
+const char *Symbols::linkage(StringRef Name) const {
+  const GlobalValue *Global = M.getNamedValue(Name);
+  bool InIR = Global && !Global->isDeclaration();
+  if (!InIR && !Assembly.Defined.contains(Name))
+    return "undefined";
+  if (Assembly.Weak.contains(Name) || (InIR && Global->isWeakForLinker()))
+    return "weak";
+  return Assembly.Global.contains(Name) || (InIR && !Global->hasLocalLinkage()) ? "global"
+                                                                                : "local";
 }
 
 int64_t Symbols::index(StringRef Name) {
@@ -49,11 +54,6 @@ json::Array Symbols::describe(StringRef Name, int64_t Index) {
   const GlobalObject *Object = Global ? Global->getAliaseeObject() : nullptr;
   auto *Variable = dyn_cast_or_null<GlobalVariable>(Object);
   auto *Code = dyn_cast_or_null<Function>(Object);
-  const char *Linkage = DefinedInAssembly.contains(Name)     ? "global"
-                        : !Global || Global->isDeclaration() ? "undefined"
-                        : Global->hasLocalLinkage()          ? "local"
-                        : Global->isWeakForLinker()          ? "weak"
-                                                             : "global";
   int64_t Line = None;
   if (const DISubprogram *Info = Code && !Code->isDeclaration() ? Code->getSubprogram() : nullptr)
     Line = Lines.line(Info->getFile(), Info->getLine(), Info->getName());
@@ -62,7 +62,7 @@ json::Array Symbols::describe(StringRef Name, int64_t Index) {
   auto Use = Taken.find(Index);
   return json::Array{text(Name),
                      !Variable,
-                     Linkage,
+                     linkage(Name),
                      Exported.contains(Name),
                      Object && Object != Global ? index(Object) : None,
                      Line,

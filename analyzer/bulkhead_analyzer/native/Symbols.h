@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "Knowledge.h"
+#include "Assembly.h"
 #include "Sources.h"
 
 namespace bulkhead {
@@ -14,21 +14,23 @@ public:
   int64_t index(StringRef Name);
   int64_t index(const Value *Global) { return index(Global->getName()); }
   /// Notes that a function's address is used as a value, at the given line.
-  void markTaken(const Value *Function, int64_t Line) { Taken.try_emplace(index(Function), Line); }
+  void markTaken(StringRef Function, int64_t Line) { Taken.try_emplace(index(Function), Line); }
   /// Whether a variable exists only to keep other symbols alive or to describe the module.
   bool isBookkeeping(const GlobalVariable &Global) const;
+  const FileAssembly &assembly() const { return Assembly; }
   json::Array take();
 
 private:
-  void readModuleAssembly();
+  const char *linkage(StringRef Name) const;
   json::Array describe(StringRef Name, int64_t Index);
 
   Module &M;
   const Knowledge &Kernel;
   Sources &Lines;
+  const FileAssembly Assembly;
   StringMap<int64_t> Indices;
   std::vector<StringRef> Order;
-  StringSet<> Exported, DefinedInAssembly;
+  StringSet<> Exported;
   DenseMap<int64_t, int64_t> Taken;
 };
 

@@ -237,6 +237,15 @@ bool Types::isWrapper(const DICompositeType *Record) {
          members(Record).size() == 1 && !asRecord(members(Record)[0].Type);
 }
 
+/// Whether a member may run on past its struct: `x[]`, a last `x[1]`, or a struct that ends so.
+bool Types::runsOn(const DICompositeType *Record, const Member &M) {
+  bool IsLast = M.InUnion || &M == &members(Record).back();
+  if (isArray(M.Type))
+    return !M.Bits || (IsLast && M.Bits == 8 * sizeOf(element(M.Type)));
+  const DICompositeType *Inner = IsLast ? asRecord(M.Type) : nullptr;
+  return Inner && any_of(members(Inner), [&](const Member &Part) { return runsOn(Inner, Part); });
+}
+
 void Types::collectCells(const DIType *Type, int64_t Offset, Cell Path,
                          SmallVectorImpl<Cell> &Out) {
   if (isArray(Type) && sizeOf(element(Type)))
@@ -256,7 +265,7 @@ void Types::collectCells(const DIType *Type, int64_t Offset, Cell Path,
     return Out.push_back(std::move(Path));
   }
   for (const Member &M : members(Record)) {
-    bool Flexible = !M.Bits && isArray(M.Type) && Offset + PointerSize > sizeOf(Record);
+    bool Flexible = Offset + PointerSize > sizeOf(Record) && runsOn(Record, M);
     if (M.IsBitField || Offset < M.offset() || (Offset >= M.offset() + M.Bits / 8 && !Flexible))
       continue;
     Cell Next = Path;

@@ -100,6 +100,7 @@ public:
 private:
   std::string name(const DIType *Type);
   const std::string &identity(const DICompositeType *Record);
+  bool runsOn(const DICompositeType *Record, const Member &M);
   void collectCells(const DIType *Type, int64_t Offset, Cell Path, SmallVectorImpl<Cell> &Out);
   ArrayRef<int64_t> trackedOffsets(const DICompositeType *Record);
 
