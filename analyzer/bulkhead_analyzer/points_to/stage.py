@@ -32,6 +32,8 @@ class PointsTo:
 
     files: dict[Unit, job.FileAnswer] = field(default_factory=dict)
     variables: set[Symbol] = field(default_factory=set)
+    #: The targets that remain to each indirect call that loses one, by file and site index.
+    targets: dict[tuple[Unit, int], frozenset[Symbol]] = field(default_factory=dict)
     blind_spots: list[BlindSpot] = field(default_factory=list)
     #: Some indirect call lost a target in another compartment.
     narrowed_gates: bool = False
@@ -174,6 +176,8 @@ def analyze(
             for index, held in found.sites.items():
                 site, possible = graph.sites[unit][index], {symbols[n] for n in held}
                 dropped = site.targets.keys() - possible
+                if dropped:
+                    result.targets[unit, index] = frozenset(site.targets.keys() - dropped)
                 result.narrowed_gates |= any(target.compartment != name for target in dropped)
                 site.targets = dict.fromkeys(site.targets.keys() - dropped, True)
     return result
