@@ -3,7 +3,6 @@
 Commands import what they need when they run, so that each starts quickly.
 """
 
-import logging
 import signal
 import sys
 from typing import Annotated
@@ -13,7 +12,7 @@ import typer
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import printable
 
-from . import analyzing, doctor, generating, kernel, reading, reviewing, rewriting
+from . import analyzing, doctor, generating, kernel, output, reading, reviewing, rewriting
 
 
 def _group(description: str) -> typer.Typer:
@@ -72,9 +71,7 @@ def _options(
 
 def main() -> None:
     """Run the command line."""
-    log = logging.getLogger("bulkhead")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    output.show_progress()
     # Unwind as Ctrl-C does, so that drafts are removed and children end.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -75,6 +75,7 @@ def analyze(
     files.check_distinct(
         destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules, crossings]
     )
+    output.make_way(destination)
     # The process ends soon, and collecting the analysis would be a fifth of a cached run.
     gc.disable()
     policy = pipeline.analyze(

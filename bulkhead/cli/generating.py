@@ -10,12 +10,14 @@ from bulkhead_generators import formats
 from bulkhead_policy import files, model, storage
 from bulkhead_policy.errors import BulkheadError
 
+from . import output
 from .reading import PolicyPath
 
 
 def _convert(policy: Path, render: Callable[[model.Policy], bytes], destination: Path) -> None:
     files.check_writable(destination)
     files.check_distinct(destination, [policy])
+    output.make_way(destination)
     content = storage.load(policy)
     try:
         data = render(content)

@@ -1,29 +1,67 @@
 """Results on standard output, as text for a person or JSON for a program."""
 
+import errno
+import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 import msgspec
 
+from bulkhead_policy import streams
 from bulkhead_policy.text import printable
+
+_STANDARD = (streams.STDOUT, streams.STDERR)
+
+
+class _Printing:
+    """Where text goes."""
+
+    #: The descriptor for results, or None if they have no place.
+    results: int | None = streams.STDOUT
+    progress = logging.StreamHandler()
+
+
+def show_progress() -> None:
+    """Print progress and warnings on standard error."""
+    log = logging.getLogger("bulkhead")
+    log.addHandler(_Printing.progress)
+    log.setLevel(logging.INFO)
+
+
+def make_way(destination: Path) -> None:
+    """Keep results and progress out of an output file that is standard output or error.
+
+    They take the other of the two. If that is the same, only warnings and errors are printed.
+    """
+    takes_out, takes_err = (streams.leads_to(destination, n) for n in _STANDARD)
+    if takes_out and takes_err:
+        _Printing.results = None
+        logging.getLogger("bulkhead").setLevel(logging.WARNING)
+    elif takes_out:
+        _Printing.results = streams.STDERR
+    elif takes_err:
+        _Printing.progress.setStream(sys.stdout)
+        # A progress bar knows only standard error.
+        if os.isatty(streams.STDERR):
+            logging.getLogger("bulkhead").setLevel(logging.WARNING)
 
 
 def _write(text: str) -> None:
-    try:
-        sys.stdout.write(text)
-        sys.stdout.flush()
-    except OSError:
-        # Python would flush again as it exits, and report the same failure a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise
+    if _Printing.results is None:
+        return
+    stream = sys.stdout if _Printing.results == streams.STDOUT else sys.stderr
+    if stream is None:
+        # It was closed at the start, so its number may be some other file's by now.
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+    write_bytes(stream, text.encode(stream.encoding, "backslashreplace"))
 
 
 def write_bytes(stream: TextIO, data: bytes) -> None:
-    """Pass on another program's output at once, and as it is."""
-    with open(stream.fileno(), "wb", closefd=False) as raw:
-        raw.write(data)
+    """Print bytes at once, and as they are."""
+    streams.write_all(stream.fileno(), data)
 
 
 def print_lines(lines: Iterable[str]) -> None:

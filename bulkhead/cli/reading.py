@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bulkhead_policy import model, storage, text
+from bulkhead_policy import model, storage, streams, text
 from bulkhead_policy import query as queries
 
 from . import output
@@ -79,14 +79,15 @@ def print_summary(content: model.Policy, path: Path) -> None:
         max(busiest, key=busiest.__getitem__, default=content.compartments[0].name)
     )
     file = shlex.quote(str(path))
-    lines += [
+    commands = [
         "Try next:",
         f"  bulkhead query {file} gates --source {example}",
         f"  bulkhead query {file} writes --source {example}",
         f"  bulkhead query {file} checks --target {example}",
         f"  bulkhead report {file} -o report.html",
     ]
-    output.print_lines(lines)
+    # What went through a stream cannot be read from it again.
+    output.print_lines(lines if streams.is_stream(path) else lines + commands)
 
 
 def summary(policy: PolicyPath) -> None:

@@ -91,6 +91,7 @@ def rewrite(
     from bulkhead_rewriter.rewrite import rewrite_file
 
     files.check_distinct(destination, [path])
+    output.make_way(destination)
     outcome = rewrite_file(path, destination, profiles.load(profile), drop_signature)
     if as_json:
         output.print_json([finding.row() for finding in outcome.findings])

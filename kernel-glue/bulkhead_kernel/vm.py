@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bulkhead_policy import files
+from bulkhead_policy import files, streams
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import process
 
@@ -131,7 +131,8 @@ def _check(guest: Guest) -> None:
     outputs = [path for path in (guest.console, guest.audit_log) if path]
     for path in outputs:
         files.check_writable(path)
-    if len({path.resolve() for path in outputs}) < len(outputs):
+    is_one = len({path.resolve() for path in outputs}) < len(outputs)
+    if is_one and not all(map(streams.is_stream, outputs)):
         raise BulkheadError(f"{guest.audit_log}: is also the --console file. Choose another path.")
 
 

@@ -63,6 +63,7 @@ def mocked(demo_kernel, tmp_path):
         (["--audit-log", "log"], "has no monitor, which --audit-log needs"),
         (["--audit-log", "."], "is a folder"),
         (["--audit-log", "log", "--console", "./log"], "is also the --console file"),
+        (["--audit-log", "/dev/stderr", "--console", "/dev/fd/2"], "which --audit-log needs"),
         (["--mode", "off"], "QEMU failed: qemu"),
         ([], "QEMU failed: qemu"),
     ],

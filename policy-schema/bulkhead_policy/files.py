@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from . import streams
 from .errors import BulkheadError
 
 StrPath = str | os.PathLike[str]
@@ -17,7 +18,9 @@ MIB = 1 << 20
 def read_bytes(path: StrPath, what: str, limit: int) -> bytes:
     """Read the file that holds `what` ("a policy"), refusing more than `limit` bytes."""
     try:
-        with open(path, "rb") as stream:
+        # A socket, as standard input may be, cannot be opened again.
+        number = streams.descriptor(path) if Path(path).is_socket() else None
+        with open(path if number is None else os.dup(number), "rb") as stream:
             size = os.fstat(stream.fileno()).st_size
             # Pipes and devices report no size, so the read itself is bounded too.
             data = b"" if size > limit else stream.read(size or limit + 1)
@@ -58,6 +61,14 @@ def check_writable(path: StrPath) -> None:
     target = Path(path).resolve()
     if target.is_dir():
         raise BulkheadError(f"{path}: is a folder. Give the name of a file to write.")
+    if streams.is_stream(path):
+        try:
+            streams.check(path)
+        except OSError as error:
+            raise BulkheadError(
+                f"{path}: is not open for writing. Redirect it, or choose another path."
+            ) from error
+        return
     folder = next(parent for parent in target.parents if parent.exists())
     if not folder.is_dir():
         raise BulkheadError(f"{path}: {folder} is not a folder. Choose another path.")
@@ -74,12 +85,14 @@ def check_distinct(path: StrPath, inputs: Iterable[StrPath | None]) -> None:
 
 
 def write_bytes(path: StrPath, data: bytes | bytearray) -> None:
-    """Replace `path` with `data`. On any failure or interrupt, the old file stays intact."""
+    """Replace `path` with `data`. On any failure or interrupt, the old file stays intact.
+
+    A stream, such as `/dev/stdout`, is added to.
+    """
     check_writable(path)
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            # A device or pipe, such as /dev/stdout, must be written and never replaced.
-            Path(path).write_bytes(data)
+        if streams.is_stream(path):
+            streams.append(path, data)
             return
         target = Path(path).resolve()
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from bulkhead_policy import files
+from bulkhead_policy import files, streams
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import counted
 
@@ -140,7 +140,7 @@ def rewrite_file(
         )
     if changed or output != path:
         files.write_bytes(output, container.pack(outcome.data if changed else whole, output))
-        if output.is_file():
+        if not streams.is_stream(output):
             runnable = path.stat().st_mode & (stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH)
             output.chmod(stat.S_IMODE(output.stat().st_mode) | runnable)
     return outcome
