@@ -69,6 +69,8 @@ class Allow(Access, frozen=True):
     free: bool = False
     #: The compartment that declares or allocates the object.
     owner: Name | None = None
+    #: The bytes are only an example: the rule is for the array, tail or allocation that has them.
+    widen: bool = False
 
 
 class ValueCheck(_Rule, frozen=True):
@@ -217,6 +219,8 @@ class _Reader:
         for rule in self.access(value, "allow", Allow):
             if (rule.offset is None) != (rule.size is None):
                 raise self.error(rule.line, "[[allow]] takes `offset` and `size` together.")
+            if rule.widen and rule.size is None:
+                raise self.error(rule.line, "`widen` needs `offset` and `size`.")
             extents = sum(map(bool, (rule.field, rule.size, rule.free)))
             if (extents or rule.owner) and not rule.object:
                 raise self.error(
