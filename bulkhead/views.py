@@ -34,7 +34,7 @@ class Explanation:
 
     @property
     def verdict(self) -> str:
-        """`yes`, `no`, or `unknown` where the compartment's code was not seen."""
+        """`yes`, `no`, or `unknown` where the policy cannot tell."""
         return self._content.verdict
 
     def __bool__(self) -> bool:

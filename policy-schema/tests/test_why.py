@@ -80,11 +80,12 @@ def test_a_write_shows_its_placement():
         ("nf-tables.ko", "nft_gc", "Yes: nft_gc is part of netfilter", build.NFT),
         ("netfilter", "skb_put", "No: netfilter has no gate to skb_put: the", "from e1000"),
         ("e1000", "nft_parse_register", "a rule denies it", "removed 1 gate (rules.toml:3)"),
-        ("netfilter", "cred.fsuid", "Yes: netfilter may write struct cred.fsuid", "protected"),
+        ("netfilter", "cred.fsuid", "Unknown: netfilter has writes that may", "fsuid.val at"),
+        ("netfilter", "cred", "Yes: netfilter may write struct cred, in part", "protected"),
         ("netfilter", "struct cred->fsuid.val", "Yes: netfilter may write", "mediate"),
         ("e1000", "cred.fsuid", "No: e1000 has no write", "written by netfilter"),
         ("core", "cred", "it owns the object", "owned by core"),
-        ("core", "nft_counter.any", "Yes: core may write", "per CPU"),
+        ("core", "nft_counter", "Yes: core may write", "per CPU"),
         ("e1000", "page data", "Yes: e1000 may write", "from core, at bytes 0..63, 128..4095"),
         ("e1000", "e1000_adapter", "it owns the object", "by kmalloc, as private"),
         ("e1000", "sk_buff.destructor", "the class net opens every field", "called by core"),
@@ -147,8 +148,8 @@ def test_a_write_holds_wherever_its_struct_lies():
     link = build.placement("struct list_head", "mediate", ("core", "e1000"), size=16)
     lock = build.placement("mutex", "mediate", ("core",), parts=(model.Part(link.object, None, 8),))
     parts = (model.Part("mutex", None, 8), model.Part(link.object, None, 48, None))
-    host = build.placement("net", "mediate", ("core",), parts=parts)
-    fields = {"lock.owner": 8, "lock.wait.next": 16, "lock.wait.prev": 24, "hash": 56}
+    host = build.placement("net", "mediate", ("core",), size=80, parts=parts)
+    fields = {"lock.owner": 8, "lock.wait.next": 16, "lock.wait.prev": 24, "hash": 64}
     policy = build.sample(
         objects=(link, lock, host),
         writes=(
@@ -159,7 +160,7 @@ def test_a_write_holds_wherever_its_struct_lies():
     )
     asked = ("net", "net.lock", *(f"net.{field}" for field in fields), "net.id")
     verdicts = [explain(policy, "e1000", subject).verdict for subject in asked]
-    assert verdicts == ["yes", "yes", "no", "yes", "no", "yes", "unknown"]
+    assert verdicts == ["yes", "no", "no", "yes", "no", "yes", "unknown"]
     assert "it writes struct list_head.next" in list(explain(policy, "e1000", "net").lines())[1]
     assert explain(policy, "netfilter", "net").verdict == "no"
 
@@ -200,6 +201,10 @@ def test_a_long_list_is_cut_and_says_so():
         ("e1000", "skbuff.len", "Did you mean 'struct sk_buff'"),
         ("e1000", "sk_buff.protocl", "Did you mean 'protocol'?"),
         ("e1000", "cred.zzz", "Ask about 'struct cred' as a whole."),
+        ("core", "nft_counter.any", "Ask about 'nft_counter' as a whole."),
+        ("e1000", "sk_buff.protocol.zzz", "Ask about 'protocol' as a whole."),
+        ("e1000", "sk_buff.protocol[9]", "Ask about 'protocol' as a whole."),
+        ("e1000", "sk_buff.proto", "Did you mean 'protocol'?"),
         ("e1000", "zzz", "rules.toml:3 denies e1000 calls to netfilter"),
         ("e1000", "", "no function or object ''"),
     ],
@@ -214,8 +219,12 @@ def test_unknown_names(compartment, subject, message):
 @given(policies())
 def test_every_gate_and_write_is_a_yes_in_printable_lines(policy):
     asked = [(gate.source, gate.function) for gate in policy.gates]
-    asked += [(write.compartment, write.object) for write in policy.writes]
-    asked += [(w.compartment, dotted(w.object, w.field)) for w in policy.writes if w.field]
+    writes = [write for write in policy.writes if write.size != 0]
+    names = [dotted(write.object, write.field) for write in policy.writes]
+    asked += [(write.compartment, write.object) for write in writes]
+    # These policies may give one field two places, of which a row covers only one.
+    fields = [(w.compartment, dotted(w.object, w.field)) for w in writes if w.field]
+    asked += [pair for pair in fields if names.count(pair[1]) == 1]
     for compartment, subject in asked:
         explanation = explain(policy, compartment, subject)
         assert explanation.verdict == "yes"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from bulkhead_policy import ranges
-from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.extents import enclosing, overlap, part
 from bulkhead_policy.model import UNKNOWN, Compartment, Placement, Policy, Write
 from bulkhead_policy.names import is_about, matches
-from bulkhead_policy.nesting import Nesting, Span, span
+from bulkhead_policy.stores import Stores
 from bulkhead_policy.text import counted, dotted, listed
 
+from . import reach
 from .explanation import (
     Answer,
     Step,
@@ -18,10 +18,17 @@ from .explanation import (
     shortened,
     unseen,
 )
+from .fields import Fields, unlisted
+from .reach import Reach
 
 #: The blind spots behind which a write may hide.
 _HIDING = ("assembly", "binary-only", "untyped-write")
-_WRITE_LABELS = ("write", "borrowed")
+#: The steps that set one object's answer apart from those of its namesakes.
+_TELLING = ("rule", "write", "borrowed", "part")
+_DOUBTS = {
+    "unsure": "{who} has writes that may cover {what}, but no row says where all of it lies",
+    "unnamed": "{who} has a write to {what}, but the monitor cannot tell which memory that is",
+}
 
 
 def known(policy: Policy) -> set[str]:
@@ -34,59 +41,40 @@ def known(policy: Policy) -> set[str]:
 def answers(policy: Policy, asker: Compartment, name: str, field: str | None) -> list[Answer]:
     """Answer for the objects called `name`: those that `asker` can write, or else one."""
     placements: list[Placement | None] = [row for row in policy.objects if row.object == name]
-    found = [_answer(policy, asker, name, field, placed) for placed in placements or [None]]
-    if field and not any(step.label in _WRITE_LABELS for row in found for step in row.steps):
-        _check_field(policy, name, field)
+    candidates = [(placed, Fields(policy, name, placed)) for placed in placements or [None]]
+    having = [pair for pair in candidates if not field or field in pair[1].names]
+    if field and not having:
+        # The inputs that only read a variable may not know its file.
+        anywhere = Fields(policy, name, None)
+        if field not in anywhere.names:
+            raise unlisted(name, field, anywhere)
+    stores, found = Stores(policy), []
+    for placed, fields in having or candidates:
+        reached = reach.find(stores, asker.name, placed, fields, field) if placed else Reach("none")
+        found.append(_answer(policy, asker, name, field, placed, reached))
     if allowed := [answer for answer in found if answer.verdict == "yes"]:
-        return allowed
+        closed = counted(len(found) - len(allowed), "other object")
+        also = [Step("but not", f"{closed} of this name")] if len(found) > len(allowed) else []
+        return [*allowed[:-1], allowed[-1]._replace(steps=(*allowed[-1].steps, *also))]
     # Every module has a `__this_module`, and the answer for each would be the same.
-    first, *rest = sorted(found, key=lambda answer: all(s.label != "rule" for s in answer.steps))
+    first, *rest = sorted(found, key=lambda row: all(s.label not in _TELLING for s in row.steps))
     also = [Step("likewise", f"{counted(len(rest), 'other object')} of this name")] if rest else []
     return [first._replace(steps=(*first.steps, *also))]
 
 
-def _check_field(policy: Policy, name: str, field: str) -> None:
-    """Refuse a field that no row names. A policy has no layouts, so it may be a mistyped one."""
-    named = {row.field for row in policy.writes if row.object == name}
-    named |= {row.field for row in policy.pointers if row.object == name}
-    named |= {row.field for row in policy.denials if row.object == name}
-    named |= {read for row in policy.reads if row.object == name for read in row.fields}
-    fields = {path for given in named for path in enclosing(given) if path}
-    if field not in fields and not any(given in enclosing(field) for given in named if given):
-        hint = closest(field, fields) or f" Ask about {name!r} as a whole."
-        raise BulkheadError(
-            f"The policy has no field {field!r} of {name!r}: it lists only those that are used "
-            f"across a boundary.{hint}"
-        )
-
-
-def _reaching(
-    policy: Policy, placed: Placement, field: str | None
-) -> tuple[list[Write], list[Write], bool]:
-    """Return the writes that reach `field`, directly and through parts, and if its place is known.
-
-    A write also reaches the other members of a union.
-    """
-    writes = [w for w in policy.writes if w.object == placed.object and w.file == placed.file]
-    spans = {span(w) for w in writes if field and w.field and field in enclosing(w.field)}
-    spans = spans or {span(w) for w in writes if field and w.field and w.field in enclosing(field)}
-
-    def meets(bits: Span) -> bool:
-        return any(bits[0] < high and low < bits[1] for low, high in spans)
-
-    direct = [w for w in writes if overlap(part(w, placed), field) or meets(span(w))]
-    inner = Nesting(policy).writes(placed) if placed.parts else ()
-    nested = dict.fromkeys(write for write, bits in inner if not spans or meets(bits))
-    return direct, list(nested), not field or bool(spans)
-
-
 def _answer(
-    policy: Policy, asker: Compartment, name: str, field: str | None, placed: Placement | None
+    policy: Policy,
+    asker: Compartment,
+    name: str,
+    field: str | None,
+    placed: Placement | None,
+    reached: Reach,
 ) -> Answer:
     who, what = asker.name, dotted(name, field)
-    writes, nested, is_located = _reaching(policy, placed, field) if placed else ([], [], True)
-    inner = [write for write in nested if write.compartment == who]
-    own = sorted((w for w in writes if w.compartment == who), key=lambda w: w.via is not None)
+    writes = [w for w in policy.writes if placed and (w.object, w.file) == (name, placed.file)]
+    meeting = [w for w in writes if placed and overlap(part(w, placed), field)]
+    own = [w for w in writes if w.compartment == who and (w in reached.rows or w in meeting)]
+    inner = [write for write in reached.rows if write not in own]
     reads = [
         dotted(name, read)
         for row in policy.reads
@@ -105,48 +93,47 @@ def _answer(
     steps = [
         *shortened((_write_step(write) for write in own if write.via is None), "writes"),
         *shortened((_write_step(write) for write in own if write.via), "borrowed-writes"),
-        *shortened((_part_step(write) for write in inner if not own), "writes"),
+        *shortened(map(_part_step, inner), "writes"),
         *rules,
     ]
+    if reached.aside:
+        steps.append(Step("however", reached.aside))
     if reads and not own:
         steps.append(Step("reads", f"{listed(reads)}; reads are not gated"))
-    if others := sorted({write.compartment for write in writes} - {who}):
+    if others := sorted({write.compartment for write in meeting} - {who}):
         steps.append(Step("others", f"written by {listed(others)}"))
     if placed:
         steps += _placement_steps(placed, who)
     steps += _pointer_steps(policy, name, field)
-    if own:
-        return Answer("yes", f"{who} may write {what}", tuple(steps))
-    if placed and (cause := _open_to(placed, who)):
-        return Answer("yes", f"{who} can write {what}: {cause}", tuple(steps))
-    if inner and is_located:
-        cause = "a struct that it writes lies there"
-        return Answer("yes", f"{who} can write {what}: {cause}", tuple(steps))
-    missing = f"{who} has no write to {what}"
+    if allowed := _allowed(who, what, field, reached, bool(own)):
+        return Answer("yes", allowed, tuple(steps))
     if any(write.compartment == who and write.object == UNKNOWN for write in policy.writes):
         steps.append(Step("widened", f"it also writes memory that has no name, as {UNKNOWN!r}"))
     steps += blind_steps(
         spot for spot in policy.blind_spots if spot.compartment == who and spot.kind in _HIDING
     )
+    if reached.extent in _DOUBTS:
+        return Answer("unknown", _DOUBTS[reached.extent].format(who=who, what=what), tuple(steps))
+    missing = f"{who} has no write to {what}"
+    if reached.extent == "some":
+        missing = f"{who} may write only part of {what}"
+        steps.insert(0, Step("covered", reached.covered))
     if cause := unseen(asker, "writes"):
         return Answer("unknown", f"{missing}, but {cause}", tuple(steps))
-    if inner:
-        return Answer("unknown", f"{missing}, but it may lie in one of these parts", tuple(steps))
-    cause = "it only reads it" if reads else "the analysis found none"
+    cause = reached.covered or ("it only reads it" if reads else "the analysis found none")
     return Answer("no", f"{missing}: {'a rule denies it' if rules else cause}", tuple(steps))
 
 
-def _open_to(placed: Placement, who: str) -> str | None:
-    """Say what lets `who` write without a row of its own. A key opens whole objects."""
-    if placed.owner == who:
-        return "it owns the object"
-    if who in placed.over_shared:
-        return f"it needs no such write, but was merged into the class {placed.sharing_class}"
-    if placed.mode == "share" and who in placed.members:
-        return f"it needs no such write, but the class {placed.sharing_class} opens every field"
-    if any(pair.target == who and pair.checks for pair in placed.pairs):
-        return "it needs no such write, but a transfer hands it the whole page"
-    return None
+def _allowed(who: str, what: str, field: str | None, reached: Reach, has_row: bool) -> str:
+    """Sum up a yes. A field must be open in every byte, and an object in any."""
+    if reached.extent != "all" and (field or reached.extent != "some"):
+        return ""
+    extent = "" if reached.extent == "all" else ", in part"
+    if has_row:
+        return f"{who} may write {what}{extent}"
+    in_part = "a struct that it writes lies there"
+    cause = reached.cause or (in_part if reached.rows or not reached.aside else "it allocates some")
+    return f"{who} can write {what}{extent}: {cause}"
 
 
 def _write_step(write: Write) -> Step:
