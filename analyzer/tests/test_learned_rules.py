@@ -76,16 +76,16 @@ def test_every_name_that_the_log_gives_becomes_rows(analyse, tmp_path):
         ("a", "first", "state", 0, 1),
         ("a", "first", None, 1, 7),
         ("a", "first", "started", 8, 8),
-        ("a", "table", None, 48, 8),
+        ("a", "element of table", "started", 8, 8),
         ("a", "local mine in wait", "name", 16, 16),
-        ("a", "local temporary in wait", None, 0, 4),
-        ("a", "local spilled in wait", None, 0, 4),
+        ("a", "local temporary in wait", None, 0, None),
+        ("a", "local spilled in wait", None, 0, None),
         ("a", "struct job", "a", 32, 1),
         ("a", "struct job", "b", 32, 1),
-        ("a", "tail of struct job", None, 8, 8),
+        ("a", "tail of struct job", None, 0, None),
         ("a", "struct note", "text", 8, None),
-        ("a", "allocation in scratch", None, 8, 8),
-        ("a", "allocation in tick", None, 0, 2),
+        ("a", "allocation in scratch", None, 0, None),
+        ("a", "allocation in tick", None, 0, None),
         ("core", "struct secret", "uses", 8, 8),
     }
     assert policy.why("a", "start")
@@ -95,6 +95,22 @@ def test_every_name_that_the_log_gives_becomes_rows(analyse, tmp_path):
     assert [part["object"] for part in placed["struct job"]["parts"]] == ["tail of struct job"]
     assert [site["mode"] for site in placed["struct secret"]["sites"]] == ["mediate"]
     assert policy.why_logged(wrote("first", 0, 16))
+
+
+def test_bytes_without_widen_keep_to_their_fields_or_to_themselves(analyse):
+    places = [
+        ("table", 48),
+        ("allocation in start", 48),
+        ("allocation in scratch", 8),
+        ("first", 20),
+    ]
+    rule = '[[allow]]\nsource = "a"\nobject = "%s"\noffset = %d\nsize = 8\n'
+    assert from_rules(analyse(**SOURCES, rules="".join(rule % place for place in places))) == {
+        ("a", "table", None, 48, 8),
+        ("a", "tail of struct job", None, 8, 8),
+        ("a", "allocation in scratch", None, 8, 8),
+        ("a", "first", "name", 16, 16),
+    }
 
 
 def test_a_struct_that_holds_a_protected_one_is_withheld_though_no_module_uses_it(
@@ -139,9 +155,9 @@ def test_a_binary_module_gets_its_writes_and_its_own_objects_from_the_log(analys
     policy = bulkhead.analyze(inputs, rules=tmp_path / "rules.toml", svf=False)
     assert from_rules(policy) == {
         ("blob", "struct job", "started", 8, 8),
-        ("core", "ops", None, 0, 16),
-        ("core", "allocation in inlined", None, 24, 8),
-        ("core", "local done in inlined", None, 0, 4),
+        ("core", "ops", None, 0, None),
+        ("core", "allocation in inlined", None, 0, None),
+        ("core", "local done in inlined", None, 0, None),
     }
     assert len(policy.query("writes", source="core", target="blob")) == 3
 
@@ -155,6 +171,9 @@ def test_a_binary_module_gets_its_writes_and_its_own_objects_from_the_log(analys
         ('object = "allocation in strat"', "no object .*'allocation in start'"),
         ('object = "local min in wait"', "no object .*'local mine in wait'"),
         ('object = "first"\nowner = "a"', "a has no object 'first'"),
+        ('object = "first"\noffset = 36\nsize = 8\nwiden = true', "past the end of first"),
+        ('object = "cred"\noffset = 4\nsize = 4\nwiden = true', "past the end of struct cred"),
+        ('object = "first"\nwiden = true', "`widen` needs `offset` and `size`"),
         ('object = "first"\noffset = 0', "`offset` and `size` together"),
         ('object = "first"\noffset = 0\nsize = 0', ">= 1"),
         ('object = "first"\nfield = "state"\nfree = true', "only one of"),

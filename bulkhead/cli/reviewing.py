@@ -55,7 +55,7 @@ def learn(
     policy: PolicyPath,
     audit_log: Annotated[Path, typer.Argument(help="The output of `bulkheadctl log`.")],
 ) -> None:
-    """Print the smallest rules that allow what an audit log records, with their evidence."""
+    """Print rules that allow the fields and sites in an audit log, with their evidence."""
     from bulkhead_policy import audit
     from bulkhead_policy.learn import learn, writing
 

@@ -7,6 +7,14 @@ from fnmatch import fnmatchcase
 from .errors import BulkheadError, closest
 from .model import Compartment, Policy
 
+#: What a compiler, or our pass, adds to the name of a function's copy or of a static that repeats.
+_SUFFIX = re.compile(r"(?<=\w)(?:\.(?:gated|constprop|isra|part|cold|llvm|specialized|\d+))+$")
+
+
+def stem(name: str) -> str:
+    """Return a name as the source has it: `f.constprop.0` is `f`, and `count.12` is `count`."""
+    return _SUFFIX.sub("", name)
+
 
 def module_name(typed: str) -> str:
     """Spell a module as `lsmod` does: `nf-tables.ko` is `nf_tables`."""

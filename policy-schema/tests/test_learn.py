@@ -50,20 +50,28 @@ def test_a_rule_follows_its_evidence_and_caution():
 @pytest.mark.parametrize(
     ("record", "keys"),
     [
-        (wrote("jiffies", 0, 8), {"object": "jiffies", "offset": 0, "size": 8}),
+        (wrote("jiffies", 0, 8), {"object": "jiffies", "offset": 0, "size": 8, "widen": True}),
+        (wrote("nft_counter", 0, 64), {"object": "nft_counter"}),
+        (wrote("struct sk_buff", 112, 4), {"object": "struct sk_buff", "field": "len"}),
+        (
+            wrote("local stack in module", 0, 2, owner="e1000"),
+            {"object": "local stack in module", "owner": "e1000"},
+        ),
+        (Record("call", "ipv6", object="vfree.gated"), {"function": "vfree"}),
+        (Record("call", "ipv6", object="vfree.constprop.0"), {"function": "vfree"}),
         # The monitor names only the first field of a longer store.
         (
             wrote("struct sk_buff", 112, 8, field="len"),
-            {"object": "struct sk_buff", "offset": 112, "size": 8},
+            {"object": "struct sk_buff", "offset": 112, "size": 8, "widen": True},
         ),
         (
             wrote("struct sk_buff", 128, 1, field="ip_summed"),
-            {"object": "struct sk_buff", "offset": 128, "size": 1},
+            {"object": "struct sk_buff", "offset": 128, "size": 1, "widen": True},
         ),
         (wrote("page data", 77, 3), {"object": "page data"}),
         (
             wrote("local a in f", 4, 0, "argument", function="mutex_lock", owner="core"),
-            {"object": "local a in f", "owner": "core", "offset": 4, "size": 1},
+            {"object": "local a in f", "owner": "core", "offset": 4, "size": 1, "widen": True},
         ),
         (
             wrote("struct e1000_adapter", kind="free", function="kfree", owner="e1000"),
@@ -74,7 +82,7 @@ def test_a_rule_follows_its_evidence_and_caution():
         (Record("load", "ipv6", object="ipv6", field="vfree"), {"function": "vfree"}),
     ],
 )
-def test_each_kind_gets_its_smallest_rule(record, keys):
+def test_each_kind_gets_its_rule(record, keys):
     assert allowed(record) == [{"source": "ipv6", **keys}]
 
 
@@ -86,6 +94,7 @@ def test_each_kind_gets_its_smallest_rule(record, keys):
         wrote("struct cred", kind="free", function="kfree"),
         wrote("init_cred", type="struct cred"),
         wrote("allocation in prepare_creds"),
+        wrote("allocation in prepare_creds.constprop.0"),
         wrote("core_pattern", rule="the object is protected"),
     ],
 )
@@ -97,6 +106,24 @@ def test_a_rule_for_a_protected_object_is_flagged_and_commented_out(record):
     flag, _, rest = text(record, policy=policy).partition("# WITHHELD: ")[2].partition("\n")
     assert " is protected." in flag
     assert tomllib.loads(rest.replace("# ", ""))["allow"][0]["object"] == record.object
+
+
+def test_a_store_that_may_be_to_an_array_in_a_union_is_left_to_the_analyzer():
+    union = build.placement("union reply", "mediate", ("core",))
+    writes = (build.write("core", union, "byte", 0, 1), build.write("core", union, "block", 0, 32))
+    (rule,) = allowed(
+        wrote(union.object, 0, 1), policy=build.sample(objects=(union,), writes=writes)
+    )
+    assert (rule.get("field"), rule["widen"]) == (None, True)
+
+
+def test_a_tail_that_holds_a_protected_struct_is_withheld():
+    host = build.placement(
+        "host", "mediate", ("core",), parts=(model.Part("struct cred", None, 96),)
+    )
+    policy = build.sample(objects=(*POLICY.objects, host))
+    assert "struct cred is protected" in text(wrote("host", 64, 8), policy=policy)
+    assert len(allowed(wrote("host", 8, 8), policy=policy)) == 1
 
 
 def test_a_rule_that_a_denial_may_cover_is_withheld():

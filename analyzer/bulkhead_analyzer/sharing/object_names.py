@@ -91,13 +91,24 @@ class ObjectNames:
         trusted = [owner for owner in owners if owner in opaque and _SYMBOL.fullmatch(name)]
         return self._on_trust(name, "global", trusted)
 
+    def _by_stem(self, name: str, owners: Collection[str], has_exact: bool) -> list[Object]:
+        """A compiler's copies of a function are that function, and its numbers differ by build."""
+        stem = names.stem(name)
+        if stem == name:
+            return []
+        if _IN_FUNCTION.fullmatch(name):
+            return self._lookup(stem, owners)
+        alike = [] if has_exact else [n for n in self._by_name if names.stem(n) == stem]
+        return [each for other in alike for each in self._lookup(other, owners)]
+
     def find(
         self, rule: Access | Protect, typed: str, owners: Collection[str] = ()
     ) -> list[Object]:
         """Return the objects with a name, of some owners or of all."""
         name = " ".join(typed.split())
-        if found := self._lookup(name, owners):
-            return found
+        exact = self._lookup(name, owners)
+        if found := [*exact, *self._by_stem(name, owners, bool(exact))]:
+            return list(dict.fromkeys(found))
         known = [*self._by_name, *(f"allocation in {f}" for f, o in self._made_in.items() if o)]
         hint = closest(name, set(known) - {name}) or closest(f"struct {name}", known)
         if not owners and any(binary.is_opaque for binary in self._program.binaries):

@@ -3,21 +3,19 @@
 from collections.abc import Collection
 from functools import cached_property
 
-from bulkhead_policy import ranges
 from bulkhead_policy.errors import closest
 from bulkhead_policy.model import Denial
 from bulkhead_policy.rules import Access, Allow, Rules
 
 from .. import knowledge
 from ..call_rules import CompartmentNames
-from ..layouts import Field, Layout
+from ..layouts import Field
 from ..program import Program
 from .object_names import ObjectNames
 from .objects import Object, Objects
+from .rule_extents import Extent, Extents
 from .usage import Handover, Usage, Usages
 from .writes import Permission
-
-_Part = tuple[Object, Field]
 
 
 def _overlap(first: Field, second: Field) -> bool:
@@ -26,14 +24,6 @@ def _overlap(first: Field, second: Field) -> bool:
         return range(8 * part.offset + start, 8 * part.offset + start + width)
 
     return bits(first).start < bits(second).stop and bits(second).start < bits(first).stop
-
-
-def _covering(layout: Layout, start: int, end: int) -> list[Field]:
-    """Return the fields that hold some bytes, and the padding among those bytes."""
-    named = layout.fields(start, end - start, is_block=True)
-    held = ((f.offset, f.offset + f.size - 1 if f.size else end) for f in named)
-    gaps = ranges.complement(held, (start, end - 1))
-    return [*named, *(Field(None, low, high - low + 1) for low, high in gaps)]
 
 
 class ObjectRules:
@@ -66,6 +56,10 @@ class ObjectRules:
         holders = (layout for layout in layouts.all() if not held.isdisjoint(layout.embedded))
         return chosen.union(map(self._objects.of_type, holders))
 
+    @cached_property
+    def _extents(self) -> Extents:
+        return Extents(self._program, self._objects, self._protected)
+
     def protect(self) -> None:
         """Mark the protected objects, and those that hold one."""
         for found in sorted(self._protected, key=lambda found: found.order):
@@ -74,7 +68,7 @@ class ObjectRules:
         for found, usage in self._usages.items():
             usage.protected |= bool(found.layout and not layouts.isdisjoint(found.layout.embedded))
 
-    def _fields(self, rule: Access, candidates: list[Object]) -> list[_Part]:
+    def _fields(self, rule: Access, candidates: list[Object]) -> list[Extent]:
         if not rule.field:
             return [(found, Field(None, 0, found.size)) for found in candidates]
         parts = [(o, part) for o in candidates if o.layout and (part := o.layout.find(rule.field))]
@@ -86,22 +80,28 @@ class ObjectRules:
             )
         return parts
 
-    def _bytes(self, found: Object, start: int, end: int) -> list[_Part]:
-        """Name some bytes of an object. There is no name if they do not lie in it."""
-        layout, size = found.layout, found.size
-        if found.kind != "type" and size and end > size:
-            return []
-        if not layout or (found.kind != "type" and size != layout.size):
-            return [(found, Field(None, start, end - start))]
-        if end <= layout.size or layout.is_flexible_at(end - 1):
-            return [(found, part) for part in _covering(layout, start, end)]
-        # A protected struct has no parts, and so no tail.
-        if found in self._protected:
-            return []
-        inside = _covering(layout, start, layout.size) if start < layout.size else []
-        first = max(start, layout.size)
-        behind = Field(None, first - layout.size, end - first)
-        return [*((found, part) for part in inside), (self._objects.tail(layout), behind)]
+    def _bytes(self, rule: Allow, candidates: list[Object], sources: list[str]) -> list[Extent]:
+        assert rule.offset is not None and rule.size is not None
+        span, extents = (rule.offset, rule.offset + rule.size), self._extents
+        # A log gives one name to all that a function allocates, as a struct and its buffer.
+        overrun = [found for found in candidates if rule.widen and extents.is_overrun(found, *span)]
+        likely = [found for found in candidates if found not in overrun] or candidates
+        for found in overrun:
+            # Else the monitor would know it by its function, and give it the buffer's rows.
+            self._usages.holder(found)
+        name = extents.widened if rule.widen else extents.exact
+        fitting = {found: named for found in likely if (named := name(found, *span))}
+        if not fitting:
+            first = candidates[0]
+            raise self._rules.error(
+                rule, f"these bytes lie past the end of {first.name}, which has {first.size}."
+            )
+        hosts = list(fitting)
+        for host in hosts:
+            elements = extents.arrays[host].values()
+            self._open(host, sources).parts.update(elements)
+            hosts += [inner.object for inner in elements]
+        return [part for named in fitting.values() for part in named]
 
     def _open(self, found: Object, sources: list[str]) -> Usage:
         """Return the usage of an object that the sources reach, whatever the analysis found."""
@@ -122,19 +122,9 @@ class ObjectRules:
                     grants = self._open(found, sources).grants
                     grants.setdefault(Handover(source, "free", whole), (rule.evidence, ""))
             return
-        if rule.offset is None or rule.size is None:
-            parts = self._fields(rule, candidates)
-        else:
-            span = (rule.offset, rule.offset + rule.size)
-            fitting = {found: named for found in candidates if (named := self._bytes(found, *span))}
-            if not fitting:
-                first = candidates[0]
-                raise self._rules.error(
-                    rule, f"these bytes lie past the end of {first.name}, which has {first.size}."
-                )
-            for found in fitting:
-                self._open(found, sources)
-            parts = [part for named in fitting.values() for part in named]
+        parts = (
+            self._bytes(rule, candidates, sources) if rule.size else self._fields(rule, candidates)
+        )
         for found, part in parts:
             permissions = self._open(found, sources).permissions
             held = {p.compartment for p in permissions if (p.field, p.via) == (part, None)}
@@ -145,7 +135,11 @@ class ObjectRules:
         assert rule.object
         parts = self._fields(rule, self._object_names.find(rule, rule.object))
         sources, removed = self._names.find(rule, rule.source), 0
+        # The loop also meets what it adds, so it reaches the elements at any depth.
         for found, part in parts:
+            arrays = self._extents.arrays[found].items()
+            elements = (inner.object for array, inner in arrays if _overlap(array, part))
+            parts += [(element, Field(None, 0, element.size)) for element in elements]
             permissions = self._usages[found].permissions if found in self._usages else []
             for permission in [p for p in permissions if p.compartment in sources]:
                 if not _overlap(permission.field, part):

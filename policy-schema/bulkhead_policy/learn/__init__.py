@@ -1,4 +1,4 @@
-"""From an audit log to the smallest `[[allow]]` rules under which it would be empty."""
+"""From an audit log to `[[allow]]` rules under which it, and the next run's, would be empty."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -7,16 +7,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bulkhead_policy import extents, ranges
+from bulkhead_policy import extents, names, ranges
 from bulkhead_policy.audit import Record
-from bulkhead_policy.model import Denial, Placement, Policy, Write
+from bulkhead_policy.model import CORE, Denial, Placement, Policy, Write
 from bulkhead_policy.names import is_about, matches
 from bulkhead_policy.rules import MAX_EXTENT, Allow
+from bulkhead_policy.stores import Stores
 from bulkhead_policy.text import counted
 
 _SYMBOL = re.compile(r"(?!0x)[\w.$]+")
 #: Memory of these kinds has one owner. Anyone may allocate a struct.
 _OWNED = ("global", "local", "allocation")
+#: The monitor's name for all locals of a module without IR. Its offsets mean nothing.
+_BINARY_STACK = "local stack in module"
 
 _NO_RULE = {
     "lost": "The log was full. Apply these rules, and run the workload again",
@@ -65,11 +68,15 @@ class Remedies:
         self._policy = policy
         self._compartments = {row.name: row for row in policy.compartments}
         self._objects: dict[str, list[Placement]] = defaultdict(list)
+        self._placed = {(row.object, row.file): row for row in policy.objects}
+        self._stores = Stores(policy)
+        self._by_stem: dict[str, list[Placement]] = defaultdict(list)
         self._allocated: dict[str, list[Placement]] = defaultdict(list)
         self._writes: dict[tuple[str, str | None], list[Write]] = defaultdict(list)
         self._gates: dict[tuple[str, str], set[str]] = defaultdict(set)
         for placed in policy.objects:
             self._objects[placed.object].append(placed)
+            self._by_stem[names.stem(placed.object)].append(placed)
             for function in {site.evidence.function for site in placed.sites}:
                 self._allocated[f"allocation in {function}"].append(placed)
         for write in policy.writes:
@@ -77,6 +84,7 @@ class Remedies:
         for gate in policy.gates:
             for name in (gate.function, *gate.aliases):
                 self._gates[gate.source, name].add(gate.target)
+        self._gated = {name for _, name in self._gates}
 
     def find(self, record: Record) -> Remedy:
         """Return the remedy for a record."""
@@ -97,6 +105,10 @@ class Remedies:
     def _gate(self, record: Record, function: str) -> Remedy:
         if not _SYMBOL.fullmatch(function):
             return Remedy(None, "No function lies there, so look for a corrupted pointer")
+        # A module without IR is known by its symbols, suffixes and all.
+        owner = self._compartments[record.owner] if record.owner else None
+        is_symbol = function in self._gated or (owner and owner.origin == "binary")
+        function = function.removesuffix(".gated") if is_symbol else names.stem(function)
         # In a record of a load, an owner would be the module's.
         target = record.owner if record.kind == "call" else None
         targets = self._gates[record.compartment, function]
@@ -130,33 +142,73 @@ class Remedies:
         elif placed and all(self._allows(record, row) for row in placed):
             return _ALLOWED
         else:
-            rule = self._narrowed(rule, record, placed)
-        reached = [*(placed or self._allocated[name]), *self._objects[record.type or ""]]
+            rule = self._with_extent(rule, record, placed)
+        reached = self._reached(record, name, placed)
         return Remedy(rule, self._objection(record, rule, reached), self._caution(record, reached))
 
-    def _rows(self, placed: Placement) -> list[Write]:
-        return self._writes[placed.object, placed.file]
+    def _reached(self, record: Record, name: str, placed: list[Placement]) -> list[Placement]:
+        """Return the objects that a rule with this name may mean."""
+        stem = names.stem(name)
+        alike = self._by_stem[stem] if stem != name and not placed else []
+        allocated = [*self._allocated[name], *self._allocated[stem]]
+        return [*(placed or allocated), *alike, *self._objects[record.type or ""]]
 
     def _allows(self, record: Record, placed: Placement) -> bool:
-        own = (w for w in self._rows(placed) if w.compartment == record.compartment)
-        return record.offset is not None and not ranges.complement(map(_span, own), _span(record))
+        low, high = _span(record)
+        # The monitor judges a page by its class or its pairs, and not by rows.
+        if placed.kind == "buffer" and placed.mode == "transfer":
+            own = (p.checks for p in placed.pairs if p.target == record.compartment)
+            return any(not ranges.complement(checks, (low, high)) for checks in own)
+        bits = [(8 * low, 8 * (high + 1))]
+        cover = self._stores.cover(record.compartment, placed, bits, by_word=True)
+        return record.offset is not None and cover.is_full
 
-    def _narrowed(self, rule: Allow, record: Record, placed: list[Placement]) -> Allow:
-        """Name the field that is exactly the bytes written, or else the bytes."""
-        # Packets and pages are written at any offset, and their keys open them whole.
-        if any(row.kind == "buffer" and row.mode in ("share", "transfer") for row in placed):
+    def _is_untyped(self, record: Record, name: str, placed: list[Placement]) -> bool:
+        """Say whether the name is sure to stand for memory that has no fields."""
+        if name == _BINARY_STACK or any(row.kind == "buffer" for row in placed):
+            return True
+        owner = self._compartments[record.owner] if record.owner else None
+        if owner and owner.origin == "binary" and "ir" not in owner.seen:
+            return name.startswith(("allocation in ", "local "))
+        # All that a module allocates is listed. The core may have an unlisted struct there too.
+        return bool(placed) and all(r.kind == "allocation" and r.owner != CORE for r in placed)
+
+    def _with_extent(self, rule: Allow, record: Record, placed: list[Placement]) -> Allow:
+        """Name the whole or a field where the policy can. The analyzer can in any case."""
+        assert rule.object
+        if self._is_untyped(record, rule.object, placed):
             return rule
         if record.offset is None:
             return replace(rule, field=record.field)
         low, high = _span(record)
         # Among objects of one name, only the offset is sure to fit the one that was written.
-        rows = self._rows(placed[0]) if len(placed) == 1 else []
-        if fields := [w.field for w in rows if w.field and not w.bits and _span(w) == (low, high)]:
-            return replace(rule, field=record.field if record.field in fields else min(fields))
-        return replace(rule, offset=low, size=high - low + 1)
+        if len(placed) == 1:
+            if placed[0].kind != "type" and (low, high + 1) == (0, placed[0].size):
+                return rule
+            if field := self._field(record, placed[0]):
+                return replace(rule, field=field)
+        return replace(rule, offset=low, size=high - low + 1, widen=True)
+
+    def _field(self, record: Record, placed: Placement) -> str | None:
+        """Return the field that is exactly the bytes written.
+
+        A larger one may be an array, or a struct with other members, and a policy does not say.
+        """
+        low, high = _span(record)
+        rows = [w for w in self._writes[placed.object, placed.file] if w.field and not w.bits]
+        fields = [w.field for w in rows if w.field and _span(w) == (low, high)]
+        if not fields:
+            return None
+        field = record.field if record.field in fields else min(fields)
+        larger = (w for w in rows if _span(w)[0] <= low and high <= _span(w)[1])
+        # The store may have been to the start of an array in the same union.
+        is_sure = all(w.field in fields or extents.overlap(w.field, field) for w in larger)
+        return field if is_sure else None
 
     def _objection(self, record: Record, rule: Allow, reached: list[Placement]) -> str:
         protected = [row.object for row in reached if row.protected]
+        if not rule.free:
+            protected += [name for row in reached for name in self._exposed(record, row)]
         if protected or record.rule == _PROTECTED:
             return f"{protected[0] if protected else rule.object} is protected"
         named = {rule.object, *(row.object for row in reached)}
@@ -165,6 +217,12 @@ class Remedies:
             if denial.object in named and may_meet and not rule.free:
                 return _denied(denial)
         return ""
+
+    def _exposed(self, record: Record, placed: Placement) -> list[str]:
+        """Return the protected structs in what a rule would open whole: a tail, or plain memory."""
+        if placed.kind == "type" and _span(record)[1] < (placed.size or 0):
+            return []
+        return [p.object for p in placed.parts if self._placed[p.object, p.file].protected]
 
     def _caution(self, record: Record, reached: list[Placement]) -> str:
         for row in reached if record.kind != "free" else ():

@@ -12,7 +12,18 @@ from . import Lesson, Proposal
 
 #: How many records are quoted for one rule before the rest are counted.
 _MOST_RECORDS = 8
-_KEYS = ("source", "target", "function", "object", "owner", "field", "offset", "size", "free")
+_KEYS = (
+    "source",
+    "target",
+    "function",
+    "object",
+    "owner",
+    "field",
+    "offset",
+    "size",
+    "widen",
+    "free",
+)
 
 
 def keys(rule: Allow) -> dict[str, str | int]:
