@@ -46,6 +46,8 @@ def _measures(
         counts[name]["reachable_fields"] = program.layouts.count_reachable_fields(structs)
     for name, *_ in {(w.compartment, w.object, w.file, w.field) for w in sharing.writes}:
         counts[name]["written_fields"] += 1
+    for name, stores in sharing.stores.items():
+        counts[name].update(stores)
     for placed in sharing.objects:
         for site in placed.sites:
             counts[site.compartment].update(

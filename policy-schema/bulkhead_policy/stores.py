@@ -14,7 +14,7 @@ from .model import Part, Placement, Policy, Write
 from .nesting import Span, span
 
 #: The monitor's limits for one address.
-_DEEPEST, _MOST_VISITS = 16, 512
+_DEEPEST, _MOST_VISITS = 16, 16384
 #: An array whose elements are each written in part has a run for every field of every element.
 _MOST_RUNS = 2048
 _WORD = 64

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from bulkhead_generators import layout, lowering
 from bulkhead_generators.layout import UNBOUNDED
 
-MAX_DEPTH, MAX_VISITS, MAX_CANDIDATES = 16, 512, 8
+MAX_DEPTH, MAX_VISITS, MAX_CANDIDATES = 16, 16384, 8
 BINARY_STACK = "local stack in module"
 
 

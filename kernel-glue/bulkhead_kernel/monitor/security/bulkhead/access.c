@@ -19,6 +19,7 @@
 #include "pages.h"
 #include "rows.h"
 #include "shadow.h"
+#include "stacked.h"
 
 static bool find_allocated(unsigned long address, struct bulkhead_instance *found)
 {
@@ -108,6 +109,7 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	enum bulkhead_verdict verdict;
 	unsigned int skip = 0;
 	unsigned long home;
+	bool is_local;
 
 	event->rule = "the memory has no label";
 	if (is_monitors(address, event))
@@ -119,12 +121,13 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	if (bulkhead_judge_page(address, event, may_retag, &verdict))
 		return verdict;
 	home = bulkhead_home_of(address);
-	while (bulkhead_find_local(home, skip++, &instance))
+	if (is_own_init_data(address, event))
+		return BULKHEAD_ALLOW;
+	for (is_local = bulkhead_await_local(home, &instance); is_local;
+	     is_local = bulkhead_find_local(home, ++skip, &instance))
 		if (bulkhead_rows_allow(&instance, home, right, event))
 			return BULKHEAD_ALLOW;
-	if (binary_stack_allows(address, right, event) || is_own_init_data(address, event))
-		return BULKHEAD_ALLOW;
-	return BULKHEAD_DENY;
+	return binary_stack_allows(address, right, event) ? BULKHEAD_ALLOW : BULKHEAD_DENY;
 }
 
 enum bulkhead_verdict bulkhead_judge_write(unsigned long address, struct bulkhead_event *event,
@@ -168,11 +171,13 @@ bool bulkhead_may_free(unsigned long address, struct bulkhead_event *event)
 	struct bulkhead_instance instance;
 
 	event->rule = "the memory is no live allocation";
-	if (is_monitors(address, event) || !find_allocated(address, &instance))
+	if (is_monitors(address, event))
 		return false;
+	if (!find_allocated(address, &instance))
+		return bulkhead_is_own_page_struct(event->compartment, address);
 	/* SLUB would take it for an object that overlaps the next. */
 	event->rule = "the pointer is not to the start of its object";
-	if (address != instance.start && bulkhead_is_direct((void *)address))
+	if ((address != instance.start || instance.has_header) && bulkhead_is_direct((void *)address))
 		return false;
 	return instance.owner == event->compartment ||
 	       bulkhead_rows_allow(&instance, address, BULKHEAD_RIGHT_FREE, event);

@@ -47,7 +47,7 @@ static void key_pages(const struct order *order, void *start, size_t size)
 	bool has_pages = is_vmalloc_addr(start) ||
 			 (bulkhead_is_direct(start) && !virt_to_slab(start));
 
-	bulkhead_label(start, order->site, size, 0);
+	bulkhead_label(start, order->site, order->site->memory == BULKHEAD_DEVICE ? size : order->size, 0);
 	if (!has_pages || !PAGE_ALIGNED(start) || !bulkhead_tag_in_force(order->tag))
 		return;
 	if (order->site->memory == BULKHEAD_DEVICE)
@@ -61,9 +61,6 @@ static void place(const struct order *order, void *memory)
 	const struct vm_struct *area;
 
 	switch (order->site->memory) {
-	case BULKHEAD_PAGES:
-		bulkhead_label_pages(memory, (u32)order->size, order->site);
-		break;
 	case BULKHEAD_DEVICE:
 		/* Anything else is a cookie for port I/O. */
 		area = is_vmalloc_addr(memory) ? find_vm_area(memory) : NULL;

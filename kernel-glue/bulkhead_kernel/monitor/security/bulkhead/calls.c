@@ -51,6 +51,10 @@ static void run_in(struct bulkhead_cpu *cpu, struct bulkhead_call *call)
 {
 	u32 compartment = call ? call->target : BULKHEAD_CORE;
 
+	if (cpu->open)
+		WRITE_ONCE(cpu->open->stack->turn, cpu->open->stack->turn + 1);
+	if (call)
+		WRITE_ONCE(call->stack->turn, call->stack->turn + 1);
 	cpu->open = call;
 	cpu->rights = bulkhead_rights(compartment);
 	if (call ? !bulkhead_resides(compartment, cpu->space) : cpu->space)
@@ -99,7 +103,7 @@ struct bulkhead_call *bulkhead_open_call(struct bulkhead_cpu *cpu, u32 target, u
 	memcpy((void *)top, arguments, size);
 	call->callee_sp = top - sizeof(long);
 	*(unsigned long *)call->callee_sp = (unsigned long)bulkhead_return;
-	/* Pairs with the load in bulkhead_find_local(). */
+	/* Pairs with the load in find_in_callers(). */
 	smp_store_release(&call->task, current);
 
 	cpu->sp = call->callee_sp;

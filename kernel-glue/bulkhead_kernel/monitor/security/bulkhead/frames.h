@@ -35,6 +35,15 @@ static inline bool bulkhead_is_direct(const void *address)
 	return frame < max_pfn && present_section_nr(pfn_to_section_nr(frame));
 }
 
+/* Returns the page that a pointer is the `struct page` of, if it is one. */
+static inline struct page *bulkhead_as_page(const void *address)
+{
+	unsigned long offset = address - (void *)vmemmap, number = offset / sizeof(struct page);
+
+	return !(offset % sizeof(struct page)) && bulkhead_frame(number) && pfn_valid(number) ?
+	       pfn_to_page(number) : NULL;
+}
+
 void bulkhead_label_pages(struct page *page, unsigned int order,
 			  const struct bulkhead_site_label *site);
 void bulkhead_recall_pages(u32 compartment);

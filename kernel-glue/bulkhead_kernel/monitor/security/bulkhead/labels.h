@@ -95,6 +95,8 @@ struct bulkhead_instance {
 	const char *name, *type;
 	const struct bulkhead_site_label *site;
 	const struct bulkhead_site_info *info;
+	/* Its allocator keeps something of its own before @start. */
+	bool has_header;
 };
 
 /* From the linker script. */
@@ -111,7 +113,5 @@ u32 bulkhead_built_keys(void);
 void bulkhead_look_up_sites(const struct bulkhead_labels *labels, u32 compartment);
 bool bulkhead_describe_site(const struct bulkhead_site_label *site, struct bulkhead_instance *found);
 bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found);
-bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found);
-bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found);
 
 #endif /* _BULKHEAD_LABELS_H */

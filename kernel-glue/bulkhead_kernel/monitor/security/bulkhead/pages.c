@@ -15,7 +15,7 @@
 #include "policy.h"
 #include "stats.h"
 
-/* The objects of a policy that stand for pages. knowledge.toml in the analyzer has the same names. */
+/* The objects of a policy that stand for pages. knowledge.toml has the same names. */
 #define FILE_DATA	"page data"
 #define PACKET_DATA	"skb data"
 
@@ -51,18 +51,21 @@ static const struct bulkhead_object *object_named(const char *name)
 static const struct bulkhead_object *object_from(const struct bulkhead_site_label *label)
 {
 	const struct bulkhead_object *packets = object_named(PACKET_DATA);
+	const struct bulkhead_object *files = object_named(FILE_DATA);
 	struct bulkhead_instance instance;
 	const struct bulkhead_site *site;
 
 	if (!bulkhead_describe_site(label, &instance))
 		return NULL;
-	bulkhead_for_each(site, sites, instance.info->sites)
-		if (site->compartment == instance.owner)
-			return &bulkhead_root.policy.objects[site->object];
-	if (instance.owner == BULKHEAD_CORE)
+	if (instance.owner == BULKHEAD_CORE) {
+		bulkhead_for_each(site, sites, instance.info->sites)
+			if (site->compartment == BULKHEAD_CORE)
+				return &bulkhead_root.policy.objects[site->object];
 		return NULL;
-	return packets && bulkhead_is_among(packets->members, instance.owner) ?
-		       packets : object_named(FILE_DATA);
+	}
+	if (files && bulkhead_is_among(files->members, instance.owner))
+		return files;
+	return packets && bulkhead_is_among(packets->members, instance.owner) ? packets : files;
 }
 
 /* A process's own memory counts only while it is held for I/O. The caller holds it too. */
@@ -197,4 +200,14 @@ bool bulkhead_find_page_struct(unsigned long address, struct bulkhead_instance *
 		"struct folio"
 	};
 	return true;
+}
+
+/* A pool of pages hands out, and takes back, the `struct page` of each. */
+bool bulkhead_is_own_page_struct(u32 compartment, unsigned long address)
+{
+	struct page *page = bulkhead_as_page((void *)address);
+	long site = page ? READ_ONCE(bulkhead_frame(page_to_pfn(page))->site) : 0;
+	struct bulkhead_instance made;
+
+	return site && bulkhead_describe_site((void *)site, &made) && made.owner == compartment;
 }

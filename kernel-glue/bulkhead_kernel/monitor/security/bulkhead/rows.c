@@ -7,7 +7,8 @@
 
 /* Structs in the kernel nest about ten deep. A policy's parts may form cycles. */
 #define MAX_DEPTH	16
-#define MAX_VISITS	512
+/* A struct such as net_device has a part at one offset for each driver. */
+#define MAX_VISITS	16384
 
 struct query {
 	u32 source;

@@ -19,6 +19,8 @@
 
 #define GFP_LABEL	(GFP_NOWAIT | __GFP_HIGH | __GFP_ZERO | __GFP_NOWARN)
 #define LEVEL_BITS	9
+/* A site is aligned, so a label has room for the words of a header, such as devm_kmalloc() adds. */
+#define HEADER_MASK	(__alignof__(struct bulkhead_site_label) - 1)
 #define LEVELS		DIV_ROUND_UP(52 - PAGE_SHIFT, LEVEL_BITS)
 
 /*
@@ -101,7 +103,7 @@ struct labelled_range {
 	struct latch_tree_node node;
 	struct rcu_head rcu;
 	unsigned long start;
-	size_t size;
+	size_t size, header;
 	const struct bulkhead_site_label *site;
 };
 
@@ -161,6 +163,7 @@ static noinline void label_range(void *start, const struct bulkhead_site_label *
 	/* One allocator may wrap another. The outer call comes last, and is the site. */
 	if (known) {
 		WRITE_ONCE(known->site, site);
+		WRITE_ONCE(known->header, (unsigned long)start - known->start);
 	} else if (new) {
 		*new = (struct labelled_range){
 			.start = (unsigned long)start, .size = size, .site = site
@@ -178,13 +181,25 @@ static noinline void label_pages(void *start, const struct bulkhead_site_label *
 	struct page *page = virt_to_page(start);
 	struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(page));
 
-	if (!frame || !PAGE_ALIGNED(start))
+	if (!frame)
 		return;
+	/* It can then only be a part of what an inner allocator has labelled. */
+	if (!PAGE_ALIGNED(start))
+		return label_range(start, site, 0);
+	if (site->memory == BULKHEAD_ORDER)
+		size = PAGE_SIZE << (u32)size;
 	label_range(start, site, PageHead(page) ? page_size(page) : size);
 	frame->starts_range = true;
 }
 
-/* @class_key is that of the site's class, or 0. */
+static noinline unsigned long header_of(const struct slab *slab, void *object)
+{
+	unsigned long words = (object - nearest_obj(slab->slab_cache, slab, object)) / sizeof(long);
+
+	return words <= HEADER_MASK ? words : 0;
+}
+
+/* @size is as the allocator takes it. @class_key is that of the site's class, or 0. */
 void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t size,
 		    u32 class_key)
 {
@@ -195,6 +210,9 @@ void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t
 	if (site->memory == BULKHEAD_PERCPU || PFN_DOWN((unsigned long)object - PAGE_OFFSET) >= max_pfn) {
 		if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object))
 			label_range(object, site, size);
+		else if (bulkhead_as_page(object))
+			bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
+						     compound_order(object), site);
 		return;
 	}
 	slab = virt_to_slab(object);
@@ -204,7 +222,8 @@ void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t
 	}
 	label = label_of(slab, object, true);
 	if (label)
-		WRITE_ONCE(*label, (long)site);
+		WRITE_ONCE(*label, (long)site |
+				   (site->memory == BULKHEAD_OTHER ? header_of(slab, object) : 0));
 	if (site->memory == BULKHEAD_CACHED)
 		bulkhead_claim_cache(slab, class_key);
 }
@@ -220,16 +239,24 @@ bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *f
 	void *pointer = (void *)address;
 	const struct slab *slab = bulkhead_is_direct(pointer) ? virt_to_slab(pointer) : NULL;
 	const struct labelled_range *range = slab ? NULL : find_range(pointer);
-	const s32 *label = slab ? label_of(slab, pointer, false) : NULL;
+	const s32 *slot = slab ? label_of(slab, pointer, false) : NULL;
+	long label = slot ? READ_ONCE(*slot) : 0;
+	size_t header;
 
 	if (range && bulkhead_describe_site(READ_ONCE(range->site), found)) {
 		found->start = range->start;
 		found->size = range->size;
-		return true;
-	}
-	if (!label || !bulkhead_describe_site((void *)(long)READ_ONCE(*label), found))
+		header = READ_ONCE(range->header);
+	} else if (label && bulkhead_describe_site((void *)(label & ~HEADER_MASK), found)) {
+		found->start = (unsigned long)nearest_obj(slab->slab_cache, slab, pointer);
+		found->size = slab->slab_cache->object_size;
+		header = (label & HEADER_MASK) * sizeof(long);
+	} else {
 		return false;
-	found->start = (unsigned long)nearest_obj(slab->slab_cache, slab, pointer);
-	found->size = slab->slab_cache->object_size;
+	}
+	/* An address in the header is then past the object, to every comparison. */
+	found->start += header;
+	found->size -= header;
+	found->has_header = header;
 	return true;
 }

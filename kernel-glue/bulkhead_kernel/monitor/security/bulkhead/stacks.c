@@ -88,7 +88,7 @@ long bulkhead_add_stack(const struct bulkhead_stack *new)
 		stacks->unused = record->next_free;
 	else
 		record = &stacks->all[stacks->count++];
-	*record = copy;
+	*record = (struct bulkhead_stack){ copy.base, copy.compartment };
 	bulkhead_give_stack(record);
 	return 0;
 }

@@ -15,6 +15,8 @@ struct bulkhead_stack {
 	/* 0 while the record is unused. */
 	unsigned long base;
 	u32 compartment;
+	/* Counts each start and stop of the code on it. Written by the CPU that runs that. */
+	u32 turn;
 	struct bulkhead_stack *next_free;
 };
 
