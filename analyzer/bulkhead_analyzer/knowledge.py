@@ -82,6 +82,7 @@ INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 
 DIRECT_MAP: str = _DATA["pages"]["direct_map"]
+PAGE_STRUCTS: list[str] = _DATA["pages"]["structs"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
 HOT: list[str] = _DATA["objects"]["hot"]

@@ -149,7 +149,9 @@ class Addresses:
         held = reach.exact | reach.moved
         found = reach.open - self._protected
         # If a cookie is ever given such a struct, that is what the code expects to get back.
-        if not held.intersect(self._of_struct[struct]):
-            found |= held & self._by_provider[user]
-            found |= held & self._heap if user == CORE else self._heap_of_relatives(user, held)
+        if not (self._objects.has_home(struct) and held.intersect(self._of_struct[struct])):
+            if user == CORE:
+                found |= held & self._heap
+            else:
+                found |= held & self._by_provider[user] | self._heap_of_relatives(user, held)
         return found & self.roomy

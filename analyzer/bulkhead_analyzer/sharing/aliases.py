@@ -73,7 +73,7 @@ class _Node:
         self.successors: list[tuple[_Node, _Link]] = []
         #: The node of what is loaded through it and the values stored through it, each with the
         #: addresses that they are connected to so far.
-        self.loads: tuple[_Node, BitMap] | None = None
+        self.loads: tuple[_Node, BitMap, bool] | None = None
         self.stores: tuple[list[Use], BitMap] | None = None
 
 
@@ -213,8 +213,15 @@ class Aliases:
         if page.place.root == Root.CHOICE:
             choices = page.unit.facts.choices[page.place.reference]
             return [source for n in choices for source in self._page_sources(page.at(n))]
-        links = () if page.place.root == Root.PAGE else self._origins(page)
-        return [_Link(_Derived("page", s)) for s in links if isinstance(s, _Link)]
+        unit, place, _ = page
+        named, layout = self._objects.buffer(unit, place), unit.layout(place.layout)
+        # What comes out of a list or a tree is a page of its own, and no buffer's.
+        is_page = place.offset >= 0 and not place.flags & facts.VOID and place.root != Root.PAGE
+        if not (is_page and (not layout or layout.name in knowledge.PAGE_STRUCTS)) and not (
+            named and knowledge.buffers_in_pages_of(named.name[1:])
+        ):
+            return []
+        return [_Link(_Derived("page", s)) for s in self._origins(page) if isinstance(s, _Link)]
 
     def _passed(self, function: Symbol, position: int) -> Iterator[Use]:
         for unit, caller, call in self._calls.get(function, ()):
@@ -312,7 +319,7 @@ class Aliases:
         if isinstance(pointer, _Derived) and pointer.kind == "loaded":
             assert isinstance(pointer.of, _Link)
             holder = self._node(_Derived("held", pointer.of))
-            holder.loads = node, BitMap()
+            holder.loads = node, BitMap(), pointer.of.is_void
             self._connect([pointer.of], holder)
             return
         self._connect(self._given(pointer), node)
@@ -321,8 +328,10 @@ class Aliases:
 
     def _follow_memory(self, node: _Node) -> None:
         if node.loads:
-            loaded, done = node.loads
-            new = node.reach.open - done
+            loaded, done, is_void = node.loads
+            new = node.reach.open - done - self.addresses.buffers
+            if is_void:
+                new -= self.addresses.structs
             done |= new
             self._connect(map(_Link, dict.fromkeys(map(self._held_at, new))), loaded)
         if node.stores:

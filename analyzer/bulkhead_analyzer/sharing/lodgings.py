@@ -18,9 +18,6 @@ from .addresses import Address, room
 from .aliases import Aliases, Use, is_through_pointer
 from .objects import Object, Objects, Target
 
-#: A struct that more others embed, such as `struct list_head`, has writers all over the kernel.
-_MOST_HOLDERS = 8
-
 
 class Lodging(NamedTuple):
     host: Target
@@ -34,7 +31,7 @@ class Lodgings:
     """All such casts."""
 
     def __init__(self, program: Program, objects: Objects, aliases: Aliases) -> None:
-        self._objects, self._aliases, self._holders = objects, aliases, program.layouts.holders
+        self._objects, self._aliases = objects, aliases
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
         self._asked: set[tuple[object, ...]] = set()
@@ -85,6 +82,10 @@ class Lodgings:
         is_declared = found.layout and guest in found.layout.embedded
         if address.is_private or (is_declared and not floats and not host.offset + offset):
             return
+        # Allocators cut their objects out of pages, and those are named by their sites.
+        is_made = user == CORE if found.size else guest in self._objects.allocated and not is_direct
+        if guest is found.layout or (found.buffer and (is_made or (found.size and guest in self._objects.allocated))):
+            return
         if layout and found.kind == "type" and host.offset + offset >= layout.size:
             host = self._objects.in_struct(layout, host.offset + offset)
         else:
@@ -109,10 +110,6 @@ class Lodgings:
             host = host._replace(percpu=False, indexed=floats)
             self.all.setdefault(Lodging(host, guest, floats, user), function)
 
-    def _is_common(self, struct: Layout) -> bool:
-        found = self._objects.of_type(struct)
-        return self._holders[struct] > _MOST_HOLDERS and not found.flexible
-
     def _family(self, guest: Layout) -> set[Object]:
         """Return the objects whose writes may land in a guest's memory."""
         found: set[Object] = set()
@@ -121,7 +118,7 @@ class Lodgings:
             if (own := objects.of_type(struct)) not in found:
                 found |= {own, objects.tail(struct), objects.head(struct)}
                 inner = [*(x for x, _, _ in struct.parts), *(x for x, _ in self.parts.get(own, ()))]
-                work += [x for x in inner if not self._is_common(x)]
+                work += [x for x in inner if not self._objects.is_common(x)]
         return found
 
     def _is_explained(self, lodging: Lodging) -> bool:
@@ -133,7 +130,7 @@ class Lodgings:
         self, lodging: Lodging, family: set[Object], writers: Mapping[Object, set[str]]
     ) -> set[str]:
         found = set[str]().union(*(writers.get(member, ()) for member in family))
-        if self._is_common(lodging.guest):
+        if self._objects.is_common(lodging.guest):
             found &= {lodging.user, CORE}
         inner = map(self._objects.of_type, lodging.guest.embedded)
         return found | ({CORE} if any(CORE in writers.get(x, ()) for x in inner) else set())
@@ -157,5 +154,8 @@ class Lodgings:
                 known[lodging.host.object] |= self._writers(lodging, families[lodging.guest], known)
         needs_row = set(floating)
         for lodging in self.all:
-            names = self._writers(lodging, families[lodging.guest], known)
+            # What is in a packet or a page is told by the guest alone.
+            own = {self._objects.of_type(lodging.guest), self._objects.tail(lodging.guest)}
+            family = own if lodging.host.object.buffer else families[lodging.guest]
+            names = self._writers(lodging, family, known)
             yield lodging, names, lodging in needs_row

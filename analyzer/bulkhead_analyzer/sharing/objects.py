@@ -12,6 +12,9 @@ from ..facts import NONE, Root
 from ..layouts import Field, Layout
 from ..program import Program, Symbol, Unit
 
+#: A struct that more others embed has writers all over the kernel.
+_MOST_HOLDERS = 8
+
 
 @dataclass(eq=False, slots=True)
 class Object:
@@ -66,7 +69,7 @@ class Target(NamedTuple):
         if layout is None or start < 0:
             return [endless if runs_on and not self.exact else whole]
         if start >= layout.size:
-            behind = Field(None, start, None) if found.has_room else whole
+            behind = Field(None, layout.size, None) if found.has_room else whole
             return [found.flexible] if found.flexible else layout.fields(start, 1) or [behind]
         is_open = size == NONE
         array = layout.array_at(start, self.array) if is_open or self.indexed else None
@@ -238,13 +241,20 @@ class Objects:
             return Target(found, layout, offset)
         return Target(self.tail(layout), None, offset - layout.size, found, exact=False)
 
+    def is_common(self, struct: Layout) -> bool:
+        """Say whether a struct is a building block, as `struct list_head` is."""
+        return self._layouts.holders[struct] > _MOST_HOLDERS and not self.of_type(struct).flexible
+
     def as_link(self, target: Target) -> Target:
-        """Name a pointer field after its innermost struct, since the links of a list lead anywhere."""
-        layout = target.layout if target.object.kind == "type" else None
-        if not layout or target.host or not 0 <= target.offset < layout.size:
+        """Name a pointer in a building block after that, since a list's links lead anywhere."""
+        layout = target.layout or (target.object.layout if target.exact else None)
+        if not layout or not layout.size or target.offset < 0 or target.object.buffer:
             return target
-        links, _, kind = layout.chain_at(target.offset)
-        return self.in_struct(*links[-1]) if kind == "pointer" and len(links) > 1 else target
+        links, _, kind = layout.chain_at(target.offset % layout.size)
+        is_inside = target.offset < layout.size or not target.layout
+        if is_inside and kind == "pointer" and self.is_common(links[-1][0]):
+            return self.in_struct(*links[-1])
+        return target
 
     def locate(self, unit: Unit, place: facts.Place) -> Target:
         """Return what a place is part of."""

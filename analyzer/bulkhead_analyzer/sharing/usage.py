@@ -126,6 +126,9 @@ class Usages(dict[Object, Usage]):
 
     def _add_hosts(self) -> None:
         """List the memory that a module's guests lie in, and the memory that that lies in."""
+        for guest, hosts in self._writes.lodged.items():
+            if any(names - {CORE} for names in hosts.values()):
+                self.holder(guest)
         work = list(self)
         for found in work:
             for host, names in self._writes.lodged.get(found, {}).items():
