@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,6 @@ def _installation() -> dict[str, str]:
         "Python": "{}.{}".format(*sys.version_info),
         "Bulkhead": cache.digest(*(cache.tree_digest(package, p) for p in patterns))[:12],
         "LLVM": llvm.find().version,
-        "z3": metadata.version("z3-solver"),
     }
 
 

@@ -29,8 +29,8 @@ SOURCE = Path(__file__).with_name("native")
 _MAX_MEMORY = 32 << 30
 
 _T = TypeVar("_T")
-_Section = Literal["facts", "problems", "slice"]
-_SECTIONS = {"facts": 0, "problems": 1, "slice": 2}
+_Section = Literal["checks", "facts", "slice"]
+_SECTIONS = {"checks": 0, "facts": 1, "slice": 2}
 
 
 def build() -> Path:
@@ -51,7 +51,7 @@ class Extracted:
         return self.path.name
 
     def raw(self, section: _Section) -> bytes:
-        with self.path.open("rb", buffering=1 << 18) as stream:
+        with self.path.open("rb", buffering=1 << 16) as stream:
             for _ in range(_SECTIONS[section]):
                 stream.readline()
             return stream.readline()

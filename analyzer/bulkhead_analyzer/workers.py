@@ -1,4 +1,4 @@
-"""Runs jobs side by side. Threads suffice: the work is done by child processes, z3 or a cluster.
+"""Runs jobs side by side. Threads suffice: the work is done by child processes or a cluster.
 
 A job runs here: it works out a cache key, and asks `Workers.make` for that entry. What fills a
 missing entry is a task, which may run on another machine.

@@ -1,12 +1,12 @@
-"""The solver's answers do not depend on the job count or the cache, and are cached by content."""
+"""The solver's answers do not depend on the job count, the cache, other functions or z3."""
 
+import os
 import subprocess
 import sys
 
 import pytest
 
 import bulkhead
-from bulkhead_analyzer.constraints import asking
 
 SOURCE = """
 int table[8];
@@ -32,27 +32,27 @@ def test_the_rows_are_the_same_however_they_were_made(analyse):
 
 
 @pytest.mark.slow
-def test_a_run_that_finds_all_answers_cached_does_not_load_z3(analyse):
-    paths = analyse.compile(m=SOURCE)
-    expected = len(tables(paths)[0])
-    script = (
-        "import sys, bulkhead\n"
-        "policy = bulkhead.analyze(sys.argv[1:], svf=False)\n"
-        "print(len(policy.query('checks')), 'z3' in sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, check=True)
-    assert done.stdout.decode().split() == [str(expected), "False"]
+def test_the_policy_is_the_same_whatever_z3_is_installed(analyse, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/z3.py").write_text("raise SystemExit('z3 was loaded')")
+    command = [sys.executable, "-m", "bulkhead", "analyze", *analyse.compile(m=SOURCE)]
+    path, results = os.environ.get("PYTHONPATH", ""), []
+    for first in ("", f"{tmp_path / 'other'}{os.pathsep}"):
+        env = os.environ | {"PYTHONPATH": first + path}
+        subprocess.run([*command, "--no-cache", "-o", tmp_path / "p.json"], env=env, check=True)
+        results.append((tmp_path / "p.json").read_bytes())
+    assert results[0] == results[1]
+    assert bulkhead.load(tmp_path / "p.json").query("checks", object="range")
 
 
-def test_a_lower_limit_only_widens_and_is_cached_apart(analyse, monkeypatch):
-    paths = analyse.compile(m="int range(u32 x) { return x / 10 > 99 ? -22 : 0; }")
-    outcomes = set()
-    for limit in (1, 3_000, 30_000, 100_000, asking.RESOURCE_LIMIT):
-        monkeypatch.setattr(asking, "RESOURCE_LIMIT", limit)
-        checks, _, spots = tables(paths)
-        guards = [row for row in checks if row["origin"] == "guard"]
-        is_limited = any(spot["kind"] == "solver-limit" for spot in spots)
-        assert all(row["ranges"][0][0] == 0 and row["ranges"][0][1] >= 999 for row in guards)
-        assert is_limited or [row["ranges"] for row in guards] == [[[0, 999]]]
-        outcomes.add(is_limited)
-    assert outcomes == {True, False}
+def test_a_term_that_is_too_hard_only_widens(analyse):
+    source = """
+    int area(u32 w, u32 h) { return w > 4096 || w * h > 1000000 ? -22 : 0; }
+    int slot(u64 key) { return key % 1000003; }
+    """
+    checks, findings, spots = tables(analyse.compile(m=source))
+    (guard,) = [row for row in checks if row["origin"] == "guard"]
+    assert (guard["value"], guard["ranges"], guard["exact"]) == ("arg0", [[0, 4096]], False)
+    assert [row["ranges"] for row in checks if row["function"] == "slot"] == [[[0, 1000002]]]
+    assert {spot["subject"] for spot in spots if spot["kind"] == "solver-limit"} == {"area"}
+    assert findings == []

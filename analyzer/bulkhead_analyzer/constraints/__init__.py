@@ -33,7 +33,7 @@ def derive(program: Program, boundary: Boundary, rules: Rules, workers: Workers)
     if not program.units and not rules.checks:
         return Constraints([], [], [])
     entries = Entries(program, boundary)
-    answers = asking.ask(program, boundary, entries.names, workers)
+    answers = asking.ask(program, boundary, entries.names)
     of_callees = [*rows.intake_checks(answers, entries), *callers.results(answers, entries)]
     checks = [
         *rows.agreed(of_callees, entries),

@@ -1,4 +1,8 @@
-"""What the solver says of one file. Indices and ranges are as in `problems`."""
+"""What the extractor's solver says of one file.
+
+Symbols and lines are indices into the file's facts. Values are bit patterns, so all ranges here are
+unsigned.
+"""
 
 from typing import Literal
 
@@ -6,14 +10,28 @@ from msgspec import Struct
 
 from bulkhead_policy.ranges import Ranges
 
-from .problems import Row, Value
-
 #: Why a check is missing or too wide.
-Shortfall = Literal["resources", "scattered", "unproven", "skipped"]
+Shortfall = Literal["resources", "scattered", "skipped"]
+
+
+class Row(Struct, array_like=True, frozen=True, gc=False):
+    """Base of the rows, which are arrays in JSON."""
+
+
+class Value(Row, frozen=True):
+    """An integer that crosses: an argument, some bytes that one points to, or a result."""
+
+    #: `NONE` for the result.
+    argument: int
+    #: From where the argument points, or `NONE` for the argument itself.
+    offset: int
+    width: int
+    #: Its ranges hold once its bytes are swapped.
+    swapped: bool = False
 
 
 class Allowed(Row, frozen=True):
-    """The values that may cross. For `caller`, those that this file sends."""
+    """The values that may cross. For `caller`, those that this file sends, which may overlap."""
 
     origin: Literal["guard", "bound", "caller"]
     symbol: int
@@ -38,8 +56,11 @@ class Flaw(Row, frozen=True):
 
 
 class Gap(Row, frozen=True):
+    """What could not be decided in `symbol`, of its own value or the result of `callee`."""
+
     reason: Shortfall
     symbol: int
+    callee: int
     value: Value | None
     line: int
 

@@ -12,9 +12,8 @@ from ..boundary import Boundary
 from ..facts import NONE
 from ..program import Program, Symbol, Unit
 from . import operands, rows
-from .answers import Allowed, Answers
+from .answers import Allowed, Answers, Value
 from .entries import Entries
-from .problems import Value
 
 _MOST_RANGES = 64
 

@@ -12,7 +12,7 @@ from .. import facts
 from ..facts import NONE
 from ..layouts import Field, Layout
 from ..program import Symbol
-from .problems import Value
+from .answers import Value
 
 _INTEGERS = ("signed", "unsigned")
 _POINTERS = ("pointer", "table")

@@ -13,10 +13,9 @@ from bulkhead_policy.ranges import Ranges
 from ..facts import NONE
 from ..program import Symbol, Unit
 from . import operands
-from .answers import Answers, Shortfall
+from .answers import Answers, Shortfall, Value
 from .entries import Entries
 from .operands import Typed
-from .problems import Value
 
 _DETAILS = {
     "index": "indexes an array of {} elements, and nothing keeps it inside",
@@ -26,7 +25,6 @@ _DETAILS = {
 _REASONS: dict[Shortfall, str] = {
     "resources": "the solver reached its resource limit for {}",
     "scattered": "the allowed values of {} are too scattered for ranges",
-    "unproven": "the solver could not show that it found every forbidden value of {}",
     "skipped": "it is too large or jumps into a loop, so its values are not checked",
 }
 

@@ -39,6 +39,12 @@ def capture(build: Path, output: Path, jobs: int | None = None) -> int:
     files.check_replaceable(output, MANIFEST)
     with workers.start(jobs) as pool:
         found = kbuild.read(build, pool)
+    write(found, output)
+    return len(found.sources)
+
+
+def write(found: Inputs, output: Path) -> None:
+    """Copy some files into a capture folder."""
     entries = []
     with files.replace_folder(output, MANIFEST) as draft:
         for source in found.sources:
@@ -49,7 +55,6 @@ def capture(build: Path, output: Path, jobs: int | None = None) -> int:
             entries.append(_Entry(str(name), source.module, source.label, source.roots))
         manifest = msgspec.json.encode(_Manifest(VERSION, found.release, entries))
         (draft / MANIFEST).write_bytes(msgspec.json.format(manifest, indent=1) + b"\n")
-    return len(entries)
 
 
 def read(folder: Path) -> Inputs:

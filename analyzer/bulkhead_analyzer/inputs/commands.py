@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -25,6 +26,13 @@ _DROPPED = re.compile(
     r"|-fsave-optimization-record|-ftime-trace|-fstack-usage|-ftest-coverage|-fprofile|--coverage"
 )
 _ADDED = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g", "-w")
+
+
+def for_ir(words: Sequence[str]) -> list[str]:
+    """Turn a command of Kbuild's into one that writes unoptimised IR, and lacks only its `-o`."""
+    output = words.index("-o")
+    arguments = [*words[1:output], *words[output + 2 :]]
+    return [words[0], *(word for word in arguments if not _DROPPED.match(word)), *_ADDED]
 
 
 @dataclass(frozen=True)
@@ -141,14 +149,12 @@ class Replayer:
 
     def bitcode(self, made: Compilation) -> Path:
         """Return the cached IR of one compilation."""
-        compiler, *arguments = made.words()
-        version = _usable_compiler(made, compiler)
+        words = made.words()
+        version = _usable_compiler(made, words[0])
         folder = made.working_folder(self._kernel)
         used = [made.source, _CONFIGURATION, *_DEPENDENCY.findall(made.text)]
         digests = [self._digest(made, folder, name) for name in used]
-        output = arguments.index("-o")
-        del arguments[output : output + 2]
-        command = [compiler, *(word for word in arguments if not _DROPPED.match(word)), *_ADDED]
+        command = for_ir(words)
         # An external module may be analysed alone, with no other file to name its structs' fields.
         command += ["-fno-eliminate-unused-debug-types"] * os.path.isabs(made.target)
 

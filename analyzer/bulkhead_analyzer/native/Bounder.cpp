@@ -1,6 +1,6 @@
 #include "Bounder.h"
 
-#include "Script.h"
+#include "Solver.h"
 
 namespace bulkhead {
 
@@ -126,6 +126,20 @@ bool Bounder::isLimited(Term Variable, Term If) {
          (RulesOut(maxIntN(Width)) || RulesOut(minIntN(Width)) || RulesOut(maxUIntN(Width)));
 }
 
+void Bounder::addSolved(ValueSet &To, Term Value, Term If) {
+  unsigned Width = T[Value].Width;
+  SmallVector<Term, 4> Subjects = T.variables(Value);
+  Term Reached = T.slice(If, Subjects), Sent = T.variable(Width);
+  Term Sends = T.both(Reached, T.binary(Terms::Eq, Sent, Value));
+  Subjects.insert(Subjects.begin(), Sent);
+  Solver S(T, Sends, Subjects);
+  Allowed Found = S.values(S.formula(Sends));
+  To.ReachedLimit |= Found.Shortfall == "resources";
+  To.Unbounded = !Found.countExcluded(Width) && Found.Shortfall != "resources";
+  To.Exact &= Found.Shortfall.empty();
+  To.Ranges.insert(Found.Values.begin(), Found.Values.end());
+}
+
 void Bounder::add(ValueSet &To, Term Value, Term Reached) {
   To.Unbounded |= !is_contained({8u, 16u, 32u, 64u}, T[Value].Width);
   if (To.Unbounded)
@@ -137,15 +151,10 @@ void Bounder::add(ValueSet &To, Term Value, Term Reached) {
     To.Unbounded = roams(Choice, If);
     Hard.push_back({Choice, If});
   });
-  To.Unbounded |= To.Formulas.size() + Hard.size() > MostFormulas;
-  for (auto [Choice, If] : To.Unbounded ? decltype(Hard)() : Hard) {
-    SmallVector<Term, 4> Variables = T.variables(Choice);
-    Script Text(T);
-    json::Value Row = json::Array{Text.root(Choice), Text.root(T.slice(If, Variables)),
-                                  Text.roots(Variables), Text.print(Variables)};
-    if (!is_contained(To.Formulas, Row))
-      To.Formulas.push_back(std::move(Row));
-  }
+  To.Unbounded |= Hard.size() > MostFormulas;
+  for (auto [Choice, If] : Hard)
+    if (!To.Unbounded)
+      addSolved(To, Choice, If);
 }
 
 } // namespace bulkhead

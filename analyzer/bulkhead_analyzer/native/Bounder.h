@@ -8,11 +8,9 @@
 namespace bulkhead {
 
 struct ValueSet {
-  bool Unbounded = false, Exact = true;
+  bool Unbounded = false, Exact = true, ReachedLimit = false;
   /// Of bit patterns, inclusive.
   std::set<std::pair<uint64_t, uint64_t>> Ranges;
-  /// A `problems.Formula` for each value that only the solver can bound.
-  json::Array Formulas;
 };
 
 class Bounder {
@@ -24,6 +22,7 @@ public:
 
 private:
   bool addUnlimited(ValueSet &To, Term Value, Term If);
+  void addSolved(ValueSet &To, Term Value, Term If);
   std::pair<ConstantRange, bool> span(Term Value, unsigned Depth = 0);
   bool roams(Term Value, Term If, unsigned Depth = 0);
   bool isLimited(Term Variable, Term If);

@@ -1,5 +1,6 @@
 // What an index or a length must be for an access to stay in its array.
 
+#include "Extents.h"
 #include "Frame.h"
 
 namespace bulkhead {
@@ -24,24 +25,12 @@ void Frame::oblige(Term Index, int64_t Low, int64_t High, bool IsLength, Instruc
   }
 }
 
-std::optional<Extent> Frame::extent(Value *Pointer, Instruction &I, bool IsBlock) {
-  PlaceList Found = Where.locate(Pointer, None, &I);
-  if (Found.size() != 1 || Found[0].Indexed || !Found[0].outermost().Type)
-    return std::nullopt;
-  View Outer = Found[0].outermost();
-  Extent Whole{Outer.Offset, sizeOf(Outer.Type) - Outer.Offset};
-  std::optional<Extent> Array = U.CTypes.arrayAt(Outer);
-  SmallVector<Cell, 1> Cells = U.CTypes.cellsAt(Outer);
-  // An address in a union may be meant for any of its members.
-  if (!Array || Cells.size() > 1 || (!Cells.empty() && Cells[0].InUnion)) {
-    bool IsVariable = Found[0].Kind == Root::Local || Found[0].Kind == Root::Global;
-    return IsBlock && IsVariable ? std::optional(Whole) : std::nullopt;
-  }
-  // A struct and its first member have one address, and only unoptimised code says which it means.
-  auto *Gep = dyn_cast<GEPOperator>(Pointer);
-  bool Named = Gep && Gep->getSourceElementType()->isArrayTy();
-  bool StartsStruct = !Cells.empty() && !Cells[0].Chain.empty() && !Cells[0].Chain.back().Offset;
-  return StartsStruct && !Named && !Array->Before && !isArray(Outer.Type) ? Whole : *Array;
+/// The optimiser spells a cast of a struct or an array as steps down to its first element. So an
+/// index after such a step may range over all of what was cast.
+static bool mayMeanOuter(GEPOperator &Gep, ArrayRef<Value *> Before) {
+  auto *Step = dyn_cast<Constant>(Before.back());
+  Type *Outer = GetElementPtrInst::getIndexedType(Gep.getSourceElementType(), Before.drop_back());
+  return Before.size() > 1 && Step && (Step->isNullValue() || Outer->isArrayTy());
 }
 
 /// `Rest` is a constant that is added to the address afterwards.
@@ -65,9 +54,10 @@ void Frame::checkIndices(GEPOperator &Gep, int64_t Rest, Instruction &I, const S
       auto *Array = dyn_cast<ArrayType>(
           GetElementPtrInst::getIndexedType(Gep.getSourceElementType(), Before));
       // One element at the end of a struct is the old way to write a flexible array.
-      if (Array && Array->getNumElements() > 1)
+      if (Array && Array->getNumElements() > 1 && !mayMeanOuter(Gep, Before))
         oblige(Index, -Shift, Array->getNumElements() - 1 - Shift, false, I, Here.Reached);
-    } else if (std::optional<Extent> Room = extent(Gep.getPointerOperand(), I, /*IsBlock=*/false);
+    } else if (std::optional<Extent> Room =
+                   extent(U, Where, Gep.getPointerOperand(), I, /*IsBlock=*/false);
                Room && Room->Before + Room->After > Stride) {
       oblige(Index, -Room->Before / Stride - Shift, Room->After / Stride - 1 - Shift, false, I,
              Here.Reached);
@@ -79,7 +69,7 @@ void Frame::checkBounds(const Access &A, Instruction &I, const State &Here) {
   if (Run.Inputs.empty())
     return;
   if (A.Length && A.Size == None && T[value(A.Length)].Inputs)
-    if (std::optional<Extent> Room = extent(A.Pointer, I, /*IsBlock=*/true);
+    if (std::optional<Extent> Room = extent(U, Where, A.Pointer, I, /*IsBlock=*/true);
         Room && Room->After > 1)
       oblige(T.resize(value(A.Length), 64, false), 0, Room->After, true, I, Here.Reached);
   // An empty block may start at the end of an array, or anywhere else.

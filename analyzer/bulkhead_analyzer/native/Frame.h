@@ -94,7 +94,6 @@ private:
   // Bounds.cpp
   void checkBounds(const Access &A, Instruction &I, const State &Here);
   void checkIndices(GEPOperator &Gep, int64_t Rest, Instruction &I, const State &Here);
-  std::optional<Extent> extent(Value *Pointer, Instruction &I, bool IsBlock);
   void oblige(Term Index, int64_t Low, int64_t High, bool IsLength, Instruction &I, Term Reached);
 
   Machine &M;

@@ -1,8 +1,8 @@
 // The fact extractor. It stays running, because loading LLVM costs as much as a small file.
 //
 // Each line of input is JSON: first the kernel knowledge, then one job to a line. A job writes
-// three lines to its output file (facts, solver problems, pointer slice), so that a reader can
-// stop after the first. Each job is answered with `null`, or with the reason for refusing it.
+// three lines to its output file (value checks, facts, pointer slice), so that a reader can
+// stop early. Each job is answered with `null`, or with the reason for refusing it.
 
 #include "Effects.h"
 #include "Flows.h"
@@ -109,9 +109,9 @@ json::Value extract(Module &M, const Job &J, const Knowledge &Kernel) {
     if (J.Detailed)
       PointsTo.addFunction(B);
   }
-  json::Value Lines[] = {json::Object{{"source", U.Lines.mainPath()}}, Questions.take(),
+  json::Value Lines[] = {Questions.take(), json::Object{{"source", U.Lines.mainPath()}},
                          PointsTo.take()};
-  json::Object &Facts = *Lines[0].getAsObject();
+  json::Object &Facts = *Lines[1].getAsObject();
   Pointers.finish(Facts);
   Accesses.finish(Facts);
   Facts["layout_digest"] = Digest;

@@ -1,7 +1,5 @@
 #include "Problems.h"
 
-#include "Script.h"
-
 namespace bulkhead {
 namespace {
 
@@ -68,13 +66,12 @@ class Intake {
 public:
   Intake(Unit &U, Body &B, Execution &Run) : U(U), B(B), Run(Run), T(Run.T) {}
 
-  /// Adds `problems.Input` for each input about which there is something to ask.
-  void describe(bool IsEntry, json::Array &Rows) {
+  void ask(bool IsEntry, Answers &Out) {
     if (IsEntry && !Run.Inputs.empty())
       sortOutcomes();
     for (const Input &In : Run.Inputs)
-      if (std::optional<json::Array> Row = IsEntry || In.Callee ? describe(In) : std::nullopt)
-        Rows.push_back(std::move(*Row));
+      if (IsEntry || In.Callee)
+        ask(In, Out);
   }
 
 private:
@@ -176,17 +173,16 @@ private:
     return Result;
   }
 
-  std::optional<json::Array> describe(const Input &In) {
+  void ask(const Input &In, Answers &Out) {
     InputSet Is = T[In.Variable].Inputs;
-    Script Text(T);
-    json::Array Accesses, Overflows, ErrorRows;
+    SmallVector<Question::Use, 4> Accesses;
+    SmallVector<Question::Overflow, 4> Overflows;
     for (const Obligation &O : Run.Obligations)
       if (O.Violated != Terms::False && uses(O.Index, In.Variable))
-        Accesses.push_back(json::Array{Text.root(O.Violated), isPlain(O), O.Capacity, O.IsLength,
-                                       U.Lines.line(*O.At)});
+        Accesses.push_back({O.Violated, isPlain(O), O.Capacity, O.IsLength, U.Lines.line(*O.At)});
     bool Decides = Rejects && !In.Callee && (T[Accepts].Inputs & Is);
     if (!Decides && Accesses.empty())
-      return std::nullopt;
+      return;
     const Instruction *First = nullptr;
     SmallSetVector<Term, 8> Subjects;
     Subjects.insert(In.Variable);
@@ -199,33 +195,21 @@ private:
         if (Subjects.size() < MostSubjects)
           Subjects.insert(Partner);
       if (Term Defeated = Decides ? defeats(In.Variable, Comparison) : Terms::False)
-        Overflows.push_back(json::Array{Text.root(Defeated), U.Lines.line(*At)});
+        Overflows.push_back({Defeated, U.Lines.line(*At)});
     }
     bool Guarded = Decides && First && (IsSmall || T.slice(Accepts, In.Variable) != Terms::True);
     if (!Guarded && Accesses.empty())
-      return std::nullopt;
-    json::Array Partners = Text.roots(Subjects.getArrayRef().drop_front());
+      return;
     if (IsSmall)
       for (const Input &Other : Run.Inputs)
         Subjects.insert(Other.Variable);
-    for (auto [Code, If] : Errors)
-      ErrorRows.push_back(json::Array{Code, Text.root(If)});
     Term Observed = Errors.empty() ? Terms::True : T.either(Run.HasEffect, Run.Traps);
     bool Swapped = Run.Swapped & Is;
-    return json::Array{U.Names.index(&B.F),
-                       json::Array{In.Argument, In.Offset, T[In.Variable].Width, Swapped},
-                       In.Callee ? U.Names.index(In.Callee) : None,
-                       !Swapped && isSignedInput(In),
-                       Guarded,
-                       First ? U.Lines.line(*First) : None,
-                       Text.root(In.Variable),
-                       std::move(Partners),
-                       Text.root(Accepts),
-                       Text.root(Observed),
-                       std::move(ErrorRows),
-                       std::move(Accesses),
-                       std::move(Overflows),
-                       Text.print(Subjects.getArrayRef())};
+    answer(T,
+           {In, U.Names.index(&B.F), In.Callee ? U.Names.index(In.Callee) : None, Swapped,
+            !Swapped && isSignedInput(In), Guarded, First ? U.Lines.line(*First) : None,
+            Subjects.getArrayRef(), Accepts, Observed, Errors, Accesses, Overflows},
+           Out);
   }
 
   Unit &U;
@@ -250,18 +234,20 @@ void Problems::addFunction(Body &B) {
     return;
   std::optional<Execution> Run = execute(U, B);
   if (!Run) {
-    Skipped.push_back(U.Names.index(&B.F));
+    Found.Gaps.push_back(json::Array{"skipped", U.Names.index(&B.F), None, nullptr, None});
     return;
   }
-  Intake(U, B, *Run).describe(IsEntry, Inputs);
+  Intake(U, B, *Run).ask(IsEntry, Found);
   Outgoing.addCalls(*Run);
   if (IsEntry)
     Outgoing.addResult(*Run, B.F);
 }
 
 json::Object Problems::take() {
-  return json::Object{
-      {"inputs", std::move(Inputs)}, {"sends", Outgoing.take()}, {"skipped", std::move(Skipped)}};
+  Outgoing.finish(Found);
+  return json::Object{{"allowed", std::move(Found.Allowed)},
+                      {"flaws", std::move(Found.Flaws)},
+                      {"gaps", std::move(Found.Gaps)}};
 }
 
 } // namespace bulkhead

@@ -1,5 +1,5 @@
-// Turns symbolic executions into small problems for z3, leaving out those with an obvious answer.
-// `constraints/problems.py` says what each row means.
+// Turns symbolic executions into questions for the solver, leaving out those with an obvious
+// answer.
 
 #pragma once
 
@@ -13,12 +13,13 @@ public:
   Problems(Unit &U, StringSet<> Unsettled) : U(U), Outgoing(U, std::move(Unsettled)) {}
 
   void addFunction(Body &B);
+  /// Returns `answers.Answers`.
   json::Object take();
 
 private:
   Unit &U;
   Sends Outgoing;
-  json::Array Inputs, Skipped;
+  Answers Found;
 };
 
 } // namespace bulkhead

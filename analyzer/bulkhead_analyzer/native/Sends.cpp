@@ -30,8 +30,7 @@ void Sends::addResult(Execution &Run, const Function &F) {
   Bounder(Run).add(To, *Run.Result, Run.Returns);
 }
 
-json::Array Sends::take() {
-  json::Array Rows;
+void Sends::finish(Answers &Out) {
   for (auto &[Key, Found] : All) {
     auto [Name, Argument, Offset, Width] = Key;
     // Calls from assembly, through a pointer, or in a function that was not executed may pass
@@ -39,16 +38,17 @@ json::Array Sends::take() {
     if (Found.Unbounded ||
         (Found.First && (Found.Count != CallCounts.lookup(Name) || Found.Of->hasAddressTaken())))
       continue;
-    json::Array Ranges;
-    for (auto [Low, High] : Found.Ranges)
-      Ranges.push_back(json::Array{Low, High});
     const DISubprogram *Info = Found.Of->getSubprogram();
     int64_t Line = Found.First ? U.Lines.line(*Found.First)
                                : U.Lines.line(Info->getFile(), Info->getLine(), Info->getName());
-    Rows.push_back(json::Array{U.Names.index(Found.Of), json::Array{Argument, Offset, Width}, Line,
-                               std::move(Ranges), Found.Exact, std::move(Found.Formulas)});
+    json::Value Which = json::Array{Argument, Offset, Width};
+    int64_t Symbol = U.Names.index(Found.Of);
+    if (Found.ReachedLimit)
+      Out.Gaps.push_back(json::Array{"resources", Symbol, None, Which, Line});
+    Out.Allowed.push_back(json::Array{"caller", Symbol, Which, nullptr,
+                                      rangeRows({Found.Ranges.begin(), Found.Ranges.end()}),
+                                      nullptr, Found.Exact, Line});
   }
-  return Rows;
 }
 
 } // namespace bulkhead

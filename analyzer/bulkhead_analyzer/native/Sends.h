@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Bounder.h"
+#include "Question.h"
 
 namespace bulkhead {
 
@@ -15,8 +16,8 @@ public:
   void countCalls(Body &B);
   void addCalls(Execution &Run);
   void addResult(Execution &Run, const Function &F);
-  /// Returns `problems.Send` for each value that is bounded wherever the file sends it.
-  json::Array take();
+  /// Adds a row for each value that is bounded wherever the file sends it.
+  void finish(Answers &Out);
 
 private:
   struct Values : ValueSet {
