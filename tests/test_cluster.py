@@ -61,8 +61,8 @@ def test_the_bytes_are_the_local_ones_also_when_a_worker_is_killed(cli, cluster,
     cli.ok(*analyze, whole, "--scheduler", cluster.address, env=env)
     assert whole.read_bytes() == local.read_bytes()
     counts = cluster.done().values()
-    # Facts and constraints for each file, and pointers for each module.
-    assert (sum(counts), all(counts)) == (7 + 7 + 6, True)
+    # Facts for each file, and pointers for each module.
+    assert (sum(counts), all(counts)) == (7 + 6, True)
 
     def tasks_of_the_first_worker(dask_scheduler):
         return len(dask_scheduler.workers[dask_scheduler.aliases["w0"]].processing)

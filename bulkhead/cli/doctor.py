@@ -81,7 +81,7 @@ def _needs() -> Iterator[_Need]:
     if _llvm().state == "ok":
         yield _on_first_use("Fact extractor", native.is_built(extractor.SOURCE), extractor.build)
         yield _on_first_use("Capture pass", native.is_built(build.CAPTURE_PASS), build.capture_pass)
-    yield _on_first_use("SVF's runtime", runtime.is_installed(), runtime.install)
+    yield _on_first_use("SVF's runtime", runtime.is_installed(), runtime.command)
 
 
 def doctor(

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 #: Others can read pointers from the object.
 SHOWN = 1
@@ -10,9 +10,6 @@ SHOWN = 1
 FILLED = 2
 #: Others can do anything with it.
 ESCAPES = 4
-
-#: The worker's exit status when it cannot write its files.
-DISK_FULL = 28
 
 
 class Function(Struct, array_like=True, tag=True):
@@ -37,8 +34,6 @@ class Variable(Struct, array_like=True, tag=True):
 
 
 class File(Struct):
-    #: The extractor's pointer slice.
-    slice: Raw
     #: For each of the file's symbols, its index in `Job.symbols`.
     symbols: list[int]
     #: The functions that each indirect call may reach, as such indices.
@@ -46,6 +41,8 @@ class File(Struct):
 
 
 class Job(Struct):
+    """Each file's pointer slice follows it, on a line of its own."""
+
     files: list[File]
     symbols: list[Function | Import | Variable]
 

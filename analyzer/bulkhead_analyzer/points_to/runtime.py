@@ -1,20 +1,26 @@
-"""Starts Python so that it can load SVF, whose wheel needs a newer glibc than Debian 12 has.
+"""Builds and starts the worker, against an SVF whose wheel needs a newer glibc than Debian 12 has.
 
 Such a machine gets a private copy of glibc and libstdc++ from conda-forge, and the worker alone
 is started through that copy's loader.
 """
 
-import asyncio
+import functools
 import os
 import platform
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, progress
+from bulkhead_toolchain import cache, process, progress
 
+SOURCE = Path(__file__).with_name("worker")
+
+_PROGRAM = "bulkhead-points-to"
+# GCC built SVF, and clang has other names for the static variables in its headers.
+_COMPILER = ("g++", "-std=c++17", "-O2")
 _NEEDED_GLIBC = (2, 38)
 _PACKAGES = ("sysroot_linux-64=2.39", "libstdcxx>=14")
 _KIND, _KEY = "svf", cache.digest(*_PACKAGES)
@@ -25,9 +31,42 @@ def _is_needed() -> bool:
     return version < _NEEDED_GLIBC
 
 
+def _svf() -> tuple[Path, str]:
+    """Return the folder of SVF's headers and libraries, and its version."""
+    try:
+        package = metadata.distribution("pysvf")
+    except metadata.PackageNotFoundError:
+        raise BulkheadError(
+            "pysvf is not installed, and exists only for Linux on x86-64. "
+            "Install Bulkhead again there, or use --no-svf."
+        ) from None
+    return Path(str(package.locate_file("pysvf/SVF/Release-build"))), package.version
+
+
+@functools.cache
+def version() -> str:
+    """Return what stands for the worker, whether or not it is built."""
+    with suppress(BulkheadError):
+        return cache.digest(cache.tree_digest(SOURCE), _svf()[1], *_COMPILER)
+    return "missing"
+
+
 def is_installed() -> bool:
     """Say whether `command` would return at once."""
-    return not _is_needed() or cache.is_complete(_KIND, _KEY)
+    has_libraries = not _is_needed() or cache.is_complete(_KIND, _KEY)
+    return has_libraries and cache.is_complete(_KIND, version())
+
+
+def _build(folder: Path) -> None:
+    svf, what = _svf()[0], f"Building {_PROGRAM}"
+    progress.log.info("%s against SVF (once)", what)
+    compile_: process.Command = [
+        *(*_COMPILER, "-isystem", svf / "include"),
+        *sorted(SOURCE.glob("*.cpp")),
+        # What SVF needs of a newer glibc is found only when the worker starts.
+        *("-L", svf / "lib", "-lSvfCore", "-Wl,--allow-shlib-undefined", "-o", folder / _PROGRAM),
+    ]
+    process.logged(compile_, folder / "build.log", what)
 
 
 async def _download(folder: Path) -> None:
@@ -47,6 +86,8 @@ async def _download(folder: Path) -> None:
 
 
 def _fill(folder: Path) -> None:
+    import asyncio
+
     progress.log.info("Installing SVF's runtime from conda-forge (once)")
     try:
         # A notebook's thread already runs an event loop.
@@ -61,18 +102,13 @@ def _fill(folder: Path) -> None:
         shutil.rmtree(folder / downloads)
 
 
-def install() -> Path:
-    """Return the folder of the private libraries, fetching them first if they are missing."""
-    return cache.folder(_KIND, _KEY, _fill) / "root"
-
-
 def command() -> list[str]:
-    """Return the words that start Python."""
+    """Return the words that start the worker, setting it up first if need be."""
+    libraries = _svf()[0] / "lib"
+    program = str(cache.folder(_KIND, version(), _build) / _PROGRAM)
     if not _is_needed():
-        return [sys.executable]
-    root = install()
+        return ["env", f"LD_LIBRARY_PATH={libraries}", program]
+    root = cache.folder(_KIND, _KEY, _fill) / "root"
     glibc = root / "x86_64-conda-linux-gnu/sysroot/lib64"
-    # The copy's loader does not know where the system keeps the libraries that Python needs.
-    system = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64", f"{sys.base_prefix}/lib")
-    path = os.pathsep.join([str(glibc), str(root / "lib"), *system])
-    return [str(glibc / "ld-linux-x86-64.so.2"), "--library-path", path, sys.executable]
+    path = os.pathsep.join(map(str, [glibc, root / "lib", libraries]))
+    return [str(glibc / "ld-linux-x86-64.so.2"), "--library-path", path, program]

@@ -3,8 +3,7 @@
 import os
 import signal
 import subprocess
-import sys
-import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -56,50 +55,45 @@ def _limits() -> tuple[int, int]:
 class _Runner:
     def __init__(self) -> None:
         self._limits = _limits()
-        self._version = cache.tree_digest(Path(__file__).parent, "*.py")
 
     @cached_property
-    def python(self) -> list[str] | BulkheadError:
-        """The words that start the worker's Python, or why there are none."""
+    def command(self) -> list[str] | BulkheadError:
+        """The words that start the worker, or why there are none."""
         try:
             return runtime.command()
         except BulkheadError as error:
             return error
 
     def _run(self, request: bytes, output: Path) -> None:
-        if isinstance(self.python, BulkheadError):
-            warning = f"Going on without points-to analysis: {self.python}"
+        if isinstance(self.command, BulkheadError):
+            warning = f"Going on without points-to analysis: {self.command}"
             raise _Failure("SVF's runtime could not be installed", warning)
-        with tempfile.TemporaryDirectory(prefix="bulkhead-") as scratch:
-            arguments = [scratch, str(output), *map(str, self._limits)]
-            result = subprocess.run(
-                [*self.python, "-P", "-m", f"{__package__}.worker", *arguments],
-                input=request,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                check=False,
-            )
+        result = subprocess.run(
+            [*self.command, *map(str, self._limits)],
+            input=request,
+            capture_output=True,
+            check=False,
+        )
         said = result.stderr.decode(errors="replace")
-        if result.returncode == job.DISK_FULL:
-            raise BulkheadError(
-                f"{output.parent} or {Path(scratch).parent}: no space left for SVF's files. "
-                "Free some, or set BULKHEAD_CACHE or TMPDIR to another folder."
-            )
         if result.returncode == -signal.SIGXCPU:
             raise _Failure("SVF ran out of time (BULKHEAD_SVF_SECONDS)")
         if result.returncode:
             warning = f"SVF's worker failed: {process.cause(said[-400:])}"
             raise _Failure("SVF crashed, or ran out of memory (BULKHEAD_SVF_MEGABYTES)", warning)
+        output.write_bytes(result.stdout)
 
-    def answer(self, workers: Workers, work: job.Job) -> job.Answer | _Failure:
+    def answer(
+        self, workers: Workers, work: job.Job, units: Sequence[Unit]
+    ) -> job.Answer | _Failure:
         """Return the answer, or why there is none. A failure is not cached."""
-        request = msgspec.json.encode(work)
-        key = cache.digest(self._version, request)
-        try:
-            path = workers.make(key, partial(self._run, request))
-        except _Failure as failure:
-            return failure
+        request = msgspec.json.encode(work) + b"\n"
+        key = cache.digest(runtime.version(), request, *(unit.extracted.key for unit in units))
+        if not (path := workers.store.path(key)).exists():
+            slices = b"".join(unit.extracted.raw("slice") for unit in units)
+            try:
+                workers.make(key, partial(self._run, request + slices))
+            except _Failure as failure:
+                return failure
         return decode_entry(path, path.read_bytes(), job.Answer)
 
 
@@ -140,7 +134,6 @@ def _job(
 
     files = [
         job.File(
-            msgspec.Raw(unit.extracted.raw("slice")),
             [number(symbol) for symbol in unit.symbols],
             [[number(t) for t in sorted(site.targets, key=order)] for site in graph.sites[unit]],
         )
@@ -159,9 +152,12 @@ def analyze(
     names = sorted(interface.units, key=lambda name: -len(interface.units[name]))
     jobs = [_job(name, graph, summaries, interface) for name in names]
     if jobs and not workers.cluster and not runtime.is_installed():
-        _ = runner.python
-    ask = partial(runner.answer, workers)
-    answers = workers.map("Analysing pointers", ask, [work for work, _ in jobs])
+        _ = runner.command
+    answers = workers.map(
+        "Analysing pointers",
+        lambda asked: runner.answer(workers, *asked),
+        [(work, interface.units[name]) for name, (work, _) in zip(names, jobs, strict=True)],
+    )
     failures = (answer for answer in answers if isinstance(answer, _Failure))
     for warning in dict.fromkeys(text for failure in failures for text in failure.args[1:]):
         progress.log.warning("%s", warning)
