@@ -1,18 +1,16 @@
-"""Loads knowledge.toml, the one place for what is known of Linux beyond its IR."""
+"""What knowledge.toml says of Linux, in the forms that the analysis asks for."""
 
 import fnmatch
 import functools
 import re
-import tomllib
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
+from bulkhead_policy.knowledge import DATA as _DATA
+from bulkhead_policy.knowledge import allocators
 from bulkhead_policy.model import Use
-
-_DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
 class Names:
@@ -35,6 +33,8 @@ class Buffer(msgspec.Struct, frozen=True):
     mode: Literal["share", "transfer"]
     pointers: tuple[str, ...]
     size: int | None = None
+    #: The fields that hold one of its pages, or any other memory's.
+    pages: tuple[str, ...] = ()
     #: A module that writes that buffer means it wherever it seems to write this one.
     yields_to: str | None = None
 
@@ -45,7 +45,10 @@ def _with_profiled_twins(names: list[str]) -> list[str]:
 
 _functions = _DATA["functions"]
 DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
-ALLOCATORS = Names(_with_profiled_twins(_functions["allocators"]) + DUPLICATORS.patterns)
+_allocators = [row.function for row in allocators() if row.memory != "pages"]
+ALLOCATORS = Names(
+    _with_profiled_twins(_allocators + _functions["inline_allocators"]) + DUPLICATORS.patterns
+)
 CACHE_ALLOCATORS = Names(name for name in ALLOCATORS.patterns if name.startswith("kmem_cache_"))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
@@ -78,6 +81,7 @@ STATIC_CALL_UPDATERS: list[str] = _DATA["static_calls"]["updaters"]
 INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 
+DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
 HOT: list[str] = _DATA["objects"]["hot"]
@@ -114,6 +118,11 @@ def buffer_behind(pointer: str) -> Buffer | None:
     return next((buffer for names, buffer in _BUFFER_POINTERS if pointer in names), None)
 
 
+def buffers_in_pages_of(field: str) -> list[Buffer]:
+    """Return the buffers that a field's page may belong to, if it can be one of several."""
+    return [buffer for buffer in BUFFERS if field in buffer.pages]
+
+
 def for_binaries() -> bytes:
     """Return the part that the facts of an ELF file depend on."""
     parts = ("symbols", "binary", "static_calls", "interrupts")
@@ -140,4 +149,5 @@ def for_extractor() -> bytes:
             "static_call_updaters": _DATA["static_calls"]["updaters"],
         }
         | _DATA["assembly"]
+        | _DATA["pages"]
     )
