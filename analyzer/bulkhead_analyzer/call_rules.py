@@ -1,13 +1,13 @@
-"""Applies the `[[allow]]` and `[[deny]]` rules that are about calls."""
+"""Says which calls the `[[allow]]` and `[[deny]]` rules mean."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from bulkhead_policy.errors import closest
-from bulkhead_policy.model import CORE, Denial
+from bulkhead_policy.model import CORE
 from bulkhead_policy.rules import Access, Rules
 
-from .boundary import Boundary
 from .program import Program, Symbol
 
 
@@ -29,12 +29,25 @@ class CompartmentNames:
         raise self._rules.error(rule, f"there is no compartment {pattern!r}.{hint}")
 
 
-class _CallRules:
-    def __init__(self, program: Program, boundary: Boundary, rules: Rules) -> None:
-        self._boundary, self._rules = boundary, rules
-        self._names = CompartmentNames(program, boundary.compartments(), rules)
-        symbols = dict.fromkeys(symbol for part in program.parts for symbol in part.symbols)
-        self._functions = [symbol for symbol in symbols if symbol.is_function]
+def _is_named(function: Symbol, pattern: str) -> bool:
+    return any(fnmatchcase(name, pattern) for name in (function.name, *function.aliases))
+
+
+class CallRules:
+    """Each rule about calls, with the sources and callees that it means."""
+
+    def __init__(self, program: Program, compartments: Collection[str], rules: Rules) -> None:
+        self._program, self._rules = program, rules
+        self._names = CompartmentNames(program, compartments, rules)
+        self.allowed = [(rule, self._allowed(rule)) for rule in rules.allow if not rule.object]
+        self.denied = [
+            (rule, self._pairs(rule, self._callees(rule))) for rule in rules.deny if not rule.object
+        ]
+
+    @cached_property
+    def _functions(self) -> list[Symbol]:
+        symbols = dict.fromkeys(symbol for part in self._program.parts for symbol in part.symbols)
+        return [symbol for symbol in symbols if symbol.is_function]
 
     def _callees(self, rule: Access) -> list[Symbol]:
         found = self._functions
@@ -43,7 +56,7 @@ class _CallRules:
             found = [function for function in found if function.compartment in targets]
         if not (pattern := rule.function):
             return found
-        named = [f for f in found if any(fnmatchcase(n, pattern) for n in (f.name, *f.aliases))]
+        named = [f for f in found if _is_named(f, pattern)]
         if not named:
             where = f"{rule.target!r} has" if rule.target else "the inputs have"
             hint = closest(pattern, (function.name for function in found))
@@ -57,56 +70,30 @@ class _CallRules:
             raise self._rules.error(rule, "such a call would not leave its compartment.")
         return pairs
 
-    def allow(self, rule: Access) -> None:
+    def _allowed(self, rule: Access) -> list[tuple[str, Symbol]]:
         callees = [f for f in self._callees(rule) if rule.function or f.exported]
         if not callees:
             raise self._rules.error(rule, f"{rule.target!r} exports nothing. Name a `function`.")
-        known = {(c.source, c.callee) for c in self._boundary.crossings.values()}
-        for source, callee in self._pairs(rule, callees):
-            if (source, callee) in known:
-                continue
-            if callee.exported or not callee.taken:
-                self._boundary.add(source, callee, callee.name, "call", rule.evidence)
-            else:
-                self._boundary.add_callback(source, callee, rule.evidence, "a rule", exact=True)
+        return self._pairs(rule, callees)
 
-    def deny(self, rule: Access) -> Denial:
-        pairs, crossings = set(self._pairs(rule, self._callees(rule))), self._boundary.crossings
-        denied = [key for key, c in crossings.items() if (c.source, c.callee) in pairs]
-        direct = [crossings[key] for key in denied if crossings[key].kind == "call"]
-        if direct:
-            first = min(direct, key=lambda crossing: (min(crossing.sites), crossing.name))
-            raise self._rules.error(
-                rule,
-                f"this contradicts {min(first.sites)}, by which {first.source} calls "
-                f"{first.name}. Change that, or the rule.",
-            )
-        for key in denied:
-            del crossings[key]
-        return Denial(
-            rule.source, rule.target, rule.function, None, None, len(denied), rule.evidence
-        )
+
+def _matching(program: Program, patterns: Iterable[str]) -> set[str]:
+    names = {(name, p.compartment) for p in program.parts for name in (p.compartment, p.module)}
+    return {to for pattern in patterns for name, to in names if fnmatchcase(name, pattern)}
 
 
 def borrowers(program: Program, rules: Rules) -> set[str]:
     """Return the compartments that may be lent functions, which could undo a `[[deny]]`."""
-    patterns = [rule.source for rule in rules.deny]
-    denied = {
-        part.compartment
-        for part in program.parts
-        if any(fnmatchcase(name, p) for name in (part.compartment, part.module) for p in patterns)
-    }
+    denied = _matching(program, (rule.source for rule in rules.deny))
     return {unit.compartment for unit in program.units} - denied - {CORE}
 
 
-def apply(program: Program, boundary: Boundary, rules: Rules) -> list[Denial]:
-    """Add the allowed crossings, and then remove the denied ones."""
-    allow, deny = (
-        [rule for rule in table if not rule.object] for table in (rules.allow, rules.deny)
-    )
-    if not allow and not deny:
-        return []
-    calls = _CallRules(program, boundary, rules)
-    for rule in allow:
-        calls.allow(rule)
-    return [calls.deny(rule) for rule in deny]
+def allowed_callbacks(program: Program, rules: Rules) -> Iterator[tuple[str, Symbol]]:
+    """Yield each compartment with the functions that a rule names for it to call by pointer."""
+    for rule in rules.allow:
+        if pattern := rule.function:
+            sources = _matching(program, [rule.source])
+            targets = _matching(program, [rule.target or "*"])
+            for f in program.functions:
+                if f.taken and f.compartment in targets and _is_named(f, pattern):
+                    yield from ((source, f) for source in sources)

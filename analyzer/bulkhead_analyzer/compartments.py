@@ -9,7 +9,7 @@ from bulkhead_toolchain import cache
 
 from .binary import unknowns
 from .boundary import Boundary
-from .callgraph import CallGraph, Site
+from .callgraph import CallGraph, Parameter, Site
 from .facts import NONE
 from .inputs.source import NAMESAKE
 from .layouts import Layout
@@ -118,7 +118,7 @@ def _why_no_target(site: Site, graph: CallGraph) -> str:
         return "only null, or another pointer that has no target, is stored in it"
     if site.cells:
         return "no code among the inputs stores a function in it"
-    if site.through.startswith("arg"):
+    if any(isinstance(origin, Parameter) for origin in site.origins):
         return "no code among the inputs passes a function for it"
     return "no function of its type reaches it"
 

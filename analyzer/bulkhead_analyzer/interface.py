@@ -21,8 +21,9 @@ class Interface:
                 self.units[unit.compartment].append(unit)
         #: Functions that may have a caller whose IR was not seen.
         self.called_unseen: set[Symbol] = set()
+        crossings = boundary.possible.values()
         #: Functions whose arguments may come from another compartment.
-        self.entries = boundary.entries()
+        self.entries = {crossing.callee for crossing in crossings}
         self.lent = boundary.lent
         #: Variables that others may read, and those that they may write or pass on.
         self.shown: set[Symbol] = set()
@@ -31,12 +32,12 @@ class Interface:
         self._add_foreign(program)
         seen = {unit.compartment for unit in program.units}
         self.called_unseen.update(
-            c.callee for c in boundary.crossings.values() if c.source not in seen and c.callee.code
+            c.callee for c in crossings if c.source not in seen and c.callee.code
         )
         #: The direct calls that compartments without IR make of functions with it.
         self.unseen_calls = [
             (c.source, c.callee, min(c.sites))
-            for c in boundary.crossings.values()
+            for c in crossings
             if c.kind == "call" and c.callee.code and c.source not in seen and c.source != CORE
         ]
         self.entries |= self.called_unseen
@@ -50,7 +51,7 @@ class Interface:
             for call in function.calls
             if call.callee != NONE
         }
-        called.update(*(site.targets for sites in graph.sites.values() for site in sites))
+        called |= graph.called
         linked = {binary.module for binary in program.binaries}
         for unit in units:
             for row, symbol in zip(unit.facts.symbols, unit.symbols, strict=True):

@@ -2,9 +2,11 @@
 
 import dataclasses
 import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
+from typing import NamedTuple
 
 from bulkhead_policy import keys, names, validate
 from bulkhead_policy import profile as profile_file
@@ -19,6 +21,7 @@ from bulkhead_toolchain import progress
 
 from . import (
     call_rules,
+    callgraph,
     compartments,
     constraints,
     grouping,
@@ -35,7 +38,8 @@ from .binary.callers import Callers
 from .binary.reading import Choices
 from .binary.recovered import Tool
 from .boundary import Boundary
-from .callgraph import CallGraph
+from .callgraph import CallGraph, Outside
+from .crossings import Crossings
 from .grouping import pins, traffic
 from .interface import Interface
 from .points_to import stage as points_to_stage
@@ -66,31 +70,61 @@ def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
     return spot.kind, spot.compartment, spot.subject, spot.detail, str(spot.evidence)
 
 
+class _Calls(NamedTuple):
+    """A call graph, and all that follows from it."""
+
+    graph: CallGraph
+    summaries: Summaries
+    boundary: Boundary
+    interface: Interface
+
+
+def _follow(
+    program: Program, graph: CallGraph, rules: Rules, base: Base | None, binaries: Callers
+) -> _Calls:
+    protected, borrowers = _protected_structs(program, rules), call_rules.borrowers(program, rules)
+    summaries = Summaries(program, graph, protected, borrowers)
+    without_ir = itertools.chain(
+        base.callbacks(program, graph) if base else (), binaries.callbacks(graph)
+    )
+    crossings = Crossings(program, graph, summaries, without_ir, binaries.handlers)
+    boundary = Boundary(program, summaries, crossings, rules)
+    return _Calls(graph, summaries, boundary, Interface(program, graph, boundary))
+
+
+def _find_calls(
+    program: Program, rules: Rules, base: Base | None, pool: Workers, use_svf: bool
+) -> tuple[_Calls, points_to_stage.PointsTo]:
+    with progress.step("Finding gates"):
+        binaries = Callers(program)
+        outside = Outside(
+            stored=base.targets(program) if base else {},
+            held=binaries.held_by_type(),
+            allowed=list(call_rules.allowed_callbacks(program, rules)),
+        )
+        calls = _follow(program, callgraph.resolve(program, outside), rules, base, binaries)
+    if not use_svf:
+        return calls, points_to_stage.PointsTo()
+    points_to = points_to_stage.analyze(calls.graph, calls.summaries, calls.interface, pool)
+    if points_to.targets:
+        calls = _follow(program, calls.graph.narrowed(points_to.targets), rules, base, binaries)
+    return calls, points_to
+
+
 def _derive(
     program: Program,
+    calls: _Calls,
+    points_to: points_to_stage.PointsTo,
     rules: Rules,
     profile: Profile,
     base: Base | None,
     pool: Workers,
     use_svf: bool,
 ) -> Policy:
-    with progress.step("Finding gates"):
-        graph = CallGraph(program)
-        callers = Callers(program, graph, base.connect(program, graph) if base else ())
-        summaries = Summaries(
-            program, graph, _protected_structs(program, rules), call_rules.borrowers(program, rules)
-        )
-        boundary = Boundary(program, graph, summaries, callers)
-        interface = Interface(program, graph, boundary)
-    points_to = points_to_stage.PointsTo()
-    if use_svf:
-        points_to = points_to_stage.analyze(graph, summaries, interface, pool)
-    if points_to.narrowed_gates:
-        boundary = Boundary(program, graph, summaries, callers)
-    known = boundary.compartments()
+    graph, summaries, boundary, interface = calls
+    known = boundary.compartments
     meant = compartments.by_name(program, known)
     profile = profile.resolve(names.compartments(base.policy) | meant if base else meant)
-    denials = call_rules.apply(program, boundary, rules)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
             program, graph, summaries, interface, points_to, rules, known, profile.faults
@@ -127,7 +161,7 @@ def _derive(
         pointers=tuple(sharing.pointers),
         checks=tuple(values.checks),
         findings=tuple(values.findings),
-        denials=tuple(sorted([*denials, *sharing.denials], key=lambda row: row.evidence)),
+        denials=tuple(sorted([*boundary.denials, *sharing.denials], key=lambda row: row.evidence)),
         blind_spots=tuple(sorted(set(blind_spots), key=_spot_order)),
     )
 
@@ -160,11 +194,12 @@ def analyze(
         if base:
             found = dataclasses.replace(found, exporters=found.exporters | base.exporters())
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
-        policy = _derive(program, rules, profile, base, pool, use_svf)
+        calls, points_to = _find_calls(program, rules, base, pool, use_svf)
+        policy = _derive(program, calls, points_to, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)
     if problems:
         raise BulkheadError(
             f"{listed(list(map(str, given)))}: the types there contradict the code: {problems[0]}. "
             "Compile it again. If that does not help, this is a fault of Bulkhead's."
         )
-    return merging.merge(base, policy, rules, profile) if base else policy
+    return merging.merge(base, policy, base.stored(calls.graph), rules, profile) if base else policy

@@ -43,6 +43,10 @@ class Symbol:
         return self.definition.file if self.definition else None
 
     @property
+    def evidence(self) -> Evidence:
+        return self.definition or Evidence("", 0)
+
+    @property
     def layout(self) -> Layout | None:
         """The struct that a variable is, or is an array of."""
         return self.unit.layout(self.data.layout) if self.unit and self.data else None

@@ -49,7 +49,7 @@ def test_callbacks_that_are_stored_past_a_structs_end(analyse_each, length, inde
 
 
 OPERATIONS = """
-    struct ops { int (*start)(int); int (*issue)(int); int (*stop)(int); const struct ops *parent; };
+    struct ops { int (*start)(int), (*issue)(int), (*stop)(int); const struct ops *parent; };
     extern const struct ops base, middle;
     void add(struct ops *), fill(void **to, void **from, int count);
     extern int slots;
@@ -99,7 +99,8 @@ def test_operations_are_inherited(analyse_each, way):
 
 def test_an_embedded_table_is_filled_from_defaults(analyse_each):
     policy = analyse_each(
-        "struct ops { int (*start)(int), (*stop)(int); }; struct dev { long id[2]; struct ops ops; };"
+        "struct ops { int (*start)(int), (*stop)(int); };"
+        "struct dev { long id[2]; struct ops ops; };"
         "struct driver { char *name; struct ops ops; }; extern int slots;",
         core="""
         void bind(struct dev *dev, struct driver *driver) {
@@ -123,7 +124,8 @@ def test_empty_slots_are_filled_with_a_stub(analyse_each):
         }
         int submit(void) { return port->issue(1); }
         """,
-        a="static int stub(int n) { return 0; } struct ops ops; void f(void) { stub_out(&ops, stub); }",
+        a="static int stub(int n) { return 0; } struct ops ops;"
+        "void f(void) { stub_out(&ops, stub); }",
     )
     assert targets(policy, "struct ops", "issue") == called(policy) == ["stub"]
 

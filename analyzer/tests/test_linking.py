@@ -26,7 +26,8 @@ def functions(policy, **filters):
     "default",
     [
         f"{WEAK} long size(void) {{ return 16; }}",
-        'static long small(void) { return 16; } long size(void) __attribute__((weak, alias("small")));',
+        "static long small(void) { return 16; }"
+        'long size(void) __attribute__((weak, alias("small")));',
     ],
     ids=["function", "alias"],
 )
@@ -114,7 +115,8 @@ WATCHER = """
         "void add(void *); void watch(struct notifier *n) { add(n); }",
         "void add(int (*)(int)); void watch(struct notifier *n) { add(n->call); }",
         "extern struct notifier *chain; void watch(struct notifier *n) { chain = n; }",
-        "struct notifier *chain; void wake(void); void watch(struct notifier *n) { chain = n; wake(); }",
+        "struct notifier *chain; void wake(void);"
+        "void watch(struct notifier *n) { chain = n; wake(); }",
     ],
     ids=["typed", "untyped", "function", "variable", "global"],
 )
@@ -152,7 +154,7 @@ LIBRARY = """
             ["attach"],
         ),
         (
-            'int f(int on) { int (*p)(int) = __symbol_get(on ? "attach" : "detach"); return p(1); }',
+            'int f(int on) { int (*p)(int) = __symbol_get(on ? "attach" : "detach");return p(1); }',
             ["attach", "detach"],
         ),
         (

@@ -176,10 +176,12 @@ def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -
     )
 
 
-def merge(base: Base, added: Policy, rules: Rules, profile: Profile) -> Policy:
+def merge(
+    base: Base, added: Policy, stored: Mapping[Pointer, set[Target]], rules: Rules, profile: Profile
+) -> Policy:
     """Return the base with the compartments that only `added` has."""
     try:
-        policy = _merge(base.policy, added, base.stored)
+        policy = _merge(base.policy, added, stored)
     except BulkheadError as error:
         raise BulkheadError(f"{base.path}: {error}") from None
     if {row.name for row in policy.compartments} - {CORE, *(r.compartment for r in policy.spaces)}:

@@ -6,26 +6,18 @@ that it has pointers to, which may reach it through the core.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from bulkhead_policy.model import CORE, Evidence
+from bulkhead_policy.model import CORE
 
 from .. import knowledge
-from ..callgraph import CallGraph
+from ..callgraph import Callback, CallGraph
 from ..program import Binary, Program, Symbol
 from . import btf
 
 #: A function type is rare if matching by it alone makes no more gates than this. Matching by every
 #: type would let each module of a distribution call into nearly every other.
 _RARE = 64
-
-
-class Callback(NamedTuple):
-    sources: Collection[str]
-    callee: Symbol
-    at: Evidence
-    through: str
 
 
 def _is_opaque_module(binary: Binary) -> bool:
@@ -40,11 +32,10 @@ def _may_call(binary: Binary, function: Symbol) -> bool:
 
 
 class Callers:
-    """The callbacks that involve a module without IR, after those that are `known` otherwise."""
+    """The callbacks that involve a module without IR."""
 
-    def __init__(self, program: Program, graph: CallGraph, known: Iterable[Callback] = ()) -> None:
-        self._program, self._graph = program, graph
-        self._known = list(known)
+    def __init__(self, program: Program) -> None:
+        self._program = program
         self._modules = list(filter(_is_opaque_module, program.binaries))
         self._homes: dict[Symbol, tuple[Binary, int]] = {
             symbol: (binary, index)
@@ -65,7 +56,6 @@ class Callers:
         #: For each module, the functions whose addresses it may hold.
         self._held = {binary: self._find_held(binary) for binary in self._modules}
         self._direct: dict[Binary, list[Binary]] = {}
-        self._widen_sites()
 
     def _given(self, export: Symbol) -> Iterator[Symbol]:
         if home := self._homes.get(export):
@@ -98,30 +88,28 @@ class Callers:
                     work.append(provider)
         return work
 
-    def _widen_sites(self) -> None:
-        """Add each held function to the indirect calls in IR that have its type."""
-        by_type: dict[str | None, dict[Symbol, bool]] = defaultdict(dict)
-        for function in (f for held in self._held.values() for f in held if self._graph.sites):
+    def held_by_type(self) -> dict[str, list[Symbol]]:
+        """Return the held functions by signature and by shape, for the indirect calls in IR."""
+        by_type: dict[str, list[Symbol]] = defaultdict(list)
+        held = (function for found in self._held.values() for function in found)
+        for function in dict.fromkeys(held if self._program.units else ()):
             keys: tuple[str | None, ...]
             if function.code:
                 keys = (function.code.signature, function.code.shape)
             else:
                 keys = btf.as_in_ir(function.spelling) if function.spelling else ()
             for key in filter(None, keys):
-                by_type[key][function] = False
-        for sites in self._graph.sites.values() if by_type else ():
-            for site in sites:
-                if more := by_type.get(site.row.signature or site.row.shape):
-                    site.targets = more | site.targets
+                by_type[key].append(function)
+        return by_type
 
-    def _static_calls(self, binary: Binary) -> Iterator[Callback]:
+    def _static_calls(self, binary: Binary, graph: CallGraph) -> Iterator[Callback]:
         """Where static calls are patched in place, the module calls their targets itself."""
         for row, trampoline in zip(binary.facts.symbols, binary.symbols, strict=True):
             if not row.called or not row.name.startswith(knowledge.STATIC_CALL_TRAMPOLINE):
                 continue
             key = row.name.replace(knowledge.STATIC_CALL_TRAMPOLINE, knowledge.STATIC_CALL_KEY, 1)
             targets = [t for symbol in self._program.named(key) for t in self._given(symbol)]
-            for target in [*targets, *self._graph.static_targets(trampoline)]:
+            for target in [*targets, *graph.static_targets(trampoline)]:
                 if target.is_function:
                     yield Callback([binary.compartment], target, binary.evidence, row.name)
 
@@ -142,11 +130,11 @@ class Callers:
                     for f in functions[spelling]
                 )
 
-    def __iter__(self) -> Iterator[Callback]:
-        yield from self._known
-        with_calls = {unit.compartment: None for unit, s in self._graph.sites.items() if s}
+    def callbacks(self, graph: CallGraph) -> Iterator[Callback]:
+        """Yield the calls that are made or received without IR."""
+        with_calls = {unit.compartment: None for unit, s in graph.sites.items() if s}
         for binary, held in self._held.items():
-            yield from self._static_calls(binary)
+            yield from self._static_calls(binary, graph)
             usual, at = f"a pointer that {binary.module} holds", binary.evidence
             callers = [b for b in self._providers(binary) if b.facts.calls_pointers]
             # Of the core, and of exporters that are no input, nothing rules a call out.

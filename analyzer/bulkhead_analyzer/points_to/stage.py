@@ -35,8 +35,6 @@ class PointsTo:
     #: The targets that remain to each indirect call that loses one, by file and site index.
     targets: dict[tuple[Unit, int], frozenset[Symbol]] = field(default_factory=dict)
     blind_spots: list[BlindSpot] = field(default_factory=list)
-    #: Some indirect call lost a target in another compartment.
-    narrowed_gates: bool = False
 
 
 class _Failure(Exception):
@@ -178,6 +176,4 @@ def analyze(
                 dropped = site.targets.keys() - possible
                 if dropped:
                     result.targets[unit, index] = frozenset(site.targets.keys() - dropped)
-                result.narrowed_gates |= any(target.compartment != name for target in dropped)
-                site.targets = dict.fromkeys(site.targets.keys() - dropped, True)
     return result

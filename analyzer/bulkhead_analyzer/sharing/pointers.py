@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from bulkhead_policy.model import CORE, Placement, Pointer, Target
 
-from ..callgraph import CallGraph, Link, Site, cell_name
+from ..callgraph import CallGraph, Cell, Site, cell_name
 from ..layouts import Layout
 from ..program import Program, Symbol
 from .objects import Object, Objects
 from .usage import Usages
 
 
-def _overwriters(cell: Link | Symbol, objects: Objects, usages: Usages) -> set[str]:
+def _overwriters(cell: Cell, objects: Objects, usages: Usages) -> set[str]:
     """Return the compartments whose writes cover a pointer, even if they only clear it."""
     if isinstance(cell, Symbol):
         usage = usages.get(objects.of_variable(cell))
@@ -41,11 +41,13 @@ def _exposed(program: Program, placed: Mapping[Object, Placement]) -> dict[Layou
 def _rows(
     graph: CallGraph, objects: Objects, usages: Usages, exposed: Mapping[Layout, set[str]]
 ) -> Iterator[Pointer]:
-    calls: dict[Link | Symbol, list[Site]] = defaultdict(list)
-    for sites in graph.sites.values():
-        for site in sites:
-            for cell in {*site.cells, *graph.cells_passed_to(site)}:
+    calls: dict[Cell, list[Site]] = defaultdict(list)
+    for unit, own in graph.sites.items():
+        for site in own:
+            for cell in site.cells:
                 calls[cell].append(site)
+        for site, cell in graph.passed_cells(unit):
+            calls[cell].append(site)
     for cell, sites in calls.items():
         stores = graph.stores.get(cell, [])
         overwriters = _overwriters(cell, objects, usages)
@@ -54,11 +56,12 @@ def _rows(
         writers = {store.compartment for store in stores} | overwriters
         callers = {site.unit.compartment for site in sites}
         # A pointer to another's function may have been copied from where that one can write it.
-        homes = {target.compartment for site in sites for target in site.targets}
+        targets = graph.targets_of(sites)
+        homes = {target.compartment for target in targets}
         if not writers or len(writers | callers | homes) == 1:
             continue
         name, field = cell_name(cell)
-        held = {(t.compartment, t.name, t.file or "") for site in sites for t in site.targets}
+        held = {(t.compartment, t.name, t.file or "") for t in targets}
         tables = (store.variable.data if store.variable else None for store in stores)
         yield Pointer(
             object=name,
