@@ -87,6 +87,8 @@ class Call(Row):
     doomed: bool
     #: Pairs of an argument's index and a place that it may point to, flattened.
     passes: list[int]
+    #: A guess at how many of 100 calls of its function make it.
+    chance: int
 
 
 class Write(Row):
@@ -134,8 +136,10 @@ class Global(Row):
 class Local(Row):
     name: str
     line: int
+    #: The struct that it or each of its elements is.
     layout: int
     size: int
+    is_array: bool
 
 
 class Allocation(Row):

@@ -17,6 +17,12 @@ bool Casts::declares(View Around, const DICompositeType *Struct) {
   });
 }
 
+bool Casts::embeds(const DICompositeType *Outer, const DICompositeType *Struct) {
+  return Outer == Struct || (Outer && any_of(U.CTypes.members(Outer), [&](const Member &M) {
+                               return embeds(asRecord(element(M.Type)), Struct);
+                             }));
+}
+
 void Casts::note(Body &B, const Place &Start, const DICompositeType *Struct) {
   if (!Struct || U.CTypes.isWrapper(Struct) || Start.Kind >= Root::Constant)
     return;
@@ -28,7 +34,7 @@ void Casts::note(Body &B, const Place &Start, const DICompositeType *Struct) {
     bool IsPointer = Start.Kind >= Root::Argument;
     const DICompositeType *Declared =
         IsPointer ? asRecord(pointee(B.Where.declaredType(Start.Base))) : nullptr;
-    if (Declared && (declares({Struct, 0}, Declared) || declares({Declared, 0}, Struct)))
+    if (Declared && (embeds(Struct, Declared) || declares({Declared, 0}, Struct)))
       return;
   }
   Found.insert({Table.index(B, Start), U.CTypes.index(Struct)});

@@ -19,6 +19,7 @@ public:
 
 private:
   bool declares(View Around, const DICompositeType *Struct);
+  bool embeds(const DICompositeType *Outer, const DICompositeType *Struct);
   void note(Body &B, const Place &Start, const DICompositeType *Struct);
 
   Unit &U;

@@ -108,6 +108,7 @@ json::Array Effects::calls(Body &B) {
   json::Array Rows;
   std::map<std::tuple<int64_t, int64_t, int64_t, std::vector<int64_t>>, int64_t> Known;
   SmallPtrSet<const BasicBlock *, 8> Doomed = doomedBlocks(B.F);
+  DenseMap<const BasicBlock *, float> Chances = chances(B.F, Doomed);
   for (Body::Item &Item : B.Items)
     for (const Call &Made : Item.Does.Calls) {
       Table.allocationIndex(B, *cast<CallBase>(Item.I));
@@ -122,7 +123,8 @@ json::Array Effects::calls(Body &B) {
       auto [It, New] = Known.try_emplace({Callee, Item.Site, Line, Passed}, CallCount);
       if (New)
         Rows.push_back(json::Array{CallCount++, Callee, Item.Site, Line,
-                                   Doomed.contains(Item.I->getParent()), json::Array(Passed)});
+                                   Doomed.contains(Item.I->getParent()), json::Array(Passed),
+                                   std::lround(Chances.lookup(Item.I->getParent()))});
       Item.Calls.push_back(It->second);
     }
   return Rows;

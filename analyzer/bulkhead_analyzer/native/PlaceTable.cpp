@@ -26,11 +26,12 @@ int64_t PlaceTable::localIndex(Body &B, Value *Local) {
   return U.Locals[Local] = LocalRows.intern(Local, [&] {
     const DILocalVariable *Variable = B.Where.variable(Local);
     if (!Variable)
-      return json::Array{"", U.Lines.line(B.F.getEntryBlock().back()), None, 0};
+      return json::Array{"", U.Lines.line(B.F.getEntryBlock().back()), None, 0, false};
     StringRef Function = Variable->getScope()->getSubprogram()->getName();
     return json::Array{text(Variable->getName()),
                        U.Lines.line(Variable->getFile(), Variable->getLine(), Function),
-                       U.CTypes.index(Variable->getType()), sizeOf(Variable->getType())};
+                       U.CTypes.index(element(Variable->getType())), sizeOf(Variable->getType()),
+                       isArray(Variable->getType())};
   });
 }
 

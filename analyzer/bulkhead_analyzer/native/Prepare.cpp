@@ -1,6 +1,7 @@
 #include "Prepare.h"
 
 #include "Types.h"
+#include "Uses.h"
 #include "llvm/Analysis/InstructionSimplify.h"
 #include "llvm/Analysis/MemoryBuiltins.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
@@ -49,7 +50,7 @@ void removeNoise(Function &F) {
       keepTypeOfFirstMember(*Gep, F.getDataLayout());
     } else if (auto *Intrinsic = dyn_cast<IntrinsicInst>(&I)) {
       if (Intrinsic->getIntrinsicID() == Intrinsic::expect)
-        I.replaceAllUsesWith(I.getOperand(0));
+        keepExpectation(*Intrinsic);
       if (Intrinsic->getIntrinsicID() == Intrinsic::expect || I.isLifetimeStartOrEnd())
         I.eraseFromParent();
     }

@@ -3,7 +3,10 @@
 #include "llvm/ADT/PostOrderIterator.h"
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/CFG.h"
+#include "llvm/IR/ProfDataUtils.h"
 #include "llvm/Support/KnownBits.h"
+
+#include <numeric>
 
 namespace bulkhead {
 
@@ -86,6 +89,44 @@ SmallPtrSet<const BasicBlock *, 8> doomedBlocks(const Function &F) {
   if (Doomed.contains(&F.getEntryBlock()))
     Doomed.clear();
   return Doomed;
+}
+
+constexpr uint32_t Likely = 100;
+
+void keepExpectation(IntrinsicInst &Expect) {
+  auto *Expected = dyn_cast<ConstantInt>(Expect.getOperand(1));
+  for (User *Test : Expect.users())
+    if (auto *Compare = dyn_cast<ICmpInst>(Test); Compare && Expected && Compare->isEquality())
+      for (User *Use : Compare->users())
+        if (auto *Branch = dyn_cast<BranchInst>(Use)) {
+          bool Taken = (Compare->getOperand(1) == Expected) == Compare->isTrueWhenEqual();
+          setBranchWeights(*Branch, {Taken ? Likely : 1, Taken ? 1 : Likely}, false);
+        }
+  Expect.replaceAllUsesWith(Expect.getOperand(0));
+}
+
+DenseMap<const BasicBlock *, float> chances(const Function &F,
+                                            const SmallPtrSetImpl<const BasicBlock *> &Doomed) {
+  DenseMap<const BasicBlock *, float> Found{{&F.getEntryBlock(), 100}};
+  SmallPtrSet<const BasicBlock *, 32> Done;
+  for (const BasicBlock *Block : ReversePostOrderTraversal<const Function *>(&F)) {
+    Done.insert(Block);
+    const Instruction *End = Block->getTerminator();
+    SmallVector<uint32_t, 2> Weights;
+    if (!End->getNumSuccessors() || !extractBranchWeights(*End, Weights))
+      Weights.assign(End->getNumSuccessors(), 1);
+    // Assembly that may jump, as a static key or an access to a process does, mostly goes on.
+    if (isa<CallBrInst>(End))
+      Weights[0] = Likely;
+    for (auto [Next, Weight] : zip(successors(Block), Weights))
+      if (Done.contains(Next) || Doomed.contains(Next))
+        Weight = 0;
+    float Share =
+        Found.lookup(Block) / std::max(std::reduce(Weights.begin(), Weights.end(), 0.f), 1.f);
+    for (auto [Next, Weight] : zip(successors(Block), Weights))
+      Found[Next] += Share * Weight;
+  }
+  return Found;
 }
 
 } // namespace bulkhead

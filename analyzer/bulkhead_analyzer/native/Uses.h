@@ -22,4 +22,11 @@ uint64_t changedBits(Instruction &I, Addresses &Steps);
 /// The blocks from which a function cannot return, such as those that end in `BUG()`.
 SmallPtrSet<const BasicBlock *, 8> doomedBlocks(const Function &F);
 
+/// Replaces `likely()` or `unlikely()` by its operand, and weighs the branches that test it.
+void keepExpectation(IntrinsicInst &Expect);
+
+/// Guesses how many of 100 calls of a function get to each block, not counting a loop's turns.
+DenseMap<const BasicBlock *, float> chances(const Function &F,
+                                            const SmallPtrSetImpl<const BasicBlock *> &Doomed);
+
 } // namespace bulkhead

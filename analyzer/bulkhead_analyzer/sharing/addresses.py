@@ -149,7 +149,11 @@ class Addresses:
         held = reach.exact | reach.moved
         found = reach.open - self._protected
         # If a cookie is ever given such a struct, that is what the code expects to get back.
-        if not (self._objects.has_home(struct) and held.intersect(self._of_struct[struct])):
+        objects = self._objects
+        is_made = struct in objects.allocated or struct in objects.variables
+        if not is_made and not (
+            objects.has_home(struct) and held.intersect(self._of_struct[struct])
+        ):
             if user == CORE:
                 found |= held & self._heap
             else:

@@ -15,6 +15,8 @@ from typing import Literal, NamedTuple
 
 from pyroaring import BitMap
 
+from bulkhead_policy.model import CORE
+
 from .. import facts, knowledge
 from ..callgraph import CallGraph, Site
 from ..facts import NONE, RETURNED, Root
@@ -87,7 +89,7 @@ class Aliases:
         self._stored: dict[_Pointer, list[Use]] = defaultdict(list)
         #: The same for the stores whose destination only the analysis can tell.
         self._inferred: dict[_Pointer, list[Use]] = defaultdict(list)
-        self._returned_arguments: dict[Symbol, list[facts.Place]] = defaultdict(list)
+        self._returned_arguments: dict[Symbol, list[Use]] = defaultdict(list)
         self._calls: dict[Symbol, list[tuple[Unit, Symbol, facts.Call]]] = defaultdict(list)
         self._nodes: dict[_Pointer, _Node] = {}
         self._cookies: dict[_Pointer, bool] = {}
@@ -114,8 +116,8 @@ class Aliases:
             function = None if index == NONE else unit.symbols[index]
             use = Use(unit, places[what], function)
             if where == RETURNED and function:
-                if use.place.root == Root.ARGUMENT and use.place.struct == NONE:
-                    self._returned_arguments[function].append(use.place)
+                if use.place.struct == NONE and _argument_of(use) is not None:
+                    self._returned_arguments[function].append(use)
                 else:
                     self._stored[self._objects.behind(function)].append(use)
             elif loaded != NONE and places[loaded].root == Root.LOAD:
@@ -129,11 +131,26 @@ class Aliases:
             for source in self._sources(destination):
                 if not isinstance(source, _Link):
                     self._stored[self._held_at(source[0])].append(value)
+                elif self._is_cursor(value, source):
+                    continue
                 elif not source.is_void or value.place.struct == NONE:
                     through[source.pointer].append(value)
         for pointer, values in through.items():
             self._node(pointer).stores = values, BitMap()
         self._solve()
+
+    def _is_cursor(self, value: Use, through: _Link) -> bool:
+        """The core's strsep() gives each caller its own string back, and not another's."""
+        if value.unit.compartment != CORE or type(through.pointer) is not tuple:
+            return False
+        own, work = _Derived("loaded", through), self._sources(value)
+        for source in work:
+            pointer = source.pointer if isinstance(source, _Link) else None
+            if isinstance(pointer, _Derived) and pointer.kind == "returned":
+                work += [s for s in self._find_given(pointer) if s not in work]
+            elif pointer != own and (not isinstance(pointer, Object) or pointer in self._stored):
+                return False
+        return True
 
     def _held_at(self, number: int) -> _Pointer:
         target = self.addresses.all[number].target
@@ -153,12 +170,10 @@ class Aliases:
         if not is_through_pointer(target, place):
             found: list[_Source] = [(self.addresses.at(unit, place, target), False)]
             # Callers cast too, as they do to `struct sockaddr *`.
-            if place.root == Root.ARGUMENT and not place.offset and not place.flags & facts.INDEXED:
+            if place.root == Root.ARGUMENT and not _moves(place):
                 found += self._origins(use)
             return found
-        if not place.offset and not place.flags & facts.INDEXED:
-            return self._origins(use)
-        return list(map(_moved, self._origins(use)))
+        return list(map(_moved, self._origins(use))) if _moves(place) else self._origins(use)
 
     def _origins(self, use: Use) -> list[_Source]:
         """Return the sources of the pointer that a place is reached through."""
@@ -174,14 +189,7 @@ class Aliases:
                 s for n in unit.facts.choices[place.reference] for s in self._sources(use.at(n))
             ]
         if root == Root.LOAD:
-            return [
-                _Link(
-                    _Derived("loaded", s) if isinstance(s, _Link) else self._held_at(s[0]),
-                    False,
-                    is_void,
-                )
-                for s in self._sources(use.at(place.reference))
-            ]
+            return [self._loaded(s, is_void) for s in self._sources(use.at(place.reference))]
         named = self._objects.buffer(unit, place)
         if not named:
             return []
@@ -200,6 +208,12 @@ class Aliases:
             found.append(_Link(_Derived("returned", (function, unit.symbols[place.reference]))))
         members = unit.layouts[place.reference].members if root == Root.FIELD else ()
         return [*found, _Link(named, False, is_void, any(m.kind == "code" for m in members))]
+
+    def _loaded(self, source: _Source, is_void: bool) -> _Source:
+        is_link = isinstance(source, _Link)
+        return _Link(
+            _Derived("loaded", source) if is_link else self._held_at(source[0]), False, is_void
+        )
 
     def _buffer(self, known: knowledge.Buffer, provider: str) -> int:
         target = Target(self._objects.of_buffer(known), exact=False)
@@ -249,12 +263,13 @@ class Aliases:
             case _Derived("returned", (Symbol(unit=Unit() as unit) as caller, Symbol() as callee)):
                 # What it returns of its arguments depends on its caller, as for strchr().
                 calls = [call for _, by, call in self._calls.get(callee, ()) if by is caller]
-                for place in self._returned_arguments[callee]:
-                    moves = bool(place.offset or place.flags & facts.INDEXED)
-                    for use in (
-                        u for c in calls for u in _arguments(unit, caller, c, place.reference)
-                    ):
-                        yield from map(_moved, self._sources(use)) if moves else self._sources(use)
+                for returned in self._returned_arguments[callee]:
+                    position, place = _argument_of(returned), returned.place
+                    uses = (u for c in calls for u in _arguments(unit, caller, c, position))
+                    found = [source for use in uses for source in self._sources(use)]
+                    if place.root == Root.LOAD:
+                        found = [self._loaded(s, bool(place.flags & facts.VOID)) for s in found]
+                    yield from map(_moved, found) if _moves(place) else found
             case _:
                 yield from (source for use in self._uses(pointer) for source in self._sources(use))
 
@@ -386,10 +401,20 @@ def is_through_pointer(target: Target, place: facts.Place) -> bool:
     return not is_named and not target.host and place.root not in (Root.LOCAL, Root.GLOBAL)
 
 
-def _arguments(unit: Unit, caller: Symbol, call: facts.Call, position: int) -> Iterator[Use]:
+def _arguments(unit: Unit, caller: Symbol, call: facts.Call, position: int | None) -> Iterator[Use]:
     for at, index in zip(call.passes[::2], call.passes[1::2], strict=True):
         if at == position:
             yield Use(unit, unit.facts.places[index], caller)
+
+
+def _argument_of(use: Use) -> int | None:
+    """Return the argument that a place is reached through, at once or by one load."""
+    place = use.at(use.place.reference).place if use.place.root == Root.LOAD else use.place
+    return place.reference if place.root == Root.ARGUMENT else None
+
+
+def _moves(place: facts.Place) -> bool:
+    return bool(place.offset or place.flags & facts.INDEXED)
 
 
 def _moved(source: _Source) -> _Source:

@@ -84,7 +84,9 @@ class Lodgings:
             return
         # Allocators cut their objects out of pages, and those are named by their sites.
         is_made = user == CORE if found.size else guest in self._objects.allocated and not is_direct
-        if guest is found.layout or (found.buffer and (is_made or (found.size and guest in self._objects.allocated))):
+        if guest is found.layout or (
+            found.buffer and (is_made or (found.size and guest in self._objects.allocated))
+        ):
             return
         if layout and found.kind == "type" and host.offset + offset >= layout.size:
             host = self._objects.in_struct(layout, host.offset + offset)

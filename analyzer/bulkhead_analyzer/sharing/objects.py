@@ -204,7 +204,8 @@ class Objects:
 
     def _in_variable(self, unit: Unit, place: facts.Place) -> Target:
         if place.root == Root.LOCAL:
-            found, percpu, is_array = self.of_local(unit, place.reference), False, False
+            found, percpu = self.of_local(unit, place.reference), False
+            is_array = unit.facts.locals[place.reference].is_array
         else:
             symbol = unit.symbols[place.reference]
             found, is_array = self.of_variable(symbol), bool(symbol.data and symbol.data.is_array)

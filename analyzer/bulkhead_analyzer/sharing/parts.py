@@ -69,7 +69,11 @@ class Parts:
         return found
 
     def _add_structs(self) -> None:
-        used = {o.layout for o, usage in self._usages.items() if usage.escapes or usage.permissions or usage.lodged}
+        used = {
+            o.layout
+            for o, usage in self._usages.items()
+            if usage.escapes or usage.permissions or usage.lodged
+        }
         for layout in filter(None, {*self._objects.variables, *self._objects.allocated, *used}):
             if layout in (self._written if layout in used else self._by_modules):
                 self._struct(layout)
