@@ -145,9 +145,6 @@ void Flows::collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Val
   auto *Site = dyn_cast<CallBase>(Base);
   if (Declared && Kind == Carries::Data) {
     Out.Other = true;
-    // No pointer fits there, so the address is not in the member that it seems to be in.
-    if (sizeOf(Declared) < PointerSize && isa<LoadInst>(Base) && Base->getType()->isPointerTy())
-      Out.IfTracked.insert(node({"any"}));
   } else if (Value *Address = U.Code.loadedFrom(Base)) {
     for (const Place &From : C.Where.locate(Address, PointerSize, cast<Instruction>(Base)))
       collectLoad(C, From, Out);
