@@ -173,3 +173,55 @@ def test_a_function_is_passed_in_a_struct(analyse_each):
         a="static int one(int n) { return n; } void f(void) { run((struct closure){ 1, one }); }",
     )
     assert called(policy) == ["one"]
+
+
+PARAMETERS = """
+    struct params { long size[4]; int (*compare)(int); };
+    void keep(const struct params *), change(struct params *);
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "reached"),
+    [
+        ("struct params p = mine; return p.compare(1);", []),
+        ("struct params p = mine; if (other) p = *other; return p.compare(1);", ["theirs"]),
+        ("struct params p = mine; change(&p); return p.compare(1);", ["theirs"]),
+    ],
+    ids=["own", "copied", "handed-out"],
+)
+def test_a_local_copy_holds_what_it_was_copied_from(analyse, body, reached):
+    policy = analyse(
+        PARAMETERS,
+        core="void keep(const struct params *p) {} void change(struct params *p) {}",
+        a=f"""
+        static int own(int n) {{ return n; }}
+        static const struct params mine = {{ .compare = own }};
+        int f(struct params *other) {{ {body} }}
+        """,
+        b="static int theirs(int n) { return -n; } void g(struct params *p) { p->compare = theirs; }",
+    )
+    assert [g["function"] for g in policy.query("gates", source="a", target="b")] == reached
+
+
+def test_a_pointer_that_is_printed_is_not_cast(analyse_each):
+    policy = analyse_each(
+        "int _printk(const char *, ...); void keep(void *);",
+        core="static void *kept; void keep(void *p) { kept = p; }"
+        "int run(void) { int (*call)(int) = kept; return call(1); }",
+        a=f'{TWO} void f(void) {{ keep(one); _printk("%ps", two); }}',
+    )
+    assert called(policy) == ["one"]
+
+
+def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
+    policy = analyse(
+        "struct rule { long id; union { char *text; int (*check)(short *); }; }; void keep(void *);",
+        core="void keep(void *p) {} int run(struct rule *r) { return r->check(0); }",
+        a="""
+        static int check(short *n) { return *n; }
+        static int other(long *n) { return *n; }
+        void f(struct rule *r, void *p) { r->check = p; keep(check); keep(other); }
+        """,
+    )
+    assert called(policy) == ["check"]

@@ -220,3 +220,11 @@ def test_assembly_hands_out_a_function(analyse_each, text):
         a=f'asm("{text}"); int handle(int n) {{ return n; }}',
     )
     assert functions(policy, source="core") == ["handle"]
+
+
+def test_an_export_is_not_handed_out(analyse):
+    policy = analyse(
+        core="int each(int (*visit)(int)) { return visit(1); }",
+        a="int read_data(int n) { return n; } EXPORT_SYMBOL(read_data);",
+    )
+    assert functions(policy) == []

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .. import knowledge
 from ..program import Program, Symbol, Unit
 from . import bitmaps
 from .cells import CellName, Chain, cell_name, may_alias
@@ -116,8 +117,10 @@ class Fixpoint:
         """What passes through a parameter or a result of another type is cast."""
         code = function.code
         if position != RESULT:
-            is_known = code and position < len(code.parameters)
-            if not (code and is_known and code.parameters[position].kind in _TRACKED):
+            declared = code.parameters[position : position + 1] if code else []
+            is_typed = declared and declared[0].kind in _TRACKED
+            # Printing a pointer, or freeing a table, leads to no call.
+            if not is_typed and not knowledge.is_modelled(function.name):
                 self._connect(node, CAST)
         elif not code or code.result.kind not in _TRACKED:
             self._give(node, _OTHER)

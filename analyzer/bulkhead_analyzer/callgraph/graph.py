@@ -90,7 +90,7 @@ class CallGraph:
         nodes, edges = unit.facts.nodes, unit.facts.edges
         for source, destination in zip(edges[::2], edges[1::2], strict=True) if wanted else ():
             load, to = nodes[source], nodes[destination]
-            if to.kind == "argument" and load.kind == "load" and load.chain:
+            if to.kind == "argument" and load.chain:
                 for site in wanted.get(Parameter(unit.symbols[to.reference], to.position), ()):
                     yield site, locate(unit, load)[0][-1]
 

@@ -62,7 +62,7 @@ Origin = Loaded | Parameter | Result | StaticCall | Untyped
 def origins(unit: Unit, site: facts.Site) -> Iterator[Origin]:
     """Yield where the pointer of a call may come from."""
     for row in (unit.facts.nodes[index] for index in site.nodes):
-        if row.kind == "load":
+        if row.kind == "load" or row.chain:
             yield Loaded(locate(unit, row)[0][-1] if row.chain else unit.symbols[row.reference])
         elif row.kind == "parameter":
             yield Parameter(unit.symbols[row.reference], row.position)

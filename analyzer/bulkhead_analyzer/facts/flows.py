@@ -11,7 +11,8 @@ class Node(Row):
     `function` and `table` are the address of the symbol `reference`. `parameter`, `argument` and
     `result` belong to that symbol, `site-argument` and `site-result` to an indirect call, and
     `static` to a static call's trampoline. `load` and `store` are memory: at `position` in the
-    variable `reference` if there is one, and else any with that `chain`. As sources, `other` is a
+    variable `reference` if there is one, and else any with that `chain`. `local` is memory that
+    only one function writes; `reference` tells those of a file apart. As sources, `other` is a
     value of a type that is not followed, and `any` one from memory of unknown type. As
     destinations, `cast` and `scattered` are the same two.
     """

@@ -44,9 +44,10 @@ private:
 
   void enter(StringRef Section) {
     auto [Name, Flags] = Section.ltrim(" \t\"").split(',');
+    bool HoldsData = Name.starts_with(".") && (Name.contains(".data") || Name.contains(".rodata"));
     Previous = Current;
     Current = Name.contains(".text") || Flags.split(',').first.contains('x') ? Code
-              : Name.contains("data")                                        ? Data
+              : HoldsData                                                    ? Data
                                                                              : Records;
   }
 

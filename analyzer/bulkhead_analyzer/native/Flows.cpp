@@ -14,10 +14,43 @@ int64_t Flows::node(const Node &N) {
 
 Flows::Node Flows::cellNode(StringRef Kind, const Place &Where, const Cell &C) {
   if (C.Chain.empty() && Where.Kind == Root::Local)
-    return {"local", LocalCells.try_emplace(Where.Base, LocalCells.size()).first->second};
+    return {"local",
+            LocalCells.try_emplace({Where.Base, nullptr, 0}, LocalCells.size()).first->second};
   Node N{Kind, Where.Kind == Root::Global ? U.Names.index(Where.Base) : None, C.Offset};
   for (View Link : C.Chain)
     N.Chain.insert(N.Chain.end(), {U.CTypes.index(Link.Type), Link.Offset});
+  return N;
+}
+
+/// Whether the only writes to some memory are stores of scalars and copies, made through `Address`.
+static bool isWrittenInSight(const Value *Address) {
+  return all_of(Address->uses(), [](const Use &Used) {
+    const User *By = Used.getUser();
+    if (isa<GetElementPtrInst, BitCastInst>(By))
+      return isWrittenInSight(By);
+    if (auto *Store = dyn_cast<StoreInst>(By))
+      return Used.getOperandNo() == Store->getPointerOperandIndex() &&
+             Store->getValueOperand()->getType()->isIntOrPtrTy();
+    auto *Site = dyn_cast<CallBase>(By);
+    return isa<LoadInst, MemIntrinsic>(By) ||
+           (Site && Site->isArgOperand(&Used) && Site->isByValArgument(Used.getOperandNo()));
+  });
+}
+
+/// The node of a member of a local that only its own function writes, as a copy of constant
+/// parameters is. It holds what is put there, and not what other structs of its type hold.
+std::optional<Flows::Node> Flows::privateCell(const Place &Where, const Cell &C) {
+  if (!isa<AllocaInst>(Where.Base) || C.Chain.empty() || C.Opaque)
+    return std::nullopt;
+  auto [Known, New] = PrivateLocals.try_emplace(Where.Base);
+  if (New)
+    Known->second = isWrittenInSight(Where.Base);
+  if (!Known->second)
+    return std::nullopt;
+  View Link = C.Chain.back();
+  Node N = cellNode("local", Where, C);
+  N.Reference =
+      LocalCells.try_emplace({Where.Base, Link.Type, Link.Offset}, LocalCells.size()).first->second;
   return N;
 }
 
@@ -88,10 +121,10 @@ void Flows::collectLoad(const Context &C, const Place &From, Values &Out) {
     Carries Kind = U.CTypes.carries(Source.Type);
     if (Kind == Carries::Data || (Kind == Carries::Table && From.Kind == Root::Local))
       continue;
-    Node Load = cellNode("load", From, Source);
+    Node Load = privateCell(From, Source).value_or(cellNode("load", From, Source));
     View Outer = From.outermost();
-    bool ThroughTable = From.Kind != Root::Global && U.CTypes.isTable(Outer.Type) &&
-                        Outer.Offset == From.Offset &&
+    bool ThroughTable = From.Kind != Root::Global && From.Kind != Root::Local &&
+                        U.CTypes.isTable(Outer.Type) && Outer.Offset == From.Offset &&
                         pointee(C.Where.declaredType(From.Base)) == Outer.Type;
     if (ThroughTable && Kind == Carries::Code)
       if (Values Base = values(C, From.Base); !Base.Other && Base.IfTracked.empty())
@@ -205,6 +238,8 @@ void Flows::store(const Context &C, const Values &What, const Place &Where,
   for (const Cell &Target : Cells) {
     Carries Kind = U.CTypes.carries(Target.Type);
     connect(What, Kind, Kind == Carries::Data ? None : node(cellNode("store", Where, Target)));
+    if (std::optional<Node> Own = Kind == Carries::Code ? privateCell(Where, Target) : std::nullopt)
+      connect(What, Kind, node(*Own));
   }
   if (!Cells.empty())
     return;
@@ -351,6 +386,18 @@ void Flows::addAggregate(const Context &C, Value *V) {
   connect(What, Carries::Data, None);
 }
 
+/// The type of a pointer that is loaded from a union, if only one member leads to code.
+const DISubroutineType *Flows::typeInUnion(const Context &C, Value *Pointer) {
+  auto *Load = dyn_cast<LoadInst>(Pointer);
+  SmallPtrSet<const DIType *, 2> Found;
+  for (const Place &From :
+       Load ? C.Where.locate(Load->getPointerOperand(), PointerSize, Load) : PlaceList())
+    for (const Cell &Source : C.Where.cells(From))
+      if (U.CTypes.carries(Source.Type) == Carries::Code)
+        Found.insert(pointee(Source.Type));
+  return Found.size() == 1 ? cast<DISubroutineType>(*Found.begin()) : nullptr;
+}
+
 void Flows::addCall(const Context &C, Body::Item &Item, const Call &Made) {
   auto *Site = cast<CallBase>(Item.I);
   if (U.Kernel.StaticCallUpdaters.contains(Made.Callee) && !Made.Arguments.empty())
@@ -384,6 +431,8 @@ void Flows::addCall(const Context &C, Body::Item &Item, const Call &Made) {
   } else if (Made.Pointer) {
     Target = values(C, Made.Pointer);
     Type = C.Where.functionType(Made.Pointer);
+    if (!Type && Target.InUnion)
+      Type = typeInUnion(C, Made.Pointer);
   } else {
     for (const Place &From : C.Where.locate(Made.Slot, PointerSize, Site)) {
       collectLoad(C, From, Target);

@@ -47,6 +47,7 @@ private:
 
   int64_t node(const Node &N);
   Node cellNode(StringRef Kind, const Place &Where, const Cell &C);
+  std::optional<Node> privateCell(const Place &Where, const Cell &C);
   std::optional<int64_t> staticCall(const Value *Symbol, StringRef Prefix);
   Values values(const Context &C, Value *V);
   void collect(const Context &C, Value *V, Values &Out, SmallPtrSetImpl<Value *> &Seen);
@@ -59,6 +60,7 @@ private:
   bool addSlotCopy(const Context &C, const Access &A, Value *Stored);
   void addStore(const Context &C, const Access &A);
   void addCopy(const Context &C, const Access &A);
+  const DISubroutineType *typeInUnion(const Context &C, Value *Pointer);
   void addCall(const Context &C, Body::Item &Item, const Call &Made);
   void addLookup(const Context &C, const CallBase &Site, int64_t Callee);
   void addAggregate(const Context &C, Value *V);
@@ -73,7 +75,10 @@ private:
   std::set<int64_t> Untraceable;
   /// The line of each call that may look a name up, by callee and name.
   std::map<std::pair<int64_t, StringRef>, int64_t> Lookups;
-  DenseMap<const Value *, int64_t> SiteOf, LocalCells;
+  DenseMap<const Value *, int64_t> SiteOf;
+  /// A number for each local with each member of it that is told apart.
+  std::map<std::tuple<const Value *, const DIType *, int64_t>, int64_t> LocalCells;
+  DenseMap<const Value *, bool> PrivateLocals;
   json::Array Sites;
 };
 
