@@ -52,7 +52,7 @@ ALLOCATORS = Names(
 CACHE_ALLOCATORS = Names(name for name in ALLOCATORS.patterns if name.startswith("kmem_cache_"))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
-LENT: list[str] = _functions["lent"]
+QUICK = Names(_functions["quick"])
 COMPILER_CALLS = Names(_functions["compiler_calls"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
 _BORROWING: list[tuple[Names, list[int]]] = [
@@ -85,11 +85,11 @@ DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PAGE_STRUCTS: list[str] = _DATA["pages"]["structs"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
-HOT: list[str] = _DATA["objects"]["hot"]
-HOT_LOCALS: list[str] = _DATA["objects"]["hot_locals"]
-HOT_CALLEES: list[str] = _DATA["objects"]["hot_callees"]
 CARVED: dict[str, list[str]] = _DATA["objects"]["carved"]
 BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
+#: The structs that have a pointer into a buffer, and those that have one of its pages.
+BUFFER_HOLDERS = {name.partition(".")[0] for b in BUFFERS for name in b.pointers if "." in name}
+PAGE_HOLDERS = {name.partition(".")[0] for buffer in BUFFERS for name in buffer.pages}
 _BUFFER_POINTERS = [(Names(buffer.pointers), buffer) for buffer in BUFFERS]
 
 

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import msgspec
 import networkx as nx
 
-from . import facts, knowledge
+from . import facts
 
 _decode_members = msgspec.json.Decoder(list[facts.Member]).decode
+#: A struct that more others embed has writers all over the kernel.
+_MOST_HOLDERS = 8
 
 
 class Field(NamedTuple):
@@ -48,12 +50,6 @@ class Layout:
         """This struct and all that it holds by value, at any depth."""
         inner = (self._known[member.struct].embedded for member in self.members if member.embeds)
         return frozenset([self]).union(*inner)
-
-    @functools.cached_property
-    def hot_part(self) -> "Layout | None":
-        """The struct in it that is known to be written for each packet or block."""
-        hot = [inner for inner in self.embedded if inner.name in knowledge.HOT]
-        return min(hot, key=lambda x: (knowledge.HOT.index(x.name), x.identity), default=None)
 
     @functools.cached_property
     def parts(self) -> list[tuple["Layout", int, int | None]]:
@@ -245,6 +241,10 @@ class Layouts:
     def holders(self) -> Counter[Layout]:
         """For each struct, how many others have one as a member."""
         return Counter(inner for x in self._known.values() for inner in {p[0] for p in x.parts})
+
+    def is_building_block(self, layout: Layout) -> bool:
+        """Say whether a struct is a part of many others, as `struct list_head` is."""
+        return self.holders[layout] > _MOST_HOLDERS
 
     def all(self) -> Iterable[Layout]:
         return self._known.values()

@@ -40,6 +40,7 @@ from .binary.recovered import Tool
 from .boundary import Boundary
 from .callgraph import CallGraph, Outside
 from .crossings import Crossings
+from .data_path import DataPath
 from .grouping import pins, traffic
 from .interface import Interface
 from .points_to import stage as points_to_stage
@@ -83,7 +84,8 @@ def _follow(
     program: Program, graph: CallGraph, rules: Rules, base: Base | None, binaries: Callers
 ) -> _Calls:
     protected, borrowers = _protected_structs(program, rules), call_rules.borrowers(program, rules)
-    summaries = Summaries(program, graph, protected, borrowers)
+    path = DataPath(program, protected, base.shared() if base else ())
+    summaries = Summaries(program, graph, protected, borrowers, path)
     without_ir = itertools.chain(
         base.callbacks(program, graph) if base else (), binaries.callbacks(graph)
     )

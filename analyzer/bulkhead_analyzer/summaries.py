@@ -9,8 +9,10 @@ from bulkhead_policy.model import CORE, Evidence, Use
 
 from . import facts, knowledge
 from .callgraph import CallGraph, Site
+from .data_path import DataPath
 from .facts import NONE, Root
 from .layouts import Layout
+from .lendable import Lendable
 from .program import Program, Symbol, Unit
 
 #: The pointer may outlive the call.
@@ -84,9 +86,10 @@ class Summaries:
         graph: CallGraph,
         protected: Collection[str],
         borrowers: Collection[str],
+        path: DataPath,
     ) -> None:
         """`borrowers` are the compartments that run the functions of lending.py themselves."""
-        self._borrowers = borrowers
+        self._borrowers, self.path = borrowers, path
         self._graph = graph
         self._protected = protected
         self._flags: dict[tuple[Symbol, int], int] = {}
@@ -101,7 +104,7 @@ class Summaries:
                 self._read(unit, symbol, function)
         self._spread_flags()
         self._decide_rights(program)
-        self.lent = self._find_lent(program)
+        self.lent = Lendable(program, graph, path, self._reasons.get).functions
         self._spread_flags()
         self._lift_writes(program)
 
@@ -151,12 +154,16 @@ class Summaries:
         changed: dict[int, Use] = {
             position: "changes"
             for position, parameter in enumerate(parameters)
-            if parameter.kind == "pointer"
-            # What it keeps, even in a local, it may write later.
-            and self.flags(callee, position)
-            & (WRITTEN if parameter.is_const else WRITTEN | CAPTURED)
+            if parameter.kind == "pointer" and self.may_change(callee, position)
         }
         return sorted((changed | knowledge.known_uses(callee.name)).items())
+
+    def may_change(self, callee: Callee, position: int) -> bool:
+        """Say whether a call may write through an argument, now or later."""
+        code = callee.code if isinstance(callee, Symbol) else None
+        is_const = code and position < len(code.parameters) and code.parameters[position].is_const
+        # What it keeps, even in a local, it may write later.
+        return bool(self.flags(callee, position) & (WRITTEN if is_const else WRITTEN | CAPTURED))
 
     def escapes(self, caller: str, callee: Callee, position: int) -> bool:
         """Say whether a call may keep an argument, or write it with another's rights."""
@@ -224,16 +231,6 @@ class Summaries:
                     self._reasons[caller] = f"it calls {callee.name}, which must switch"
                     work.append(caller)
 
-    def _find_lent(self, program: Program) -> set[Symbol]:
-        work = [function for name in knowledge.LENT for function in program.named(name)]
-        lent = set()
-        for function in work:
-            if function not in lent and function in self._reasons and _can_be_lent(function):
-                lent.add(function)
-                # A header's helper is a part of its caller, whether or not it was inlined.
-                work += [f for f in _callees(function) if (f.file or "").endswith(".h")]
-        return lent
-
     def why_switch(self, source: str, callee: Symbol) -> str | None:
         """Say why a direct call from `source` must change rights; None if it need not."""
         if source == CORE:
@@ -295,17 +292,6 @@ class Summaries:
                 for seen in self.seen_from(caller.compartment, callee, write):
                     lifted = seen.through(caller.unit, place)
                     add(caller, place.reference, lifted, at or caller.unit.evidence(line))
-
-
-def _callees(function: Symbol) -> list[Symbol]:
-    unit, calls = function.unit, function.code.calls if function.code else []
-    return [unit.symbols[call.callee] for call in calls if unit and call.site == NONE]
-
-
-def _can_be_lent(function: Symbol) -> bool:
-    """Labelling an allocation takes the core's rights."""
-    allocates = any(callee.name in knowledge.ALLOCATORS for callee in _callees(function))
-    return function.compartment == CORE and function.code is not None and not allocates
 
 
 def _written_by_name(symbol: Symbol) -> list[int] | None:

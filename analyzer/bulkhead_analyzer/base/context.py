@@ -20,6 +20,12 @@ class Base:
         for row in self.policy.pointers:
             self._rows[row.object, row.field].append(row)
 
+    def shared(self) -> list[str]:
+        """Return the structs that it has found to be hot, or to lie in one that is."""
+        return [
+            row.object for row in self.policy.objects if row.sharing_class and row.kind == "type"
+        ]
+
     def exporters(self) -> dict[str, str]:
         """Return the compartment that exports each symbol, but for the core's."""
         # A policy whose compartments do not list their exports still shows those that are called.

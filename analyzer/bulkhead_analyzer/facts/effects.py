@@ -46,6 +46,8 @@ PERCPU = 4
 WITHIN = 8
 #: The root is a `void *` or an integer, which says nothing of what it is for.
 VOID = 16
+#: The root points to `const`, so only who provided the memory writes through it.
+CONST = 32
 
 
 class Place(Row):

@@ -17,7 +17,7 @@ enum PlaceRoot {
   OfPage,
   OfAddress
 };
-enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4, Within = 8, Void = 16 };
+enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4, Within = 8, Void = 16, Const = 32 };
 // A pointer that takes more loads from untyped memory than this has an unknown origin.
 constexpr unsigned DeepestOrigin = 3;
 } // namespace
@@ -156,16 +156,19 @@ PlaceTable::Origin PlaceTable::origin(Body &B, const Place &Where, unsigned Dept
 }
 
 int64_t PlaceTable::index(Body &B, const Place &Where, unsigned Depth) {
-  bool IsPointer = Where.Kind >= Root::Argument && Where.Kind <= Root::Loaded;
-  return add(Where, origin(B, Where, Depth),
-             IsPointer && !Where.Page && !pointee(B.Where.declaredType(Where.Base)));
+  int64_t Flags = 0;
+  if (Where.Kind >= Root::Argument && Where.Kind <= Root::Loaded && !Where.Page) {
+    const DIType *Declared = B.Where.declaredType(Where.Base);
+    Flags = !pointee(Declared) * Void | (pointsToConst(Declared) && Where.Views.empty()) * Const;
+  }
+  return add(Where, origin(B, Where, Depth), Flags);
 }
 
 int64_t PlaceTable::variableIndex(const Place &Where) {
   return add(Where, {OfGlobal, U.Names.index(Where.Base)});
 }
 
-int64_t PlaceTable::add(const Place &Where, Origin From, bool Untyped) {
+int64_t PlaceTable::add(const Place &Where, Origin From, int64_t Flags) {
   View Outer = outermostRecord(Where);
   int64_t Array = None;
   for (int64_t Size : Where.Arrays)
@@ -173,8 +176,8 @@ int64_t PlaceTable::add(const Place &Where, Origin From, bool Untyped) {
       Array = std::max(Array, Size);
   int64_t Type = U.CTypes.index(Outer.Type), Host = U.CTypes.index(Where.Host.Type);
   int64_t TypeOffset = Type == None && Host != None ? Where.Host.Offset : Outer.Offset;
-  int64_t Flags = Where.Indexed * Indexed | Where.Spread * Spread | Where.PerCpu * PerCpu |
-                  Where.Within * Within | Untyped * Void;
+  Flags |= Where.Indexed * Indexed | Where.Spread * Spread | Where.PerCpu * PerCpu |
+           Where.Within * Within;
   Row New{From.Kind,  From.Reference, From.Detail, Where.Offset, Type,
           TypeOffset, Host,           Flags,       Array};
   return Rows.intern(New, [&] { return json::Array(New); });

@@ -32,7 +32,7 @@ private:
   Origin loadedFrom(Body *B, Places &Finder, const Place &Holder, unsigned Depth);
   Origin anyOf(const std::vector<int64_t> &Choices);
   int64_t valueIndex(Body &B, Value *V, unsigned Depth);
-  int64_t add(const Place &Where, Origin From, bool Untyped = false);
+  int64_t add(const Place &Where, Origin From, int64_t Flags = 0);
 
   Unit &U;
   Table<Row> Rows;

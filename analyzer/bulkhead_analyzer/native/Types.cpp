@@ -51,7 +51,7 @@ const DIType *pointee(const DIType *Type) {
   return isPointer(Type) ? bare(cast<DIDerivedType>(bare(Type))->getBaseType()) : nullptr;
 }
 
-static bool pointsToConst(const DIType *Type) {
+bool pointsToConst(const DIType *Type) {
   if (!isPointer(Type))
     return false;
   for (Type = cast<DIDerivedType>(bare(Type))->getBaseType(); Type != bare(Type);

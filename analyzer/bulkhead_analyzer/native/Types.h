@@ -18,6 +18,7 @@ bool isPointer(const DIType *Type);
 bool isSigned(const DIType *Type);
 /// What a pointer type points to; null for `void *` and for other types.
 const DIType *pointee(const DIType *Type);
+bool pointsToConst(const DIType *Type);
 const DIType *returnType(const DISubroutineType *Type);
 int64_t sizeOf(const DIType *Type);
 const DIGlobalVariable *debugInfo(const GlobalVariable &Global);

@@ -58,8 +58,9 @@ class _Link(NamedTuple):
 
     pointer: _Pointer
     moves: bool = False
-    #: It is a `void *` or an integer; and it lies beside a callback.
+    #: It is a `void *` or an integer; it points to `const`; and it lies beside a callback.
     is_void: bool = False
+    is_const: bool = False
     has_handler: bool = False
 
 
@@ -179,6 +180,7 @@ class Aliases:
         """Return the sources of the pointer that a place is reached through."""
         unit, place, function = use
         root, is_void = place.root, bool(place.flags & facts.VOID)
+        is_const = bool(place.flags & facts.CONST) and root == Root.FIELD
         if root == Root.ARGUMENT:
             is_followed = function and not knowledge.is_modelled(function.name)
             return [_Link((function, place.reference), False, is_void)] * bool(is_followed)  # type: ignore[arg-type]
@@ -207,7 +209,10 @@ class Aliases:
         if root == Root.RESULT and unit.symbols[place.reference] in self._returned_arguments:
             found.append(_Link(_Derived("returned", (function, unit.symbols[place.reference]))))
         members = unit.layouts[place.reference].members if root == Root.FIELD else ()
-        return [*found, _Link(named, False, is_void, any(m.kind == "code" for m in members))]
+        return [
+            *found,
+            _Link(named, False, is_void, is_const, any(m.kind == "code" for m in members)),
+        ]
 
     def _loaded(self, source: _Source, is_void: bool) -> _Source:
         is_link = isinstance(source, _Link)
@@ -313,7 +318,7 @@ class Aliases:
             passing = Reach(BitMap(), held, source.open & held)
         (to.moved if link.moves else to.exact).update(passing.exact)
         to.moved.update(passing.moved)
-        if not (link.is_void and self._is_cookie(link.pointer)):
+        if not link.is_const and not (link.is_void and self._is_cookie(link.pointer)):
             # A setting beside a callback is for that callback, which its provider chose.
             transient = self.addresses.transient
             to.open.update(passing.open & transient if link.has_handler else passing.open)

@@ -1,5 +1,6 @@
 """Fits the sets of compartments that share objects into the keys that there are for them."""
 
+import heapq
 import itertools
 from collections.abc import Mapping
 
@@ -19,31 +20,58 @@ def budget(modules: int) -> int:
     return max(_FEWEST_CLASSES, len(keys.ASSIGNABLE) - modules)
 
 
-def merge(weights: Mapping[Members, int], most: int) -> dict[Members, SharingClass]:
+def _cost(first: Members, second: Members, weights: Mapping[Members, int]) -> int:
+    opened = weights[first] * len(second - first) + weights[second] * len(first - second)
+    common, fewest = len(first & second - {CORE}), min(len(s - {CORE}) for s in (first, second))
+    return opened * (1 if 2 * common >= fewest else _STRANGERS)
+
+
+def _merge(weights: dict[Members, int], most: int) -> dict[Members, list[Members]]:
+    """Return the sets that each class stands for. `weights` become those of the classes."""
+    groups = {members: [members] for members in sorted(weights, key=sorted)}
+    # A set that is merged again gets a new number, which outdates the pairs that it is in.
+    numbered, live = list(groups), {members: n for n, members in enumerate(groups)}
+    pairs = [(_cost(a, b, weights), live[a], live[b]) for a, b in itertools.combinations(groups, 2)]
+    heapq.heapify(pairs)
+    while len(groups) > most:
+        _, *numbers = heapq.heappop(pairs)
+        if any(live.get(numbered[n]) != n for n in numbers):
+            continue
+        first, second = (numbered[n] for n in numbers)
+        joined, parts, weight = first | second, [], 0
+        for old in dict.fromkeys([first, second, *([joined] if joined in groups else [])]):
+            parts += groups.pop(old)
+            weight += weights.pop(old)
+            del live[old]
+        weights[joined] = weight
+        for other, number in live.items():
+            heapq.heappush(pairs, (_cost(other, joined, weights), number, len(numbered)))
+        groups[joined], live[joined] = parts, len(numbered)
+        numbered.append(joined)
+    return groups
+
+
+def merge(
+    needed: Mapping[Members, int], most: int, optional: Mapping[Members, int] = {}
+) -> dict[Members, SharingClass]:
     """Give each set of writers a class, given the weight of what each set shares.
 
     While there are too many, the two are merged that open the least weight to compartments that
-    do not write it.
+    do not write it. An optional set gets a key that is left, or else joins the smallest class that
+    has all of its writers, or else gets none.
     """
-    groups = {members: [members] for members in sorted(weights, key=sorted)}
-    objects = dict(weights)
-
-    def cost(pair: tuple[Members, Members]) -> int:
-        first, second = pair
-        opened = objects[first] * len(second - first) + objects[second] * len(first - second)
-        common, fewest = len(first & second - {CORE}), min(len(s - {CORE}) for s in pair)
-        return opened * (1 if 2 * common >= fewest else _STRANGERS)
-
-    while len(groups) > most:
-        first, second = min(itertools.combinations(groups, 2), key=cost)
-        parts, count = (
-            groups.pop(first) + groups.pop(second),
-            objects.pop(first) + objects.pop(second),
-        )
-        groups.setdefault(first | second, []).extend(parts)
-        objects[first | second] = objects.get(first | second, 0) + count
+    weights = dict(needed)
+    groups = _merge(weights, most)
+    for members in sorted(
+        optional.keys() - needed.keys(), key=lambda m: (-optional[m], -len(m), sorted(m))
+    ):
+        fitting = [known for known in groups if members <= known]
+        if len(groups) < most and members not in groups:
+            groups[members], weights[members] = [members], optional[members]
+        elif fitting:
+            groups[min(fitting, key=lambda known: (len(known), sorted(known)))].append(members)
     found: dict[Members, SharingClass] = {}
-    for index, members in enumerate(sorted(groups, key=lambda m: (-objects[m], sorted(m)))):
+    for index, members in enumerate(sorted(groups, key=lambda m: (-weights[m], sorted(m)))):
         made = SharingClass(f"class{index}", keys.ASSIGNABLE[-1 - index], tuple(sorted(members)))
         found |= dict.fromkeys(groups[members], made)
     return found

@@ -1,64 +1,109 @@
 """Which objects are written too often for a fault on each store, besides the hot structs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
+from bulkhead_policy.knowledge import LARGEST_LOCAL
 from bulkhead_policy.model import CORE
 
-from .. import knowledge
 from ..facts import Root
 from ..program import Program, Symbol, Unit
-from ..summaries import Summaries, passes
+from ..summaries import LENT, Summaries, passes
 from .objects import Object, Objects
 from .usage import Usages
+from .writes import Permission
 
 #: A profile makes an object hot with at least this many faults, and this share of them all.
 _FEWEST_FAULTS, _SMALLEST_SHARE = 100, 0.01
-#: The monitor's pool has room for this many bytes in a slot.
-_LARGEST_LOCAL = 248
+#: A local with this many fields that another fills in is worth a slot, wherever that happens.
+_MANY_FIELDS = 8
+
+
+def _handed_locals(unit: Unit, summaries: Summaries) -> Iterator[int]:
+    for call in (call for _, code in unit.functions for call in code.calls if call.chance):
+        callee = summaries.callee(unit, call)
+        if isinstance(callee, Symbol) and callee not in summaries.lent:
+            for position, place in passes(unit, call):
+                if (
+                    place.root == Root.LOCAL
+                    and summaries.effect(unit.compartment, callee, position) & LENT
+                ):
+                    yield place.reference
 
 
 class Heat:
-    """What knowledge.toml says of locals, and what a profile says of anything."""
+    """What a profile says of anything, and what the code says of locals."""
 
-    def __init__(self, faults: Mapping[tuple[str, str], int]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        summaries: Summaries,
+        objects: Objects,
+        usages: Usages,
+        faults: Mapping[tuple[str, str], int],
+    ) -> None:
+        path = summaries.path
+        self._objects, self._usages, self._path = objects, usages, path
         counts: Counter[str] = Counter()
         for (_, name), count in faults.items():
             counts[name] += count
         floor = max(_FEWEST_FAULTS, _SMALLEST_SHARE * counts.total())
         self._measured = {name for name, count in counts.items() if count >= floor}
-        self._passed: set[Object] = set()
-
-    def why(self, found: Object) -> str | None:
-        """Say why an object is hot. A variable never is, since it cannot be moved."""
-        if found.kind not in ("type", "allocation", "local"):
-            return None
-        if found.kind == "local" and not 0 < (found.size or 0) <= _LARGEST_LOCAL:
-            return None
-        if found.name in self._measured:
-            return "the profile shows many faults on it"
-        has_hot_type = found.layout and found.layout.name in knowledge.HOT_LOCALS
-        if found in self._passed or (found.kind == "local" and has_hot_type):
-            return "it is filled in for each packet or block"
-        return None
-
-    def _note_passed(self, unit: Unit, summaries: Summaries, objects: Objects) -> None:
-        for call in (call for _, code in unit.functions for call in code.calls if call.passes):
-            callee = summaries.callee(unit, call)
-            name = callee.name if isinstance(callee, Symbol) else callee.through
-            for _, place in passes(unit, call) if name in knowledge.HOT_CALLEES else ():
-                if place.root == Root.LOCAL:
-                    self._passed.add(objects.of_local(unit, place.reference))
-
-    def add_locals(
-        self, program: Program, summaries: Summaries, objects: Objects, usages: Usages
-    ) -> None:
-        """Find the hot locals."""
-        for unit in program.units:
-            self._note_passed(unit, summaries, objects)
+        self._on_path = {
+            function.name for function in program.functions if path.is_on_path(function)
+        }
+        self._busy: dict[Object, bool] = {}
+        #: The modules' locals that they usually hand to a gated function which writes them.
+        self._handed: set[Object] = set()
+        for unit in (unit for unit in program.units if unit.compartment != CORE):
+            self._handed.update(objects.of_local(unit, n) for n in _handed_locals(unit, summaries))
         # The rows for a struct cover the core's locals, but one that moves needs its own.
         for unit in (unit for unit in program.units if unit.compartment == CORE):
             for index in range(len(unit.facts.locals)):
                 found = objects.of_local(unit, index)
-                if self.why(found):
+                if self.is_measured(found) or self.is_busy_local(found):
                     usages.include(found).escapes = True
+
+    def _can_move(self, found: Object) -> bool:
+        """A variable cannot, and a local only into one of the monitor's slots."""
+        if found.kind == "local":
+            return 0 < (found.size or 0) <= LARGEST_LOCAL
+        return found.kind in ("type", "allocation")
+
+    def is_measured(self, found: Object) -> bool:
+        return found.name in self._measured and self._can_move(found)
+
+    def _rows(self, local: Object) -> Iterator[Permission]:
+        usage = self._usages.get(local)
+        holders = [local, *(part.object for part in (usage.parts if usage else ()))]
+        holders += [self._objects.of_type(local.layout)] if local.layout else []
+        for holder in dict.fromkeys(holders):
+            is_block = (
+                holder.kind == "type" and holder.layout and self._objects.is_common(holder.layout)
+            )
+            if holder in self._usages and not is_block:
+                yield from self._usages[holder].permissions
+
+    def is_busy_local(self, found: Object) -> bool:
+        """Say whether another compartment fills a local in for each packet, or field by field.
+
+        Each member of its class can then write it, so it may hold no pointers, unless to the data.
+        """
+        if found not in self._busy:
+            self._busy[found] = (
+                found.kind == "local" and self._can_move(found) and self._is_filled(found)
+            )
+        return self._busy[found]
+
+    def _is_filled(self, local: Object) -> bool:
+        layout = local.layout
+        if local.owner != CORE and local not in self._handed:
+            return False
+        # Without a struct, only its size shows that it is no pointer.
+        kinds = {leaf.kind for leaf in layout.leaves} if layout else set()
+        has_pointers = {"pointer", "code"} & kinds if layout else not (local.size or 0) % 8
+        if has_pointers and not (layout and self._path.is_carrying(layout)):
+            return False
+        rows = [row for row in self._rows(local) if row.compartment != local.owner]
+        is_on_path = any(at.function in self._on_path for row in rows for at in row.sites)
+        return is_on_path or len({row.field for row in rows}) >= _MANY_FIELDS

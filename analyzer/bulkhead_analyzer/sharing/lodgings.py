@@ -12,11 +12,16 @@ from typing import NamedTuple
 from bulkhead_policy.model import CORE
 
 from .. import facts
+from ..facts import NONE, Root
 from ..layouts import Layout
 from ..program import Program, Symbol, Unit
+from ..summaries import Summaries
 from .addresses import Address, room
 from .aliases import Aliases, Use, is_through_pointer
 from .objects import Object, Objects, Target
+
+#: A pointer that may lead to more memories than this has been through an allocator or a container.
+_MOST_HOSTS = 4
 
 
 class Lodging(NamedTuple):
@@ -27,18 +32,42 @@ class Lodging(NamedTuple):
     user: str
 
 
+def _casts_for_writing(
+    unit: Unit, code: facts.Function, summaries: Summaries, stored: set[int]
+) -> Iterator[tuple[facts.Place, Layout]]:
+    """Most casts only parse. Yield those whose struct the function writes, or lets others write."""
+    places, used = unit.facts.places, stored.union(write.place for write in code.writes)
+    for call in code.calls:
+        callee = summaries.callee(unit, call)
+        for position, index in zip(call.passes[::2], call.passes[1::2], strict=True):
+            if summaries.may_change(callee, position):
+                used.add(index)
+    structs = {struct for index in used for struct in (places[index].layout, places[index].host)}
+    for index, guest in code.casts:
+        place = places[index]
+        # In a variable or a field, a place is named after what is around the guest.
+        if guest in structs or index in used or place.layout != NONE or place.root <= Root.GLOBAL:
+            yield place, unit.layouts[guest]
+
+
 class Lodgings:
     """All such casts."""
 
-    def __init__(self, program: Program, objects: Objects, aliases: Aliases) -> None:
+    def __init__(
+        self, program: Program, objects: Objects, aliases: Aliases, summaries: Summaries
+    ) -> None:
         self._objects, self._aliases = objects, aliases
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
         self._asked: set[tuple[object, ...]] = set()
         for unit in program.units:
-            for function, code in unit.functions:
-                for index, guest in code.casts:
-                    self._add_cast(unit, unit.facts.places[index], function, unit.layouts[guest])
+            stored: dict[int, set[int]] = defaultdict(set)
+            for what, _, holder, _ in unit.facts.stores:
+                stored[holder].add(what)
+            for function, code in (pair for pair in unit.functions if pair[1].casts):
+                for place, guest in _casts_for_writing(unit, code, summaries, stored[code.symbol]):
+                    for lodging in self._find(Use(unit, place, function), guest):
+                        self.all.setdefault(lodging, function)
         #: For each object, the structs at fixed offsets in it.
         self.parts: dict[Object, set[tuple[Layout, int]]] = defaultdict(set)
         for host, guest, floats, _ in self.all:
@@ -47,80 +76,81 @@ class Lodgings:
                 start = host.offset + (outer.size or 0 if outer else 0)
                 self.parts[outer or host.object].add((guest, start))
 
-    def _add_cast(self, unit: Unit, place: facts.Place, function: Symbol, guest: Layout) -> None:
+    def _is_made(self, struct: Layout | None) -> bool:
+        """Say whether a struct, or one that it starts with, has allocations of its own."""
+        while struct and struct not in self._objects.allocated:
+            struct = next((inner for inner, offset, _ in struct.parts if not offset), None)
+        return struct is not None
+
+    def _find(self, use: Use, guest: Layout) -> Iterator[Lodging]:
+        unit, place, _ = use
         addresses, user = self._aliases.addresses, unit.compartment
         target, floats = self._objects.locate(unit, place), bool(place.flags & facts.INDEXED)
         if not is_through_pointer(target, place):
             address = addresses.all[addresses.at(unit, place, target)]
-            return self._add(address, 0, guest, floats, user, function, is_direct=True)
-        reach = self._aliases.behind(Use(unit, place, function))
+            yield from self._fit(address, 0, Lodging(target, guest, floats, user), is_direct=True)
+            return
+        reach = self._aliases.behind(use)
         key = (id(reach), place.offset, floats, guest, user)
         if key in self._asked:
-            return None
+            return
         self._asked.add(key)
-        for number in addresses.for_struct(user, reach, guest):
+        numbers, is_made = addresses.for_struct(user, reach, guest), self._is_made(guest)
+        for number in numbers:
             address = addresses.all[number]
-            if number in reach.exact:
-                self._add(address, place.offset, guest, floats, user, function)
-            if number in reach.moved:
-                self._add(address, place.offset, guest, True, user, function)
-        return None
+            # Allocators cut their objects out of pages, and those are named by their sites.
+            is_page = address.target.object.buffer and address.target.object.size
+            is_vague = address.provider == CORE and len(numbers) > _MOST_HOSTS
+            if (is_page and user == CORE) or (is_made and (is_page or is_vague)):
+                continue
+            ways = [floats] * (number in reach.exact) + [True] * (number in reach.moved)
+            for way in ways:
+                lodging = Lodging(address.target, guest, way, user)
+                yield from self._fit(address, place.offset, lodging, is_direct=False)
 
-    def _add(
-        self,
-        address: Address,
-        offset: int,
-        guest: Layout,
-        floats: bool,
-        user: str,
-        function: Symbol,
-        is_direct: bool = False,
-    ) -> None:
-        host = address.target
-        found, layout = host.object, host.layout
-        floats |= host.indexed or (found.kind == "type" and not host.exact)
+    def _fit(
+        self, address: Address, offset: int, lodging: Lodging, is_direct: bool
+    ) -> Iterator[Lodging]:
+        """Yield a lodging where it really lies, if there is room for its guest."""
+        host, guest, floats, user = lodging
+        found, start = host.object, host.offset + offset
+        struct = found.layout if found.kind == "type" else None
+        floats |= host.indexed or bool(struct and not host.exact)
         is_declared = found.layout and guest in found.layout.embedded
-        if address.is_private or (is_declared and not floats and not host.offset + offset):
+        is_element = guest is (host.host.layout if host.host and not struct else found.layout)
+        if address.is_private or start < 0 or is_element or (is_declared and not (floats or start)):
             return
-        # Allocators cut their objects out of pages, and those are named by their sites.
-        is_made = user == CORE if found.size else guest in self._objects.allocated and not is_direct
-        if guest is found.layout or (
-            found.buffer and (is_made or (found.size and guest in self._objects.allocated))
-        ):
-            return
-        if layout and found.kind == "type" and host.offset + offset >= layout.size:
-            host = self._objects.in_struct(layout, host.offset + offset)
-        else:
-            host = host._replace(offset=host.offset + offset)
+        is_behind = struct and host.layout and start >= struct.size
+        host = (
+            self._objects.in_struct(struct, start)
+            if struct and is_behind
+            else host._replace(offset=start)
+        )
         free = room(host)
-        if found.kind == "type" and found.layout and (free == 0 or not host.exact) and floats:
+        if struct and floats and host.object is found and (free == 0 or not host.exact):
             # An unknown way from a struct's start, there is room only behind it.
-            is_roomy = is_direct or found.has_room or found.flexible
-            if not is_roomy or (is_declared and not is_direct):
+            if not is_direct and (is_declared or not (found.has_room or found.flexible)):
                 return
-            if host.object is found:
-                host = self._objects.in_struct(found.layout, found.layout.size)
-        elif free is not None and free < guest.size:
+            host = self._objects.in_struct(struct, struct.size)
+        elif free is not None and (free < guest.size or is_declared):
             # A module may allocate one struct for another, which takes it for a twin.
-            is_start = layout and not host.offset and found.kind == "type" and not floats
             is_twin = address.provider != CORE and guest.size == found.size
-            if not is_start or not (is_twin or (is_direct and found.has_room)):
+            if not struct or start or floats or not (is_twin or (is_direct and found.has_room)):
                 return
-        elif is_declared and free is not None:
-            return
-        if host.offset >= 0:
-            host = host._replace(percpu=False, indexed=floats)
-            self.all.setdefault(Lodging(host, guest, floats, user), function)
+        yield Lodging(host._replace(percpu=False, indexed=floats), guest, floats, user)
 
-    def _family(self, guest: Layout) -> set[Object]:
+    def _family(self, guest: Layout, with_members: bool) -> set[Object]:
         """Return the objects whose writes may land in a guest's memory."""
         found: set[Object] = set()
         work, objects = [guest], self._objects
         for struct in work:
             if (own := objects.of_type(struct)) not in found:
                 found |= {own, objects.tail(struct), objects.head(struct)}
-                inner = [*(x for x, _, _ in struct.parts), *(x for x, _ in self.parts.get(own, ()))]
-                work += [x for x in inner if not self._objects.is_common(x)]
+                inner = [x for x, _ in self.parts.get(own, ())]
+                inner += [
+                    x for x, _, _ in struct.parts if with_members or objects.of_type(x).flexible
+                ]
+                work += [x for x in inner if not objects.is_common(x)]
         return found
 
     def _is_explained(self, lodging: Lodging) -> bool:
@@ -142,7 +172,7 @@ class Lodgings:
     ) -> Iterator[tuple[Lodging, set[str], bool]]:
         """Yield each lodging with who writes its guest, and whether they need a row for the host."""
         known = defaultdict(set, {found: set(names) for found, names in writers.items()})
-        families = {lodging.guest: self._family(lodging.guest) for lodging in self.all}
+        families = {lodging.guest: self._family(lodging.guest, True) for lodging in self.all}
         has_head = {g for g in families if self._objects.head(g) in writers}
         floating = [
             x
@@ -156,8 +186,12 @@ class Lodgings:
                 known[lodging.host.object] |= self._writers(lodging, families[lodging.guest], known)
         needs_row = set(floating)
         for lodging in self.all:
-            # What is in a packet or a page is told by the guest alone.
-            own = {self._objects.of_type(lodging.guest), self._objects.tail(lodging.guest)}
-            family = own if lodging.host.object.buffer else families[lodging.guest]
+            guest, family = lodging.guest, families[lodging.guest]
+            if lodging.host.object.buffer:
+                # What is in a packet or a page is told by the guest alone.
+                family = {self._objects.of_type(guest)}
+            elif lodging not in needs_row:
+                # Its members have their rows there, without the host's key.
+                family = self._family(guest, False)
             names = self._writers(lodging, family, known)
             yield lodging, names, lodging in needs_row

@@ -8,12 +8,10 @@ from bulkhead_policy.model import UNKNOWN, ObjectKind
 
 from .. import facts, knowledge
 from ..callgraph import Link, cell_name
+from ..data_path import DataPath
 from ..facts import NONE, Root
 from ..layouts import Field, Layout
 from ..program import Program, Symbol, Unit
-
-#: A struct that more others embed has writers all over the kernel.
-_MOST_HOLDERS = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -33,14 +31,12 @@ class Object:
     has_room: bool = False
     #: The array that runs on past the struct's end.
     flexible: Field | None = None
+    #: For a struct, the hot one that it is or holds.
+    hot_part: Layout | None = None
 
     @property
     def order(self) -> tuple[str, str]:
         return self.name, self.file or ""
-
-    @property
-    def hot_part(self) -> Layout | None:
-        return self.layout.hot_part if self.layout and self.kind == "type" else None
 
 
 class Target(NamedTuple):
@@ -95,7 +91,8 @@ class Target(NamedTuple):
 class Objects:
     """All objects, each once."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, path: DataPath) -> None:
+        self._path = path
         self._known: dict[tuple[str, str | None], Object] = {}
         self._of: dict[Layout | Symbol, Object] = {}
         self._behind: dict[Symbol | Link, Object] = {}
@@ -128,6 +125,7 @@ class Objects:
     def of_type(self, layout: Layout) -> Object:
         if layout not in self._of:
             new = Object(layout.name, layout.file or None, "type", layout.size or None, layout)
+            new.hot_part = self._path.hot_part(layout)
             new.has_room, last = layout in self._roomy, layout.last_array
             if last and (
                 last.size is None
@@ -244,7 +242,7 @@ class Objects:
 
     def is_common(self, struct: Layout) -> bool:
         """Say whether a struct is a building block, as `struct list_head` is."""
-        return self._layouts.holders[struct] > _MOST_HOLDERS and not self.of_type(struct).flexible
+        return self._layouts.is_building_block(struct) and not self.of_type(struct).flexible
 
     def as_link(self, target: Target) -> Target:
         """Name a pointer in a building block after that, since a list's links lead anywhere."""

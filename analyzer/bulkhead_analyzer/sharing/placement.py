@@ -25,6 +25,8 @@ class _Choice:
     reason: str
     #: The object that stands for all that share one class.
     family: Object | None = None
+    #: It is worth a key, but not that anything else is opened for it.
+    is_optional: bool = False
 
 
 class Placer:
@@ -92,12 +94,20 @@ class Placer:
         if (host := self._host(found, usage)) and host not in inside:
             followed = self._choose(host, (*inside, found))
             if followed.family:
-                return _Choice(followed.mode, f"it lies in {host.name}", followed.family)
-        if heat := self._heat.why(found):
-            return _Choice("share", heat, found)
+                return _Choice(
+                    followed.mode, f"it lies in {host.name}", followed.family, followed.is_optional
+                )
+        if self._heat.is_measured(found):
+            return _Choice("share", "the profile shows many faults on it", found)
+        if self._heat.is_busy_local(found):
+            return _Choice(
+                "share", "it is filled in for each packet or block, or field by field", found, True
+            )
         is_whole = found.kind == "type" and found.layout not in self._embedded
         if is_whole and any(p.percpu for p in usage.permissions if p.compartment != owner):
-            return _Choice("share", "it is per-CPU data, which is kept so for being hot", found)
+            return _Choice(
+                "share", "it is per-CPU data, which is kept so for being hot", found, True
+            )
         if others:
             return _Choice("mediate", "other compartments write it")
         if usage.escapes:
@@ -126,7 +136,9 @@ class Placer:
         if usage.escapes and found.layout and found.kind != "type":
             same = self._usages.get(self._objects.of_type(found.layout))
             members |= same.writers if same else set()
-        if found.kind == "local" and self._heat.why(found):
+        if found.kind == "local" and (
+            self._heat.is_measured(found) or self._heat.is_busy_local(found)
+        ):
             members = members.union(*(self._usages[part.object].writers for part in usage.parts))
         return members
 
@@ -164,12 +176,18 @@ class Placer:
             members[found] = families[choice.family] if choice.family and is_shared else own
             if choice.family and len(members[found]) == 1:
                 choices[found] = _Choice("mediate", "only one compartment is seen to write it")
-        shared: Counter[frozenset[str]] = Counter()
-        for family in {choice.family for choice in choices.values() if choice.mode == "share"}:
+        needed, optional = Counter[frozenset[str]](), Counter[frozenset[str]]()
+        for family, is_optional in {
+            (c.family, c.is_optional) for c in choices.values() if c.mode == "share"
+        }:
             assert family
-            is_major = family.hot_part or family.buffer
-            shared[frozenset(families[family])] += _MAJOR_WEIGHT if is_major else 1
-        merged = classes.merge(shared, classes.budget(len(set(self._compartments) - {CORE})))
+            weight = _MAJOR_WEIGHT if family.hot_part or family.buffer else 1
+            (optional if is_optional else needed)[frozenset(families[family])] += weight
+        most = classes.budget(len(set(self._compartments) - {CORE}))
+        merged = classes.merge(needed, most, optional)
+        for found, choice in choices.items():
+            if choice.mode == "share" and frozenset(members[found]) not in merged:
+                choices[found] = _Choice("mediate", "no class has all of its writers")
         rows = {
             found: self._row(found, choice, members[found], merged.get(frozenset(members[found])))
             for found, choice in choices.items()

@@ -103,12 +103,12 @@ def analyze(
     faults: Mapping[tuple[str, str], int],
 ) -> Sharing:
     """Find the shared data, and place it. `faults` are a profile's, by compartment and object."""
-    objects, exposure = Objects(program), Exposure(program, summaries, interface)
+    objects, exposure = Objects(program, summaries.path), Exposure(program, summaries, interface)
     privacy = Privacy(exposure, points_to)
     chosen = (spelt for rule in rules.protect for spelt in (rule.object, f"struct {rule.object}"))
     addresses = Addresses(program, objects, privacy, {*knowledge.PROTECTED, *chosen})
     aliases = Aliases(program, graph, objects, addresses)
-    lodgings = Lodgings(program, objects, aliases)
+    lodgings = Lodgings(program, objects, aliases, summaries)
     writes = Writes(program, objects, summaries, interface, privacy, aliases, lodgings)
     usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)
@@ -116,9 +116,8 @@ def analyze(
     members.add(program, summaries, objects, usages)
     denials = object_rules.apply_access()
     Grants(objects, usages, summaries, privacy, aliases).add(program, interface)
-    heat = Heat(faults)
-    heat.add_locals(program, summaries, objects, usages)
     Parts(program, objects, usages, lodgings).add()
+    heat = Heat(program, summaries, objects, usages, faults)
     object_rules.protect()
     placed, classes = Placer(
         usages, objects, exposure.users, program.layouts.holders, compartments, heat

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Finds variables and sites in the compiler's tables. */
 
+#include <linux/mm.h>
 #include <linux/sort.h>
 #include <asm/sections.h>
 
