@@ -28,6 +28,17 @@ SOURCE = Path(__file__).with_name("native")
 # Damaged bitcode can make LLVM ask for any amount of memory. A linked vmlinux needs a quarter.
 _MAX_MEMORY = 32 << 30
 
+# Each file makes and frees millions of small blocks. With these, glibc keeps them for the next
+# file, and spends a sixth less time.
+_TUNING = (
+    "tcache_count=1000",
+    "mxfast=0",
+    "hugetlb=1",
+    "trim_threshold=268435456",
+    "mmap_threshold=33554432",
+)
+_MALLOC = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{setting}" for setting in _TUNING)}
+
 _T = TypeVar("_T")
 _Section = Literal["checks", "facts", "slice"]
 _SECTIONS = {"checks": 0, "facts": 1, "slice": 2}
@@ -96,7 +107,11 @@ class _Process:
     def __init__(self, program: Path) -> None:
         self.errors = io.FileIO(os.memfd_create("errors"))
         self.child = subprocess.Popen(
-            [program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors
+            [program],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.errors,
+            env=os.environ | _MALLOC,
         )
         with suppress(ValueError):  # The user's own limit may be lower.
             resource.prlimit(self.child.pid, resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))

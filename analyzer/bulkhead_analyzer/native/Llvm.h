@@ -22,6 +22,7 @@
 #include "llvm/IR/Operator.h"
 #include "llvm/Support/JSON.h"
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -59,11 +60,18 @@ public:
     return Index;
   }
 
-  json::Array take() { return std::move(Rows); }
+  json::Array take() {
+    json::Array All;
+    All.reserve(Rows.size());
+    for (json::Value &Row : Rows)
+      All.push_back(std::move(Row));
+    return All;
+  }
 
 private:
   std::map<Key, int64_t> Indices;
-  json::Array Rows;
+  /// A growing vector would copy each row in depth.
+  std::deque<json::Value> Rows;
 };
 
 } // namespace bulkhead

@@ -6,7 +6,7 @@ namespace {
 constexpr int64_t MaxErrno = 4095;
 constexpr unsigned DeepestSum = 3;
 // In terms, and in the variables whose tests the solver sees for one input of a larger execution.
-constexpr size_t SmallExecution = 300, MostSubjects = 6;
+constexpr size_t SmallExecution = 300, MostSubjects = 4;
 
 /// Whether a term is a sum, a product or a shift of an input that is not meant to wrap.
 bool grows(const Terms &T, Terms::Node N) {
@@ -204,11 +204,12 @@ private:
       for (const Input &Other : Run.Inputs)
         Subjects.insert(Other.Variable);
     Term Observed = Errors.empty() ? Terms::True : T.either(Run.HasEffect, Run.Traps);
+    Term Accepted = IsSmall ? Accepts : T.slice(Accepts, Subjects.getArrayRef());
     bool Swapped = Run.Swapped & Is;
     answer(T,
            {In, U.Names.index(&B.F), In.Callee ? U.Names.index(In.Callee) : None, Swapped,
             !Swapped && isSignedInput(In), Guarded, First ? U.Lines.line(*First) : None,
-            Subjects.getArrayRef(), Accepts, Observed, Errors, Accesses, Overflows},
+            Subjects.getArrayRef(), Accepted, Observed, Errors, Accesses, Overflows},
            Out);
   }
 
@@ -229,7 +230,9 @@ private:
 void Problems::addFunction(Body &B) {
   if (U.Detailed)
     Outgoing.countCalls(B);
-  bool IsEntry = !B.F.hasLocalLinkage() || B.F.hasAddressTaken();
+  // The core frees its `__init` code before any module runs.
+  bool IsEntry = (!B.F.hasLocalLinkage() || B.F.hasAddressTaken()) &&
+                 (U.Detailed || B.F.getSection() != ".init.text");
   if ((!IsEntry && !U.Detailed) || !B.F.getSubprogram())
     return;
   std::optional<Execution> Run = execute(U, B);

@@ -3,12 +3,45 @@
 namespace bulkhead {
 namespace {
 
+SmallVector<Term, 16> roots(const Question &Q) {
+  SmallVector<Term, 16> Roots{Q.Accepts, Q.Observed};
+  append_range(Roots, make_second_range(Q.Errors));
+  for (const Question::Use &Use : Q.Uses)
+    Roots.push_back(Use.Overruns);
+  for (const Question::Overflow &Test : Q.Overflows)
+    Roots.push_back(Test.Defeated);
+  return Roots;
+}
+
+/// The question for a guard if only the tests of the input itself count.
+Question alone(Terms &T, Question Q) {
+  Q.Subjects = Q.Subjects.take_front();
+  Q.Uses = {};
+  Q.Accepts = T.slice(Q.Accepts, Q.Subjects);
+  Q.Observed = T.slice(Q.Observed, Q.Subjects);
+  for (Term &Returned : make_second_range(Q.Errors))
+    Returned = T.negate(T.slice(T.negate(Returned), Q.Subjects));
+  return Q;
+}
+
 class Answerer {
 public:
-  Answerer(const Terms &T, const Question &Q, ArrayRef<Term> Roots, Answers &Out)
-      : Q(Q), Width(T[Q.In.Variable].Width), S(T, Roots, Q.Subjects, Q.IsSwapped), Out(Out) {}
+  Answerer(const Terms &T, const Question &Q, Answers &Out)
+      : Q(Q), Width(T[Q.In.Variable].Width), S(T, roots(Q), Q.Subjects, Q.IsSwapped), Out(Out) {}
 
-  void findChecks() {
+  /// Returns whether the guard is settled, as opposed to missing for a limit.
+  bool findGuard(bool IsWidened = false) {
+    Condition Accepts = S.formula(Q.Accepts);
+    if ((Guard = values(Accepts))) {
+      std::optional<int64_t> Error = error(!Guard->Inside);
+      if (IsWidened)
+        Guard->Shortfall = "resources";
+      allow("guard", *Guard, Error, Q.Line);
+    }
+    return Guard || Accepts.Is != Precision::Limited;
+  }
+
+  void findBound() {
     SmallVector<Question::Use, 4> Overruns;
     bool IsReported = false;
     for (const Question::Use &Use : Q.Uses) {
@@ -18,12 +51,9 @@ public:
       if (Use.IsPlain && !IsReported && (IsReported = isShown(Overrun)))
         report(Use.IsLength ? "length" : "index", Use.Capacity, Use.Line);
     }
-    std::optional<Allowed> Guard = Q.IsGuarded ? values(S.formula(Q.Accepts)) : std::nullopt;
-    if (Guard)
-      allow("guard", *Guard, error(!Guard->Inside), Q.Line);
     // Another call of the same function may use its result in another way.
     if (!Overruns.empty() && Q.Callee == None)
-      bound(Overruns, Guard);
+      bound(Overruns);
   }
 
   /// Adds a finding for the first test that the input can defeat.
@@ -55,9 +85,9 @@ private:
 
   /// Whether a condition is known to hold in some run.
   bool isShown(Condition If) {
-    if (If.isPossible() && If.IsLoose)
+    if (If.isPossible() && If.Is == Precision::Limited)
       note("resources");
-    return If.isPossible() && !If.IsLoose;
+    return If.isPossible() && If.Is == Precision::Exact;
   }
 
   /// The values for which a condition can hold, unless they are not worth a check.
@@ -76,20 +106,20 @@ private:
     if (Q.Errors.empty())
       return std::nullopt;
     Condition Observed = S.both(If, S.formula(Q.Observed));
-    bool IsUndecided = Observed.IsLoose;
+    bool IsUndecided = Observed.Is == Precision::Limited;
     if (!Observed.isPossible())
       for (auto [Code, Returned] : Q.Errors) {
         Condition Other = S.both(If, !S.formula(Returned));
         if (!Other.isPossible())
           return Code;
-        IsUndecided |= Other.IsLoose;
+        IsUndecided |= Other.Is == Precision::Limited;
       }
     if (IsUndecided)
       note("resources");
     return std::nullopt;
   }
 
-  void bound(ArrayRef<Question::Use> Overruns, const std::optional<Allowed> &Guard) {
+  void bound(ArrayRef<Question::Use> Overruns) {
     Condition Safe;
     for (const Question::Use &Use : Overruns)
       Safe = S.both(Safe, !S.formula(Use.Overruns));
@@ -112,22 +142,23 @@ private:
   const unsigned Width;
   Solver S;
   Answers &Out;
+  std::optional<Allowed> Guard;
 };
 
 } // namespace
 
-void answer(const Terms &T, const Question &Asked, Answers &Out) {
-  SmallVector<Term, 16> Roots{Asked.Accepts, Asked.Observed};
-  append_range(Roots, make_second_range(Asked.Errors));
-  for (const Question::Use &Use : Asked.Uses)
-    Roots.push_back(Use.Overruns);
-  Answerer(T, Asked, Roots, Out).findChecks();
+void answer(Terms &T, const Question &Asked, Answers &Out) {
+  Question Checks = Asked, Wraps = Asked;
+  Checks.Overflows = {};
+  Answerer Whole(T, Checks, Out);
+  if (Asked.IsGuarded && !Whole.findGuard())
+    Answerer(T, alone(T, Checks), Out).findGuard(/*IsWidened=*/true);
+  Whole.findBound();
   // These are the harder ones, so they get a limit of their own.
-  Roots.clear();
-  for (const Question::Overflow &Test : Asked.Overflows)
-    Roots.push_back(Test.Defeated);
-  if (!Roots.empty())
-    Answerer(T, Asked, Roots, Out).findOverflow();
+  Wraps.Accepts = Wraps.Observed = Terms::True;
+  Wraps.Errors.clear();
+  if (!Wraps.Overflows.empty())
+    Answerer(T, Wraps, Out).findOverflow();
 }
 
 } // namespace bulkhead

@@ -45,12 +45,12 @@ struct Question {
   /// The function returns, and not with an error; it has an effect or traps.
   Term Accepts, Observed;
   /// For each errno, the condition under which it is returned.
-  const std::map<int64_t, Term> &Errors;
+  std::map<int64_t, Term> Errors;
   ArrayRef<Use> Uses;
   ArrayRef<Overflow> Overflows;
 };
 
 /// Adds the input's guard and bound, its findings, and a gap for what could not be decided.
-void answer(const Terms &T, const Question &Asked, Answers &Out);
+void answer(Terms &T, const Question &Asked, Answers &Out);
 
 } // namespace bulkhead

@@ -1,13 +1,15 @@
 #include "Solver.h"
 
-#include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/IntEqClasses.h"
 
 namespace bulkhead {
 namespace {
 
 // In steps of `Diagrams`: for one operation, and for all that is asked about one value.
-constexpr int64_t MostStepsAtOnce = 150'000, MostSteps = 300'000;
+constexpr int64_t MostStepsAtOnce = 20'000, MostSteps = 50'000;
+// A diagram may grow threefold with each word that a term depends on, and each bit of a choice
+// repeats the tests of its condition.
+constexpr int MostUnknowns = 3, MostTests = 4;
 // A product's diagram doubles with each unknown bit of its factors.
 constexpr int64_t MostFactorBits = 16;
 // A value may have this many ranges, and one for each comparison, as the cases of a switch make.
@@ -49,26 +51,60 @@ uint64_t Allowed::countExcluded(unsigned Width) const {
 
 Solver::Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bool Swapped)
     : T(T), Subject(Subjects[0]) {
-  BitVector Mentions(T.size());
-  for (Term One : Subjects)
-    Mentions.set(One);
-  for (Term Next : T.cone(Roots, [](Term) { return true; }))
-    for (unsigned I = 0; I < T[Next].arity(); ++I)
-      if (Mentions[T[Next].operand(I)])
-        Mentions.set(Next);
-  auto IsFree = [&](Term Next) {
-    return T[Next].Kind == Terms::Variable || (T[Next].isComparison() && !Mentions[Next]);
-  };
+  chooseFree(Roots, Subjects);
   SmallVector<Term, 16> All(Roots);
   All.push_back(Subject);
-  std::vector<Term> Cone = T.cone(All, std::not_fn(IsFree));
-  Parts.reserve(Cone.size());
-  for (Term Next : Cone) {
-    Parts[Next].IsFree = IsFree(Next);
-    Comparisons += T[Next].isComparison() && Mentions[Next];
-  }
+  std::vector<Term> Cone = T.cone(All, [&](Term Next) { return !Parts[Next].IsFree; });
+  for (Term Next : Cone)
+    Comparisons += T[Next].isComparison() && !Parts[Next].IsFree;
   arrange(Cone);
   Parts[Subject].IsSwapped = Swapped;
+}
+
+void Solver::chooseFree(ArrayRef<Term> Roots, ArrayRef<Term> Subjects) {
+  // The words that a term depends on: a bit for each subject, and the others share the rest.
+  // `Tests` are its free Booleans.
+  constexpr unsigned SubjectBits = 32;
+  std::vector<uint64_t> Unknowns(T.size()), Tests(T.size());
+  unsigned Others = 0, FreeTests = 0;
+  auto Other = [&] { return uint64_t(1) << (SubjectBits + Others++ % (64 - SubjectBits)); };
+  std::vector<Term> Cone = T.cone(Roots, [](Term) { return true; });
+  Parts.reserve(Cone.size() + 1);
+  Parts[Subject].IsFree = true;
+  for (Term Next : Cone) {
+    Terms::Node N = T[Next];
+    Part &P = Parts[Next];
+    uint64_t &Own = Unknowns[Next];
+    if (N.Kind == Terms::Variable) {
+      size_t Position = find(Subjects, Next) - Subjects.begin();
+      bool IsSubject = Position < std::min<size_t>(Subjects.size(), SubjectBits);
+      Own = IsSubject ? uint64_t(1) << Position : N.Width ? Other() : 0;
+      Tests[Next] = N.Width ? 0 : uint64_t(1) << FreeTests++ % 64;
+      P.IsFree = true;
+      continue;
+    }
+    P.GoesEitherWay = N.Kind == Terms::Ite && popcount(Tests[N.A]) > MostTests;
+    if (P.GoesEitherWay && Unknowns[N.A] & 1)
+      P.Is = Precision::Simplified;
+    for (unsigned I = P.GoesEitherWay; I < N.arity(); ++I) {
+      Own |= Unknowns[N.operand(I)];
+      Tests[Next] |= Tests[N.operand(I)];
+    }
+    if (!N.Width && !N.isComparison())
+      continue;
+    bool SelectsBits = N.Kind >= Terms::Shl && N.Kind <= Terms::AShr && Unknowns[N.A] &&
+                       Unknowns[N.B] && popcount(Own) > 1;
+    bool IsAside = N.isComparison() && (!uint32_t(Own) || (!(Own & 1) && Own >> SubjectBits));
+    if (IsAside || SelectsBits || popcount(Own) > MostUnknowns + N.isComparison()) {
+      P.IsFree = true;
+      P.Is = Own & 1 ? Precision::Simplified : P.Is;
+      Tests[Next] = N.Width ? 0 : uint64_t(1) << FreeTests++ % 64;
+      Own = N.Width ? Other() : 0;
+    }
+    // What is free because of such a term is no more exact than that.
+    for (unsigned I = P.GoesEitherWay; I < N.arity(); ++I)
+      P.Is = std::max(P.Is, Parts[N.operand(I)].Is);
+  }
 }
 
 /// A diagram stays small if bits that meet in a sum or a comparison are next to each other, and
@@ -125,9 +161,14 @@ void Solver::evaluate(Term Of) {
     P.Bits = P.IsFree ? unknown(Of) : constantWord(N.Number, N.Width);
     return;
   }
-  auto Operand = [&](unsigned I) -> Part & { return Parts[N.operand(I < N.arity() ? I : 0)]; };
+  Part Either;
+  if (P.GoesEitherWay)
+    Either.Bits = {D.variable(Of)};
+  auto Operand = [&](unsigned I) -> Part & {
+    return I >= N.arity() || (!I && P.GoesEitherWay) ? Either : Parts[N.operand(I)];
+  };
   const Word &A = Operand(0).Bits, &B = Operand(1).Bits;
-  P.IsLoose = Operand(0).IsLoose || Operand(1).IsLoose || Operand(2).IsLoose;
+  P.Is = std::max({P.Is, Operand(0).Is, Operand(1).Is, Operand(2).Is});
   bool IsHopeless = N.Kind >= Terms::Mul && N.Kind <= Terms::SRem && countUnknown(A) > 1 &&
                     countUnknown(B) > 1 && countUnknown(A) + countUnknown(B) > MostFactorBits;
   allowOneOperation();
@@ -135,7 +176,7 @@ void Solver::evaluate(Term Of) {
     P.Bits = operate(D, N, A, B, Operand(2).Bits);
   if (!IsHopeless && !D.isExhausted())
     return;
-  P.IsLoose = true;
+  P.Is = Precision::Limited;
   P.Bits = unknown(Of);
   // How large a quotient or a remainder can be is still known.
   uint64_t By = N.arity() == 2 && T[N.B].Kind == Terms::Constant ? T[N.B].Number : 0;
@@ -147,19 +188,28 @@ void Solver::evaluate(Term Of) {
 }
 
 Condition Solver::formula(Term Root) {
-  auto IsOpen = [&](Term Next) { return !Parts[Next].IsFree && Parts[Next].Bits.empty(); };
-  for (Term Next : T.cone(Root, IsOpen))
-    if (Parts[Next].Bits.empty())
+  for (SmallVector<Term, 32> Work{Root}; !Work.empty();) {
+    Term Next = Work.back();
+    const Part &P = Parts[Next];
+    size_t Waiting = Work.size();
+    for (unsigned I = T[Next].arity(); I-- > P.GoesEitherWay && !P.IsFree && P.Bits.empty();)
+      if (Parts[T[Next].operand(I)].Bits.empty())
+        Work.push_back(T[Next].operand(I));
+    if (Work.size() > Waiting)
+      continue;
+    if (P.Bits.empty())
       evaluate(Next);
-  return {Parts[Root].Bits[0], Parts[Root].IsLoose};
+    Work.pop_back();
+  }
+  return {Parts[Root].Bits[0], Parts[Root].Is};
 }
 
 Condition Solver::both(Condition A, Condition B) {
   allowOneOperation();
   Bit Holds = D.both(A.Holds, B.Holds);
   if (D.isExhausted())
-    return {D.variable(Spare++ << WeightBit), true};
-  return {Holds, A.IsLoose || B.IsLoose};
+    return {D.variable(++Spare << WeightBit), Precision::Limited};
+  return {Holds, std::max(A.Is, B.Is)};
 }
 
 /// Adds the ranges of a set over the subject's lowest `Bits` bits, unless they get too many.
@@ -194,11 +244,11 @@ Allowed Solver::values(Condition If) {
       If.Holds, [&](Level At) { return (At & maskTrailingOnes<Level>(WeightBit)) == Subject; });
   if (D.isExhausted())
     return {{{0, maxUIntN(Width)}}, {}, "resources"};
-  Allowed Found{{}, {Set}, If.IsLoose ? "resources" : ""};
+  Allowed Found{{}, {Set}, If.Is == Precision::Limited ? "resources" : ""};
   if (list(Set, Width, 0, FewRanges + Comparisons, Found.Values))
     return Found;
   // Only the outer edges are kept: of the values with a sign bit, and of those without.
-  Found = {{}, {Diagrams::False}, If.IsLoose ? "resources" : "scattered"};
+  Found = {{}, {Diagrams::False}, If.Is == Precision::Limited ? "resources" : "scattered"};
   Word Bits;
   for (unsigned I = 0; I < Width; ++I)
     Bits.push_back(D.variable(level(Subject, I)));

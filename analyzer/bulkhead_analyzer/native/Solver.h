@@ -14,13 +14,21 @@ using Ranges = std::vector<std::pair<uint64_t, uint64_t>>;
 
 json::Array rangeRows(const Ranges &All);
 
-/// A formula's diagram. A loose one may hold where the formula does not, and the reverse.
+/// How far a diagram may be from its formula, either way.
+enum class Precision {
+  Exact,
+  /// A term about the subject has too many unknowns, and was left free from the start.
+  Simplified,
+  /// A term took too many steps.
+  Limited,
+};
+
 struct Condition {
   Bit Holds = Diagrams::True;
-  bool IsLoose = false;
+  Precision Is = Precision::Exact;
 
   bool isPossible() const { return Holds != Diagrams::False; }
-  Condition operator!() const { return {Diagrams::negate(Holds), IsLoose}; }
+  Condition operator!() const { return {Diagrams::negate(Holds), Is}; }
 };
 
 struct Allowed {
@@ -49,10 +57,14 @@ private:
     /// Decide the order of its bits among the variables, if it is or becomes free.
     uint32_t Group = 0;
     int Shift = 0;
-    bool IsPlaced = false, IsSwapped = false, IsFree = false, IsLoose = false;
+    bool IsPlaced = false, IsSwapped = false, IsFree = false;
+    /// It is a choice whose condition is left free.
+    bool GoesEitherWay = false;
+    Precision Is = Precision::Exact;
     Word Bits;
   };
 
+  void chooseFree(ArrayRef<Term> Roots, ArrayRef<Term> Subjects);
   void arrange(ArrayRef<Term> Cone);
   Level level(Term Of, unsigned Position);
   Word unknown(Term Of);
