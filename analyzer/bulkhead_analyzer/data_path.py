@@ -27,7 +27,8 @@ def _takes(unit: Unit, code: facts.Function, structs: Collection[Layout]) -> boo
 
 def _stored_to(unit: Unit, code: facts.Function) -> Iterator[Layout]:
     for place in (unit.facts.places[write.place] for write in code.writes):
-        if place.layout != NONE and place.root > Root.GLOBAL and not place.is_allocation:
+        is_others = place.root > Root.GLOBAL and not place.is_allocation
+        if place.layout != NONE and is_others and not place.flags & facts.PERCPU:
             yield unit.layouts[place.layout]
 
 
@@ -73,7 +74,7 @@ class DataPath:
         busy: Counter[tuple[Layout, str]] = Counter()
         for unit in (unit for unit in program.units if unit.compartment != CORE):
             for _, code in unit.functions:
-                written = list(map(self._as_allocated, _stored_to(unit, code)))
+                written = [x for layout in _stored_to(unit, code) for x in self._bases(layout)]
                 for layout in written:
                     self._writers[layout].add(unit.compartment)
                 if _takes(unit, code, self.carriers):
@@ -83,18 +84,25 @@ class DataPath:
     def _base(self, layout: Layout) -> Layout | None:
         """Return the struct that one extends."""
         first = (inner for inner, offset, count in layout.parts if not offset and count == 1)
-        return next((x for x in first if not self._layouts.is_building_block(x)), None)
+        return next(
+            (
+                x
+                for x in first
+                if x.size > _LARGEST_VECTOR and not self._layouts.is_building_block(x)
+            ),
+            None,
+        )
 
-    def _as_allocated(self, layout: Layout) -> Layout:
-        base: Layout | None = layout
-        while base and base not in self._makers:
-            base = self._base(base)
-        return base or layout
+    def _bases(self, layout: Layout | None) -> Iterator[Layout]:
+        """A store to a struct is also one to the memory of each that it extends."""
+        while layout:
+            yield layout
+            layout = self._base(layout)
 
     def _root(self, layout: Layout) -> Layout:
         """Structs that extend one struct are taken for each other, and so have one class."""
         base = self._base(layout)
-        is_common = base and base in self._writers and self._layouts.holders[base] > 1
+        is_common = base and self._layouts.holders[base] > 1
         return self._root(base) if base and is_common else layout
 
     def is_carrying(self, layout: Layout) -> bool:

@@ -12,7 +12,7 @@ from .facts import NONE, Root
 from .program import Program, Symbol, Unit
 
 #: Each callee that needs a gate becomes one more gate of each module that is lent the function.
-_MOST_GATES = 3
+_MOST_GATES = 5
 #: Without lending, 100 calls switch 100 times.
 _MOST_SWITCHES = 100
 #: With those that it calls in turn, a lent function is a helper and not a subsystem.
@@ -106,7 +106,11 @@ class Lendable:
     def _is_open(self, callee: Symbol) -> bool:
         """A static function may count on what its callers have checked, so no module gets its gate."""
         is_global = callee in self._program.named(callee.name)
-        return callee.exported or callee.taken is not None or (is_global and self._path.is_on_path(callee))
+        return (
+            callee.exported
+            or callee.taken is not None
+            or (is_global and self._path.is_on_path(callee))
+        )
 
     def _add_up(self, function: Symbol) -> _Cost:
         assert function.unit and function.code
@@ -115,12 +119,11 @@ class Lendable:
             if call.site != NONE:
                 targets = self._graph.sites[function.unit][call.site].targets
                 needed = [t for t in targets if t.compartment != CORE or self._must_switch(t)]
+                own = [target for target in needed if target.compartment == CORE]
                 # Modules that the core would hand the data to are reached in one switch, or none.
-                if not (
-                    self._path.carries(function) and any(t.compartment != CORE for t in needed)
-                ):
-                    gates.update(needed)
-                    switches += call.chance * bool(needed)
+                is_passed_on = self._path.carries(function) and len(own) < len(needed)
+                gates.update(own if is_passed_on else needed)
+                switches += call.chance * bool(needed and not is_passed_on)
                 continue
             callee = function.unit.symbols[call.callee]
             if callee is function or call.doomed or not self._must_switch(callee):

@@ -93,15 +93,33 @@ SmallPtrSet<const BasicBlock *, 8> doomedBlocks(const Function &F) {
 
 constexpr uint32_t Likely = 100;
 
+/// A macro's value takes a few conversions and a temporary on its way to the branch.
+static void weighBranches(Value *Condition, bool Holds, unsigned Depth = 0) {
+  for (User *Use : Condition->users()) {
+    auto *Compare = dyn_cast<ICmpInst>(Use);
+    auto *Store = dyn_cast<StoreInst>(Use);
+    if (auto *Branch = dyn_cast<BranchInst>(Use))
+      setBranchWeights(*Branch, {Holds ? Likely : 1, Holds ? 1 : Likely}, false);
+    else if (Depth > 8)
+      return;
+    else if (Compare && Compare->isEquality() && isa<ConstantInt>(Compare->getOperand(1)))
+      weighBranches(Use,
+                    (Holds != cast<ConstantInt>(Compare->getOperand(1))->isZero()) ==
+                        Compare->isTrueWhenEqual(),
+                    Depth + 1);
+    else if (isa<CastInst, LoadInst>(Use))
+      weighBranches(Use, Holds, Depth + 1);
+    else if (Operator::getOpcode(Use) == Instruction::Xor)
+      weighBranches(Use, !Holds, Depth + 1);
+    else if (Store && Store->getValueOperand() == Condition &&
+             isa<AllocaInst>(Store->getPointerOperand()))
+      weighBranches(Store->getPointerOperand(), Holds, Depth + 1);
+  }
+}
+
 void keepExpectation(IntrinsicInst &Expect) {
-  auto *Expected = dyn_cast<ConstantInt>(Expect.getOperand(1));
-  for (User *Test : Expect.users())
-    if (auto *Compare = dyn_cast<ICmpInst>(Test); Compare && Expected && Compare->isEquality())
-      for (User *Use : Compare->users())
-        if (auto *Branch = dyn_cast<BranchInst>(Use)) {
-          bool Taken = (Compare->getOperand(1) == Expected) == Compare->isTrueWhenEqual();
-          setBranchWeights(*Branch, {Taken ? Likely : 1, Taken ? 1 : Likely}, false);
-        }
+  if (auto *Expected = dyn_cast<ConstantInt>(Expect.getOperand(1)))
+    weighBranches(&Expect, !Expected->isZero());
   Expect.replaceAllUsesWith(Expect.getOperand(0));
 }
 

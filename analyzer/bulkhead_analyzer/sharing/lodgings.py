@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bulkhead_policy.model import CORE
 
-from .. import facts
+from .. import facts, knowledge
 from ..facts import NONE, Root
 from ..layouts import Layout
 from ..program import Program, Symbol, Unit
@@ -46,7 +46,9 @@ def _casts_for_writing(
     for index, guest in code.casts:
         place = places[index]
         # In a variable or a field, a place is named after what is around the guest.
-        if guest in structs or index in used or place.layout != NONE or place.root <= Root.GLOBAL:
+        is_used = guest in structs or index in used
+        is_page = unit.layouts[guest].name in knowledge.PAGE_STRUCTS
+        if not is_page and (is_used or place.layout != NONE or place.root <= Root.GLOBAL):
             yield place, unit.layouts[guest]
 
 
