@@ -118,9 +118,11 @@ class DataPath:
         vectors = {x.name for x in layouts if x.size <= _LARGEST_VECTOR and pages & {*x.pointees}}
         vectors |= knowledge.PAGE_HOLDERS
         for layout in layouts:
-            if self._holds_buffer(layout) or layout.name in knowledge.CARVED:
-                yield layout
-            elif not vectors.isdisjoint(layout.pointees):
+            if (
+                self._holds_buffer(layout)
+                or layout.name in knowledge.CARVED
+                or not vectors.isdisjoint(layout.pointees)
+            ):
                 yield layout
 
     def _is_foreign(self, layout: Layout) -> bool:

@@ -104,7 +104,7 @@ class Lendable:
         return self._costs[function]
 
     def _is_open(self, callee: Symbol) -> bool:
-        """A static function may count on what its callers have checked, so no module gets its gate."""
+        """A static function may count on what its callers checked, so no module gets its gate."""
         is_global = callee in self._program.named(callee.name)
         return (
             callee.exported

@@ -116,7 +116,7 @@ class Function(Row):
     parameters: list[Parameter]
     calls: list[Call]
     writes: list[Write]
-    #: Each place that it takes for the start of a struct which is not declared there, and the layout.
+    #: Each place that it takes for the start of a struct not declared there, and the layout.
     casts: list[tuple[int, int]]
 
 

@@ -7,7 +7,7 @@ from bulkhead_policy import oracle
 from bulkhead_policy.model import UNKNOWN, BlindSpot, BlindSpotKind, Evidence, Placement, Write
 
 from .objects import Object
-from .writes import Account
+from .stores import Account
 
 _DETAILS = {
     True: "no address is known to get into the pointer that it is written through",
@@ -48,7 +48,7 @@ def count(
         stores[compartment, at, identity].update(objects)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for (compartment, _, _), reached in stores.items():
-        rows = [placed[found] for found in reached if found in placed]
+        rows = [placed[found] for found in reached if found and found in placed]
         named = [row for row in rows if (row.object, row.file) in nameable]
         if rows and not named and None not in reached:
             counts[compartment].update(["foreign_stores", "blind_stores"])

@@ -17,7 +17,8 @@ from ..layouts import Layout
 from ..program import Program, Symbol, Unit
 from ..summaries import Summaries
 from .addresses import Address, room
-from .aliases import Aliases, Use, is_through_pointer
+from .aliases import Aliases
+from .flows import Use, is_through_pointer
 from .objects import Object, Objects, Target
 
 #: A pointer that may lead to more memories than this has been through an allocator or a container.
@@ -172,7 +173,7 @@ class Lodgings:
     def spread(
         self, writers: Mapping[Object, set[str]]
     ) -> Iterator[tuple[Lodging, set[str], bool]]:
-        """Yield each lodging with who writes its guest, and whether they need a row for the host."""
+        """Yield each lodging with who writes its guest, and whether they need the host's row."""
         known = defaultdict(set, {found: set(names) for found, names in writers.items()})
         families = {lodging.guest: self._family(lodging.guest, True) for lodging in self.all}
         has_head = {g for g in families if self._objects.head(g) in writers}

@@ -26,6 +26,7 @@ from . import coverage, members, pointers, reads
 from .addresses import Addresses
 from .aliases import Aliases
 from .exposure import Exposure
+from .flows import Flows
 from .grants import Grants
 from .heat import Heat
 from .lodgings import Lodgings
@@ -107,7 +108,7 @@ def analyze(
     privacy = Privacy(exposure, points_to)
     chosen = (spelt for rule in rules.protect for spelt in (rule.object, f"struct {rule.object}"))
     addresses = Addresses(program, objects, privacy, {*knowledge.PROTECTED, *chosen})
-    aliases = Aliases(program, graph, objects, addresses)
+    aliases = Aliases(Flows(program, graph, objects, addresses))
     lodgings = Lodgings(program, objects, aliases, summaries)
     writes = Writes(program, objects, summaries, interface, privacy, aliases, lodgings)
     usages = Usages(program, objects, writes, interface, privacy, aliases)
