@@ -13,7 +13,7 @@ from .callgraph import CallGraph, Parameter, Site
 from .facts import NONE
 from .inputs.source import NAMESAKE
 from .layouts import Layout
-from .program import Binary, Program, Unit
+from .program import Binary, Program, Symbol, Unit
 from .sharing.stage import Sharing
 
 _EVERYTHING: tuple[Confinement, ...] = ("calls", "writes", "values")
@@ -22,13 +22,15 @@ _EVERYTHING: tuple[Confinement, ...] = ("calls", "writes", "values")
 def _interface_structs(boundary: Boundary) -> dict[str, set[Layout]]:
     """Return the structs that the gates into and out of each compartment take or return."""
     found: dict[str, set[Layout]] = defaultdict(set)
+    callers: dict[Symbol, set[str]] = defaultdict(set)
     for crossing in boundary.crossings.values():
-        callee = crossing.callee
+        callers[crossing.callee].add(crossing.source)
+    for callee, sources in callers.items():
         if callee.unit and callee.code:
             rows = (callee.code.result, *callee.code.parameters)
-            layouts = list(filter(None, (callee.unit.layout(row.pointee) for row in rows)))
-            found[crossing.source].update(layouts)
-            found[callee.compartment].update(layouts)
+            layouts = [callee.unit.layouts[row.pointee] for row in rows if row.pointee != NONE]
+            for compartment in (*sources, callee.compartment):
+                found[compartment].update(layouts)
     return found
 
 

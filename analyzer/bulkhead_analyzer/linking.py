@@ -10,10 +10,11 @@ from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import CORE
 from bulkhead_policy.rules import Member, Rules
 
-from . import facts, knowledge
+from . import facts, knowledge, symbol_table
 from .binary import reading
 from .extractor import extract
 from .inputs.source import Inputs, Source
+from .layouts import Layout, Layouts
 from .program import Binary, Program, Unit
 from .workers import Workers
 
@@ -154,6 +155,19 @@ def _assign(
     return {symbol: placed[module] for symbol, module in exporters.items()}
 
 
+def _join_layouts(units: Sequence[Unit]) -> Layouts:
+    """Give each file its structs. Most are the same in hundreds of files."""
+    layouts = Layouts()
+    known: dict[str, Layout] = {}
+    for unit in units:
+        for row in unit.facts.layouts:
+            if row.identity not in known and row.file:
+                known[row.identity] = layouts.add(row)
+    for unit in units:
+        unit.layouts = [known.get(row.identity) or layouts.add(row) for row in unit.facts.layouts]
+    return layouts
+
+
 def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers) -> Program:
     """Extract the facts of all files, and resolve their symbols."""
     units = _read([source for source in found.sources if not source.is_object], workers)
@@ -184,7 +198,13 @@ def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers
     def order(part: Unit | Binary) -> tuple[str, str, str, str]:
         return part.compartment, part.module, part.file, part.digest
 
-    program = Program(sorted(units, key=order), sorted(binaries, key=order), elsewhere)
-    program.skipped = sorted((source.label, cause) for source, cause in read.skipped)
-    program.release = found.release or _release(binaries)
-    return program
+    units, binaries = sorted(units, key=order), sorted(binaries, key=order)
+    return Program(
+        units=units,
+        binaries=binaries,
+        layouts=_join_layouts(units),
+        by_name=symbol_table.resolve(units, binaries, elsewhere),
+        elsewhere=elsewhere,
+        skipped=sorted((source.label, cause) for source, cause in read.skipped),
+        release=found.release or _release(binaries),
+    )

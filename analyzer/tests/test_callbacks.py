@@ -199,7 +199,8 @@ def test_a_local_copy_holds_what_it_was_copied_from(analyse, body, reached):
         static const struct params mine = {{ .compare = own }};
         int f(struct params *other) {{ {body} }}
         """,
-        b="static int theirs(int n) { return -n; } void g(struct params *p) { p->compare = theirs; }",
+        b="static int theirs(int n) { return -n; }"
+        "void g(struct params *p) { p->compare = theirs; }",
     )
     assert [g["function"] for g in policy.query("gates", source="a", target="b")] == reached
 
@@ -216,7 +217,8 @@ def test_a_pointer_that_is_printed_is_not_cast(analyse_each):
 
 def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
     policy = analyse(
-        "struct rule { long id; union { char *text; int (*check)(short *); }; }; void keep(void *);",
+        "struct rule { long id; union { char *text; int (*check)(short *); }; };"
+        "void keep(void *);",
         core="void keep(void *p) {} int run(struct rule *r) { return r->check(0); }",
         a="""
         static int check(short *n) { return *n; }

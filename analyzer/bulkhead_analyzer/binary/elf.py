@@ -1,17 +1,17 @@
 """The tables of an x86-64 ELF file, as arrays.
 
 A distribution's modules hold six million relocations, and a library that makes an object of each
-takes minutes over them.
+takes minutes over them. NumPy is imported where it is used, since a cached run reads no ELF file.
 """
 
 import struct
 from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .errors import Unreadable
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC = 1, 2
@@ -21,22 +21,20 @@ STB_LOCAL, STB_WEAK = 0, 2
 STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = range(5)
 R_64, R_PC32, R_PLT32, R_32, R_32S, R_PC64 = 1, 2, 4, 10, 11, 24
 
-Table = NDArray[Any]
+Table: TypeAlias = "NDArray[Any]"
 
 _EM_X86_64 = 62
 _HEADER = struct.Struct("<4sBB10xHH20xQ10xHHH")
 _SECTION = struct.Struct("<IIQQQQII16x")
-_SYMBOL = np.dtype(
-    [
-        ("name", "<u4"),
-        ("info", "u1"),
-        ("other", "u1"),
-        ("section", "<u2"),
-        ("value", "<i8"),
-        ("size", "<i8"),
-    ]
-)
-RELOCATION = np.dtype([("offset", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
+_SYMBOL = [
+    ("name", "<u4"),
+    ("info", "u1"),
+    ("other", "u1"),
+    ("section", "<u2"),
+    ("value", "<i8"),
+    ("size", "<i8"),
+]
+RELOCATION = [("offset", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")]
 
 
 class Section(NamedTuple):
@@ -95,7 +93,10 @@ class Elf:
             return b""
         return self.data[section.offset : section.offset + section.size]
 
-    def _table(self, section: Section, row: np.dtype[Any]) -> Table:
+    def _table(self, section: Section, columns: list[tuple[str, str]]) -> Table:
+        import numpy as np
+
+        row = np.dtype(columns)
         if section.size % row.itemsize:
             raise Unreadable(f"{section.name} ends within a row")
         return np.frombuffer(self.data, row, section.size // row.itemsize, section.offset)

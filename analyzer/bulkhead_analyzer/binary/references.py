@@ -8,8 +8,6 @@ import functools
 from bisect import bisect_right
 from typing import NamedTuple
 
-import numpy as np
-
 from .. import knowledge
 from . import elf
 from .elf import Elf, Section, Table
@@ -49,6 +47,8 @@ class References:
     """One object's symbols, and what its code and data do with them."""
 
     def __init__(self, file: Elf) -> None:
+        import numpy as np
+
         self.file = file
         self.symbols, self.strings = file.symbols()
         sections = self.symbols["section"].astype(np.int64)
@@ -76,6 +76,8 @@ class References:
         self._read_relocations()
 
     def _read_relocations(self) -> None:
+        import numpy as np
+
         used: list[tuple[Section, Table]] = []
         for section, rows in self.file.relocations():
             lists_exports, is_bookkeeping = _role(section.name)

@@ -45,6 +45,8 @@ class Callees:
     #: The functions that a flow leads to, and those that only a signature suggests.
     exact: int = 0
     guessed: int = 0
+    #: What the pointer held, and the functions that had lost their type, when those were found.
+    found_from: tuple[int, int] = (0, 0)
     outside: Sequence[Symbol] = ()
     operands: dict[int, int] = field(default_factory=dict)
     loose: int = 0
@@ -62,7 +64,6 @@ class Fixpoint:
         self._fresh: dict[int, int] = {}
         self._queue: deque[int] = deque()
         self.operands = {function: dict(nodes) for function, nodes in network.operands.items()}
-        self._loosened: dict[Symbol, int] = {}
         self._loads = dict(network.loads)
         self._through_pointers: dict[Chain, int] = {}
         self._readers: dict[int, list[tuple[TableLoad, int]]] = defaultdict(list)
@@ -136,12 +137,9 @@ class Fixpoint:
         return nodes[position]
 
     def _loosen(self, function: Symbol, mask: int) -> None:
-        done = self._loosened.get(function, 0)
-        if function.code and mask & ~done:
-            self._loosened[function] = done | mask
-            for position, parameter in enumerate(function.code.parameters):
-                if parameter.kind in _TRACKED and mask >> position & 1:
-                    self._give(self._operand(function, position), _OTHER)
+        for position, parameter in enumerate(function.code.parameters if function.code else ()):
+            if parameter.kind in _TRACKED and mask >> position & 1:
+                self._give(self._operand(function, position), _OTHER)
 
     def _open(self, functions: Iterable[Symbol]) -> None:
         """Code that was not seen may pass them anything."""
@@ -292,14 +290,13 @@ class Fixpoint:
                 for function in allowed.get((unit.compartment, row.signature or row.shape), ()):
                     self._bind(call.operands, row.loose, function)
 
-    def _find_targets(self, key: _Key, callees: Callees) -> None:
-        held, known = self._held(key.pointers), callees.exact | callees.guessed
+    def _find_targets(self, key: _Key, callees: Callees, scattered: int, cast: int) -> None:
+        held = self._held(key.pointers)
+        pool = self._matching.taken if held & _ANY else cast if held & _OTHER else scattered
+        if (held, pool) == callees.found_from:
+            return
+        known, callees.found_from = callees.exact | callees.guessed, (held, pool)
         callees.exact = self._matching.callable(held, key.shape)
-        pool = self.holds[SCATTERED]
-        if held & _OTHER:
-            pool = pool | self.holds[CAST]
-        if held & _ANY:
-            pool = self._matching.taken
         callees.guessed |= pool & self._matching.of_type(key.shape, callees.exact)
         new = (callees.exact | callees.guessed) & ~known
         for value in bitmaps.members(new) if callees.operands or callees.loose else ():
@@ -308,8 +305,9 @@ class Fixpoint:
     def _solve(self) -> None:
         while True:
             self._propagate()
+            scattered, cast = self.holds[SCATTERED], self._held([SCATTERED, CAST])
             for key, callees in self._callees.items():
-                self._find_targets(key, callees)
+                self._find_targets(key, callees, scattered, cast)
             if not self._queue:
                 self._widen_tables()
             if not self._queue:
