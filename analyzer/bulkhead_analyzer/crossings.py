@@ -95,7 +95,11 @@ class Crossings:
 
     def _note_calls(self, unit: Unit, imports: set[str] | None) -> None:
         source, rows = unit.compartment, unit.facts.symbols
-        self._indirect[source] += self._graph.sites[unit]
+        sites = self._graph.sites[unit]
+        if len(unit.functions) < len(unit.facts.functions):
+            calls = (call for _, function in unit.functions for call in function.calls)
+            sites = [sites[call.site] for call in calls if call.site != NONE]
+        self._indirect[source] += sites
         keys: dict[int, Key] = {}
         for index, callee in enumerate(unit.symbols):
             if callee.compartment == source:

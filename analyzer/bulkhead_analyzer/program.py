@@ -51,8 +51,10 @@ class Symbol:
 
     @property
     def is_unseen(self) -> bool:
-        """Nothing is known of what this function does. The core's assembly calls no module."""
-        name = self.name
+        """Nothing is known of what this function does. The core's `.S` files call no module."""
+        name, unit = self.name, self.unit
+        if unit:
+            return self.is_function and not self.code and unit.has_opaque_assembly
         return (
             (self.is_binary or self.definition is None)
             and not knowledge.is_modelled(name)
@@ -93,7 +95,7 @@ class Unit:
     def file(self) -> str:
         return self.facts.source
 
-    @property
+    @cached_property
     def has_opaque_assembly(self) -> bool:
         """Whether assembly outside its functions may write memory, or call through a pointer."""
         found = self.facts.assembly

@@ -49,7 +49,7 @@ def test_callbacks_that_are_stored_past_a_structs_end(analyse_each, length, inde
 
 
 OPERATIONS = """
-    struct ops { int (*start)(int), (*issue)(int), (*stop)(int); const struct ops *parent; };
+    struct ops { char *name; int (*issue)(int), (*stop)(int); const struct ops *parent; };
     extern const struct ops base, middle;
     void add(struct ops *), fill(void **to, void **from, int count);
     extern int slots;
@@ -68,6 +68,9 @@ INHERITING = {
     "by-offset": """
         for (long at = 0; at < 8 * slots; at += 8)
             *(void **)((char *)own + at) = *(void **)((char *)own->parent->parent + at);""",
+    "slot-by-slot": """
+        for (long at = 8; at < 8 * slots; at += 8)
+            memcpy((char *)own + at, (char *)own->parent->parent + at, 8);""",
     "by-helper": "fill((void **)own, (void **)own->parent->parent, slots);",
     "copied": "memcpy(own, own->parent->parent, 8 * slots);",
     "assigned": "*own = *own->parent->parent;",
@@ -227,3 +230,15 @@ def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
         """,
     )
     assert called(policy) == ["check"]
+
+
+def test_a_callback_that_a_rule_allows_is_passed_the_calls_arguments(analyse):
+    sources = {
+        "shared": "typedef void walk(void (*)(void)); extern walk *known, *unknown;",
+        "core": "walk *known, *unknown;",
+        "a": "static void visit(void) {} void f(void) { known(visit); }",
+        "b": "static void each(void (*visit)(void)) { visit(); } void g(void) { unknown = each; }",
+    }
+    assert analyse(**sources).query("gates") == []
+    policy = analyse(**sources, rules='[[allow]]\nsource = "a"\nfunction = "each"')
+    assert (called(policy, "a"), called(policy, "b")) == (["each"], ["visit"])

@@ -228,3 +228,28 @@ def test_an_export_is_not_handed_out(analyse):
         a="int read_data(int n) { return n; } EXPORT_SYMBOL(read_data);",
     )
     assert functions(policy) == []
+
+
+def test_a_function_in_assembly_may_call_what_it_is_given(analyse_each):
+    policy = analyse_each(
+        "void invoke(void (*)(void));",
+        core=r'asm(".globl invoke\ninvoke: jmp *%rdi"); int n;',
+        a="static void callback(void) {} void f(void) { invoke(callback); }",
+    )
+    assert functions(policy, source="core") == ["callback"]
+
+
+def test_assembly_calls_through_a_register(analyse):
+    text = "shim: movq count@GOTPCREL(%rip), %rax; jmp *%rax"
+    assert functions(analyse(core=COUNTER, a=f'asm("{text}"); int n;'), source="a") == ["count"]
+
+
+def test_a_weak_default_that_gives_way_calls_nothing(analyse):
+    policy = named(
+        analyse,
+        "void each(void (*)(void));",
+        core_1=f"{WEAK} void each(void (*visit)(void)) {{ visit(); }}",
+        core_2="void each(void (*visit)(void)) {}",
+        a="static void visit(void) {} void f(void) { each(visit); }",
+    )
+    assert functions(policy, source="core") == []

@@ -89,7 +89,7 @@ private:
         Result.Opaque = true;
       } else if (Branches) {
         add(Result.Called, Text);
-      } else if (Text.starts_with("$") || S.Mnemonic.starts_with("lea")) {
+      } else if (Text.starts_with("$") || S.Mnemonic.starts_with("lea") || Text.contains("@GOT")) {
         add(Result.Taken, Text.ltrim('$'));
       } else if (!Text.starts_with("%") || Text.contains(':')) {
         bool Last = Position + 1 == S.Operands.size();

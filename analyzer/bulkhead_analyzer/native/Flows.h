@@ -56,8 +56,9 @@ private:
   SmallVector<Place, 0> slots(const Place &Where);
   void collectLoad(const Context &C, const Place &From, Values &Out);
   void connect(const Values &From, Carries Kind, int64_t To);
+  void storeAnywhereIn(const Context &C, const Place &Where);
   void store(const Context &C, const Values &What, const Place &Where, const DIType *ValueType);
-  bool addSlotCopy(const Context &C, const Access &A, Value *Stored);
+  bool addSlotCopy(const Context &C, Value *Destination, Value *Origin);
   void addStore(const Context &C, const Access &A);
   void addCopy(const Context &C, const Access &A);
   const DISubroutineType *typeInUnion(const Context &C, Value *Pointer);
