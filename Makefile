@@ -16,7 +16,7 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 	kernel-glue/tests/fuzz tests/guest
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	test-kernels soak test-recovery enforcing notebooks examples tools test-tools kernel
+	benchmark-modules test-kernels soak test-recovery enforcing notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -27,6 +27,7 @@ help:
 	@echo 'make lint          run the linters and the type checker'
 	@echo 'make fuzz          fuzz the blob parser for ten minutes'
 	@echo 'make benchmark     measure the analysis on the demo kernel'
+	@echo 'make benchmark-modules       measure its growth, and its blind spots, on 1,000 modules with IR'
 	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
 	@echo 'make benchmark-enforcement   count what enforcement costs, and what a module can write'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
@@ -76,6 +77,10 @@ fuzz: .venv/.installed
 benchmark: kernel
 	.venv/bin/python benchmarks/run.py build/demo
 
+benchmark-modules: tools
+	@$(INSTALL) demo
+	.venv/bin/python benchmarks/modules.py
+
 benchmark-distribution: tools
 	.venv/bin/python benchmarks/distribution.py
 
@@ -89,7 +94,7 @@ test-kernels: test-tools
 	@$(INSTALL) demo kernels
 	$(PYTEST) -m 'optional and not soak' --ignore $(RECOVERY_TESTS)
 
-# angr demands an older z3 than the other tests run with, so it gets an environment of its own.
+# angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.
 test-recovery: test-tools
 	@$(INSTALL) recovery
 	test -x build/recovery/bin/pip || $(PYTHON) -m venv build/recovery

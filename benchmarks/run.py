@@ -108,6 +108,12 @@ def precision(plain: bulkhead.Policy, tight: bulkhead.Policy) -> float:
     rows = [("With a target", calls["resolved_calls"])]
     rows += [(f"None: {why}", count) for why, count in (+reasons).most_common()]
     table(["Indirect calls", "Sites"], rows)
+    counts = [
+        [sum(row["call_targets"] for row in side.values()) for side in found],
+        *([len(policy.query(kind)) for policy in (plain, tight)] for kind in ("gates", "writes")),
+    ]
+    names = ("Targets of indirect calls", "Gates", "Rows of `writes`")
+    table(["In all", "No SVF", "SVF"], ([n, *pair] for n, pair in zip(names, counts, strict=True)))
     return calls["call_targets"] / calls["resolved_calls"]
 
 
@@ -133,7 +139,7 @@ def main(build: Path, scratch: Path) -> int:
 
     print(f"{len(files):,} files, {megabytes} MB of bitcode, {process.default_jobs()} CPUs\n")
     runs = {
-        "LLVM, only parsing": parse,
+        "LLVM, only parsing, without the verifier": parse,
         "`analyze --no-svf`, cold": no_svf,
         "`analyze`, cold": cold,
     }
@@ -144,12 +150,11 @@ def main(build: Path, scratch: Path) -> int:
     )
     targets = precision(bulkhead.load(plain), bulkhead.load(tight))
     results = [
-        ("Targets of a resolved indirect call", targets, 10),
-        ("Cold CPU time over parsing", cold.cpu / parse.cpu, 10),
-        ("The same with `--no-svf`", no_svf.cpu / parse.cpu, 4),
+        ("Targets of a resolved indirect call", targets, 4.4),
+        ("Cold CPU time over parsing", cold.cpu / parse.cpu, 3),
         ("Cold wall time over CPU time", cold.wall / cold.cpu, 0.67),
         ("Peak GB", cold.memory / 10**9, 3),
-        *((f"CPU time over cold, after {n}", cost.cpu / cold.cpu, 0.1) for n, cost in warm.items()),
+        *((f"CPU time over parsing, after {n}", c.cpu / parse.cpu, 0.3) for n, c in warm.items()),
     ]
     table(["Measure", "Result", "At most"], ([n, f"{x:.3g}", str(most)] for n, x, most in results))
     return any(result > most for _, result, most in results)

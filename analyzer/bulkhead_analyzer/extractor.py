@@ -28,8 +28,9 @@ SOURCE = Path(__file__).with_name("native")
 # Damaged bitcode can make LLVM ask for any amount of memory. A linked vmlinux needs a quarter.
 _MAX_MEMORY = 32 << 30
 
-# Each file makes and frees millions of small blocks. With these, glibc keeps them for the next
-# file, and spends a sixth less time.
+# The extractor never frees a module, and is replaced once it holds this many bytes.
+_MOST_RESIDENT = 192 << 20
+# Each file makes and frees millions of small blocks. With these, that takes a sixth less time.
 _TUNING = (
     "tcache_count=1000",
     "mxfast=0",
@@ -139,6 +140,10 @@ class _Process:
         if refusal:
             raise _explain(source, refusal)
 
+    def is_full(self) -> bool:
+        pages = Path(f"/proc/{self.child.pid}/statm").read_text().split()[1]
+        return int(pages) * resource.getpagesize() > _MOST_RESIDENT
+
     def stop(self) -> None:
         self.child.kill()
         self.child.wait()
@@ -164,7 +169,10 @@ class _Processes:
         except BaseException:
             self._stop(child)
             raise
-        self._idle.put(child)
+        if child.is_full():
+            self._stop(child)
+        else:
+            self._idle.put(child)
 
     def _stop(self, child: _Process) -> None:
         child.stop()

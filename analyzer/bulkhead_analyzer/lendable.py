@@ -106,7 +106,11 @@ class Lendable:
     def _is_open(self, callee: Symbol) -> bool:
         """A static function may count on what its callers have checked, so no module gets its gate."""
         is_global = callee in self._program.named(callee.name)
-        return callee.exported or callee.taken is not None or (is_global and self._path.is_on_path(callee))
+        return (
+            callee.exported
+            or callee.taken is not None
+            or (is_global and self._path.is_on_path(callee))
+        )
 
     def _add_up(self, function: Symbol) -> _Cost:
         assert function.unit and function.code

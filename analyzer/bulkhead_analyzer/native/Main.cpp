@@ -131,12 +131,13 @@ json::Value run(const Job &J, const Knowledge &Kernel) {
   // Reading IR runs the verifier as part of this upgrade, which is a quarter of the time.
   if (cl::Option *Skip = cl::getRegisteredOptions().lookup("disable-auto-upgrade-debug-info"))
     static_cast<cl::opt<bool> *>(Skip)->setValue(!J.Verify);
-  LLVMContext Context;
+  // Taking a module apart costs more than a fresh process now and then, so it is never freed.
+  LLVMContext &Context = *new LLVMContext;
   SMDiagnostic Problem;
   // An editor may have put a byte order mark before IR text.
   StringRef Content = (*Buffer)->getBuffer();
   Content.consume_front("\xEF\xBB\xBF");
-  std::unique_ptr<Module> M = parseIR({Content, J.Input}, Problem, Context);
+  Module *M = parseIR({Content, J.Input}, Problem, Context).release();
   if (!M)
     return refuse("not-ir", Problem.getMessage());
   M->setIsNewDbgInfoFormat(true);
