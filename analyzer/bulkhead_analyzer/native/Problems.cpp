@@ -204,12 +204,11 @@ private:
       for (const Input &Other : Run.Inputs)
         Subjects.insert(Other.Variable);
     Term Observed = Errors.empty() ? Terms::True : T.either(Run.HasEffect, Run.Traps);
-    Term Accepted = IsSmall ? Accepts : T.slice(Accepts, Subjects.getArrayRef());
     bool Swapped = Run.Swapped & Is;
     answer(T,
            {In, U.Names.index(&B.F), In.Callee ? U.Names.index(In.Callee) : None, Swapped,
             !Swapped && isSignedInput(In), Guarded, First ? U.Lines.line(*First) : None,
-            Subjects.getArrayRef(), Accepted, Observed, Errors, Accesses, Overflows},
+            Subjects.getArrayRef(), Accepts, Observed, Errors, Accesses, Overflows},
            Out);
   }
 

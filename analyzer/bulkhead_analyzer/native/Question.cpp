@@ -26,8 +26,9 @@ Question alone(Terms &T, Question Q) {
 
 class Answerer {
 public:
-  Answerer(const Terms &T, const Question &Q, Answers &Out)
-      : Q(Q), Width(T[Q.In.Variable].Width), S(T, roots(Q), Q.Subjects, Q.IsSwapped), Out(Out) {}
+  Answerer(const Terms &T, const Question &Q, Answers &Out, int64_t MostSteps = Solver::UsualSteps)
+      : Q(Q), Width(T[Q.In.Variable].Width), S(T, roots(Q), Q.Subjects, Q.IsSwapped, MostSteps),
+        Out(Out) {}
 
   /// Returns whether the guard is settled, as opposed to missing for a limit.
   bool findGuard(bool IsWidened = false) {
@@ -158,7 +159,7 @@ void answer(Terms &T, const Question &Asked, Answers &Out) {
   Wraps.Accepts = Wraps.Observed = Terms::True;
   Wraps.Errors.clear();
   if (!Wraps.Overflows.empty())
-    Answerer(T, Wraps, Out).findOverflow();
+    Answerer(T, Wraps, Out, 3 * Solver::UsualSteps).findOverflow();
 }
 
 } // namespace bulkhead

@@ -5,11 +5,8 @@
 namespace bulkhead {
 namespace {
 
-// In steps of `Diagrams`: for one operation, and for all that is asked about one value.
-constexpr int64_t MostStepsAtOnce = 20'000, MostSteps = 50'000;
-// A diagram may grow threefold with each word that a term depends on, and each bit of a choice
-// repeats the tests of its condition.
-constexpr int MostUnknowns = 3, MostTests = 4;
+// A diagram may grow threefold with each word that a term depends on.
+constexpr int MostUnknowns = 3;
 // A product's diagram doubles with each unknown bit of its factors.
 constexpr int64_t MostFactorBits = 16;
 // A value may have this many ranges, and one for each comparison, as the cases of a switch make.
@@ -49,8 +46,9 @@ uint64_t Allowed::countExcluded(unsigned Width) const {
   return Values.empty() ? Count : Count + 1;
 }
 
-Solver::Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bool Swapped)
-    : T(T), Subject(Subjects[0]) {
+Solver::Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bool Swapped,
+               int64_t MostSteps)
+    : T(T), Subject(Subjects[0]), MostSteps(MostSteps) {
   chooseFree(Roots, Subjects);
   SmallVector<Term, 16> All(Roots);
   All.push_back(Subject);
@@ -63,10 +61,9 @@ Solver::Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bo
 
 void Solver::chooseFree(ArrayRef<Term> Roots, ArrayRef<Term> Subjects) {
   // The words that a term depends on: a bit for each subject, and the others share the rest.
-  // `Tests` are its free Booleans.
   constexpr unsigned SubjectBits = 32;
-  std::vector<uint64_t> Unknowns(T.size()), Tests(T.size());
-  unsigned Others = 0, FreeTests = 0;
+  std::vector<uint64_t> Unknowns(T.size());
+  unsigned Others = 0;
   auto Other = [&] { return uint64_t(1) << (SubjectBits + Others++ % (64 - SubjectBits)); };
   std::vector<Term> Cone = T.cone(Roots, [](Term) { return true; });
   Parts.reserve(Cone.size() + 1);
@@ -79,17 +76,11 @@ void Solver::chooseFree(ArrayRef<Term> Roots, ArrayRef<Term> Subjects) {
       size_t Position = find(Subjects, Next) - Subjects.begin();
       bool IsSubject = Position < std::min<size_t>(Subjects.size(), SubjectBits);
       Own = IsSubject ? uint64_t(1) << Position : N.Width ? Other() : 0;
-      Tests[Next] = N.Width ? 0 : uint64_t(1) << FreeTests++ % 64;
       P.IsFree = true;
       continue;
     }
-    P.GoesEitherWay = N.Kind == Terms::Ite && popcount(Tests[N.A]) > MostTests;
-    if (P.GoesEitherWay && Unknowns[N.A] & 1)
-      P.Is = Precision::Simplified;
-    for (unsigned I = P.GoesEitherWay; I < N.arity(); ++I) {
+    for (unsigned I = 0; I < N.arity(); ++I)
       Own |= Unknowns[N.operand(I)];
-      Tests[Next] |= Tests[N.operand(I)];
-    }
     if (!N.Width && !N.isComparison())
       continue;
     bool SelectsBits = N.Kind >= Terms::Shl && N.Kind <= Terms::AShr && Unknowns[N.A] &&
@@ -98,11 +89,10 @@ void Solver::chooseFree(ArrayRef<Term> Roots, ArrayRef<Term> Subjects) {
     if (IsAside || SelectsBits || popcount(Own) > MostUnknowns + N.isComparison()) {
       P.IsFree = true;
       P.Is = Own & 1 ? Precision::Simplified : P.Is;
-      Tests[Next] = N.Width ? 0 : uint64_t(1) << FreeTests++ % 64;
       Own = N.Width ? Other() : 0;
     }
     // What is free because of such a term is no more exact than that.
-    for (unsigned I = P.GoesEitherWay; I < N.arity(); ++I)
+    for (unsigned I = 0; I < N.arity(); ++I)
       P.Is = std::max(P.Is, Parts[N.operand(I)].Is);
   }
 }
@@ -161,12 +151,7 @@ void Solver::evaluate(Term Of) {
     P.Bits = P.IsFree ? unknown(Of) : constantWord(N.Number, N.Width);
     return;
   }
-  Part Either;
-  if (P.GoesEitherWay)
-    Either.Bits = {D.variable(Of)};
-  auto Operand = [&](unsigned I) -> Part & {
-    return I >= N.arity() || (!I && P.GoesEitherWay) ? Either : Parts[N.operand(I)];
-  };
+  auto Operand = [&](unsigned I) -> Part & { return Parts[N.operand(I < N.arity() ? I : 0)]; };
   const Word &A = Operand(0).Bits, &B = Operand(1).Bits;
   P.Is = std::max({P.Is, Operand(0).Is, Operand(1).Is, Operand(2).Is});
   bool IsHopeless = N.Kind >= Terms::Mul && N.Kind <= Terms::SRem && countUnknown(A) > 1 &&
@@ -188,19 +173,10 @@ void Solver::evaluate(Term Of) {
 }
 
 Condition Solver::formula(Term Root) {
-  for (SmallVector<Term, 32> Work{Root}; !Work.empty();) {
-    Term Next = Work.back();
-    const Part &P = Parts[Next];
-    size_t Waiting = Work.size();
-    for (unsigned I = T[Next].arity(); I-- > P.GoesEitherWay && !P.IsFree && P.Bits.empty();)
-      if (Parts[T[Next].operand(I)].Bits.empty())
-        Work.push_back(T[Next].operand(I));
-    if (Work.size() > Waiting)
-      continue;
-    if (P.Bits.empty())
+  auto IsOpen = [&](Term Next) { return !Parts[Next].IsFree && Parts[Next].Bits.empty(); };
+  for (Term Next : T.cone(Root, IsOpen))
+    if (Parts[Next].Bits.empty())
       evaluate(Next);
-    Work.pop_back();
-  }
   return {Parts[Root].Bits[0], Parts[Root].Is};
 }
 

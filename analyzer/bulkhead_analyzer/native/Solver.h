@@ -43,9 +43,13 @@ struct Allowed {
 
 class Solver {
 public:
+  /// In steps of `Diagrams`, for all that is asked. One operation may take half of them.
+  static constexpr int64_t UsualSteps = 50'000;
+
   /// Answers are about the first of `Subjects`, with its bytes swapped if that is asked for. A
   /// comparison that mentions none of them is a free Boolean. `Roots` are all that will be asked.
-  Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bool Swapped = false);
+  Solver(const Terms &T, ArrayRef<Term> Roots, ArrayRef<Term> Subjects, bool Swapped = false,
+         int64_t MostSteps = UsualSteps);
 
   Condition formula(Term Root);
   Condition both(Condition A, Condition B);
@@ -58,8 +62,6 @@ private:
     uint32_t Group = 0;
     int Shift = 0;
     bool IsPlaced = false, IsSwapped = false, IsFree = false;
-    /// It is a choice whose condition is left free.
-    bool GoesEitherWay = false;
     Precision Is = Precision::Exact;
     Word Bits;
   };
@@ -75,6 +77,7 @@ private:
 
   const Terms &T;
   const Term Subject;
+  const int64_t MostSteps, MostStepsAtOnce = MostSteps / 2;
   Diagrams D;
   DenseMap<Term, Part> Parts;
   size_t Comparisons = 0;
