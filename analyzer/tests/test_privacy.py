@@ -63,6 +63,15 @@ def written(policy):
             "private mediate",
         ),
         (
+            "struct view { int low, high; void *link; }; first->next = second;"
+            "publish(((struct view *)first)->link);",
+            "private mediate",
+        ),
+        (
+            "struct item *made = kmalloc(sizeof(*made), 0); publish(made); made->cookie = first;",
+            "mediate private mediate",
+        ),
+        (
             "static struct item copy; first->next = second; memcpy(&copy, first, sizeof(copy));"
             "publish(&copy);",
             "private mediate",
