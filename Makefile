@@ -9,14 +9,16 @@ BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 LINUX := /usr/src/linux-source-6.1.tar.xz
 BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
+MODULES := --module tests/guest --module build/sample
 RECOVERY_TESTS := analyzer/tests/test_recovery.py
 CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
-	kernel-glue/tests/fuzz tests/guest
+	kernel-glue/tests/fuzz tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	benchmark-modules test-kernels soak test-recovery enforcing notebooks examples tools test-tools kernel
+	benchmark-modules test-drivers test-kernels soak test-recovery enforcing notebooks examples \
+	tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -30,6 +32,7 @@ help:
 	@echo 'make benchmark-modules       measure its growth, and its blind spots, on 1,000 modules with IR'
 	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
 	@echo 'make benchmark-enforcement   count what enforcement costs, and what a module can write'
+	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
@@ -48,6 +51,10 @@ demo: kernel
 	@$(MAKE) --no-print-directory enforcing
 	$(BULKHEAD) vm build/enforcing --cpus 2 --add demo --add /usr/sbin/ip --add /usr/sbin/nft \
 		-- sh -ec 'sh demo/traffic.sh; bulkheadctl status; sh demo/stray_write.sh'
+	@echo
+	@echo 'Last, file systems and block drivers of Linux do real work under the same policy.'
+	$(BULKHEAD) vm build/enforcing --cpus 2 --add demo --add /usr/sbin/mkfs.exfat \
+		--add /usr/sbin/fsck.exfat --add /usr/sbin/dmsetup -- sh demo/storage.sh
 	@echo
 	@echo 'To review the policy, open build/report.html'
 	@echo 'To put `bulkhead` on your PATH: . .venv/bin/activate'
@@ -90,9 +97,13 @@ benchmark-enforcement: enforcing
 		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/demo build/enforcing || status=$$?; \
 	done; exit $$status
 
+test-drivers: test-tools
+	@$(INSTALL) demo drivers
+	$(PYTEST) -m drivers
+
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not soak' --ignore $(RECOVERY_TESTS)
+	$(PYTEST) -m 'optional and not soak and not drivers' --ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.
 test-recovery: test-tools
@@ -127,9 +138,10 @@ kernel: tools
 	$(BUILD) -o build/demo
 
 enforcing: kernel
-	$(BUILD) --module tests/guest -o build/guest
+	PYTHONPATH=tests $(RUN) drivers $(LINUX) build/sample
+	$(BUILD) $(MODULES) -o build/guest
 	$(BULKHEAD) analyze build/guest -o build/guest.json >/dev/null
-	$(BUILD) --module tests/guest --policy build/guest.json -o build/enforcing
+	$(BUILD) $(MODULES) --policy build/guest.json -o build/enforcing
 
 # The folder gets its name last, so that an interrupt leaves no script without its word lists.
 $(CHECKPATCH):

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import bulkhead
+import drivers
 import guests
 
 ROOT = Path(__file__).resolve().parent
@@ -91,8 +92,9 @@ def _build_enforcing(cli, build, plain, enforcing):
 
 @pytest.fixture(scope="session")
 def enforcing_kernel(cli, demo_build_arguments):
-    """The demo kernel with the monitor and the modules of tests/guest, as `make demo` builds it."""
-    build = (*demo_build_arguments, "--module", ROOT / "tests/guest")
+    """The demo kernel with the monitor and some more modules, as `make demo` builds it."""
+    sample = drivers.lay_out(LINUX, drivers.SAMPLE, ROOT / "build/sample")
+    build = (*demo_build_arguments, "--module", ROOT / "tests/guest", "--module", sample)
     return _build_enforcing(cli, build, ROOT / "build/guest", ROOT / "build/enforcing")
 
 
@@ -107,6 +109,14 @@ def preemptible_kernel(cli, demo_build_arguments):
     """The demo kernel with preemption and the monitor."""
     build = (*demo_build_arguments, "--config", ROOT / "configs/preempt.config")
     return _build_enforcing(cli, build, ROOT / "build/preempt", ROOT / "build/preempt-enforcing")
+
+
+@pytest.fixture(scope="session")
+def drivers_kernel(cli, demo_build_arguments):
+    """The demo kernel with the monitor and all modules of tests/drivers."""
+    folder = drivers.lay_out(LINUX, list(drivers.WORK), ROOT / "build/drivers-source")
+    build = (*demo_build_arguments, "--module", folder)
+    return _build_enforcing(cli, build, ROOT / "build/drivers", ROOT / "build/drivers-enforcing")
 
 
 @pytest.fixture(scope="session")

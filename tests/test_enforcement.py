@@ -41,6 +41,14 @@ def test_a_module_uses_the_cores_ordinary_services_with_no_denial(boot):
     assert run.output == "idioms: 320002 4 second w\n320002\n"
 
 
+def test_a_module_lends_its_stack_its_buffers_and_pooled_pages_with_no_denial(boot):
+    run = boot(
+        "modprobe lender && cd /sys/module/lender/parameters && echo 40 >waiter && echo 9 >pool"
+        " && echo 5 >scatter && echo 17 >scatter && echo 3 >managed && echo 300 >managed"
+    )
+    assert run.trouble == NO_TROUBLE, run.output
+
+
 def test_a_backtrace_crosses_the_private_stack_and_the_module_goes_on(boot):
     run = boot("modprobe victim && echo 1 >/sys/module/victim/parameters/warn && rmmod victim")
     assert (run.status, run.log) == (0, [])

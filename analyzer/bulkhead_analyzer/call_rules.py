@@ -6,7 +6,7 @@ from functools import cached_property
 
 from bulkhead_policy.errors import closest
 from bulkhead_policy.model import CORE
-from bulkhead_policy.rules import Access, Rules
+from bulkhead_policy.rules import Access, KnownAllocator, KnownArgument, Rules
 
 from .program import Program, Symbol
 
@@ -75,6 +75,22 @@ class CallRules:
         if not callees:
             raise self._rules.error(rule, f"{rule.target!r} exports nothing. Name a `function`.")
         return self._pairs(rule, callees)
+
+
+def check_known_functions(program: Program, rules: Rules) -> None:
+    """Refuse an `[[allocator]]` or `[[argument]]` that fits no function."""
+    wanted: list[tuple[KnownAllocator | KnownArgument, int]] = [
+        *((rule, max(rule.size or 0, rule.flags or 0)) for rule in rules.allocators),
+        *((rule, rule.index) for rule in rules.arguments),
+    ]
+    for rule, last in wanted:
+        functions = {s for part in program.parts for s in part.symbols if s.is_function}
+        named = [function for function in functions if function.name == rule.function]
+        if not named:
+            hint = closest(rule.function, sorted(function.name for function in functions))
+            raise rules.error(rule, f"the inputs have no function {rule.function!r}.{hint}")
+        if all(f.code and last >= max(len(f.code.parameters), 1) for f in named):
+            raise rules.error(rule, f"{rule.function} has no argument {last}. They count from 0.")
 
 
 def _matching(program: Program, patterns: Iterable[str]) -> set[str]:

@@ -44,7 +44,7 @@ class DataPath:
         for unit in program.units:
             for row in (row for row in unit.facts.allocations if row.layout != NONE):
                 self._makers[unit.layouts[row.layout]].add(unit.compartment)
-                if unit.symbols[row.allocator].name in knowledge.CACHE_ALLOCATORS:
+                if knowledge.is_cache_allocator(unit.symbols[row.allocator].name):
                     self._cached.add(unit.layouts[row.layout])
         for name in knowledge.CARVED:
             for layout in self._layouts.by_name.get(name, ()):

@@ -105,7 +105,7 @@ def _explain(source: Source, refusal: _Refusal) -> BulkheadError:
 class _Process:
     """One running extractor."""
 
-    def __init__(self, program: Path) -> None:
+    def __init__(self, program: Path, known: bytes) -> None:
         self.errors = io.FileIO(os.memfd_create("errors"))
         self.child = subprocess.Popen(
             [program],
@@ -116,7 +116,7 @@ class _Process:
         )
         with suppress(ValueError):  # The user's own limit may be lower.
             resource.prlimit(self.child.pid, resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
-        self.pending = knowledge.for_extractor() + b"\n"
+        self.pending = known + b"\n"
 
     def extract(self, source: Source, output: Path) -> None:
         assert self.child.stdin and self.child.stdout
@@ -152,18 +152,19 @@ class _Process:
 class _Processes:
     """Running extractors, which are used again since starting one costs as much as a small file."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: bytes) -> None:
+        self._known = known
         self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
         self._started: set[_Process] = set()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _of_this_worker, ()
+        return _of_this_worker, (self._known,)
 
     def extract(self, source: Source, output: Path, path: Path) -> None:
         try:
             child = self._idle.get_nowait()
         except queue.Empty:
-            self._started.add(child := _Process(build()))
+            self._started.add(child := _Process(build(), self._known))
         try:
             child.extract(dataclasses.replace(source, path=path), output)
         except BaseException:
@@ -184,17 +185,17 @@ class _Processes:
 
 
 @functools.cache
-def _of_this_worker() -> _Processes:
+def _of_this_worker(known: bytes) -> _Processes:
     """Return the extractors of a cluster's worker. They end with it, as their input closes."""
-    return _Processes()
+    return _Processes(known)
 
 
 def extract(sources: Sequence[Source], workers: Workers) -> list[Extracted]:
     """Return the facts of each source, in order."""
     if not workers.cluster:
         build()
-    version = cache.digest(native.key(SOURCE), knowledge.for_extractor())
-    processes = _Processes()
+    known = knowledge.for_extractor()
+    version, processes = cache.digest(native.key(SOURCE), known), _Processes(known)
 
     def one(source: Source) -> Extracted:
         options = (str(source.detailed), *source.roots)

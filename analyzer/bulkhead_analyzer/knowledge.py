@@ -3,14 +3,17 @@
 import fnmatch
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal
 
 import msgspec
 
 from bulkhead_policy.knowledge import DATA as _DATA
 from bulkhead_policy.knowledge import allocators
-from bulkhead_policy.model import Use
+from bulkhead_policy.model import Allocator, Use
+from bulkhead_policy.rules import KnownArgument
 
 
 class Names:
@@ -45,11 +48,6 @@ def _with_profiled_twins(names: list[str]) -> list[str]:
 
 _functions = _DATA["functions"]
 DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
-_allocators = [row.function for row in allocators() if row.memory != "pages"]
-ALLOCATORS = Names(
-    _with_profiled_twins(_allocators + _functions["inline_allocators"]) + DUPLICATORS.patterns
-)
-CACHE_ALLOCATORS = Names(name for name in ALLOCATORS.patterns if name.startswith("kmem_cache_"))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
 QUICK = Names(_functions["quick"])
@@ -93,10 +91,52 @@ PAGE_HOLDERS = {name.partition(".")[0] for buffer in BUFFERS for name in buffer.
 _BUFFER_POINTERS = [(Names(buffer.pointers), buffer) for buffer in BUFFERS]
 
 
-@functools.cache
+class _Functions:
+    """The part that rules can add to."""
+
+    def __init__(
+        self, added: Iterable[Allocator] = (), arguments: Sequence[KnownArgument] = ()
+    ) -> None:
+        called = [row.function for row in allocators(added) if row.memory != "pages"]
+        self.allocators = Names(
+            _with_profiled_twins(called + _functions["inline_allocators"]) + DUPLICATORS.patterns
+        )
+        self._uses = _USES + [(Names([row.function]), row.use, [row.index]) for row in arguments]
+        self.is_modelled = functools.cache(self._is_modelled)
+        self.known_uses = functools.cache(self._known_uses)
+
+    def _is_modelled(self, function: str) -> bool:
+        return function in INERT or function in FORMATTING or function in self.allocators
+
+    def _known_uses(self, function: str) -> dict[int, Use]:
+        return {n: use for names, use, at in self._uses if function in names for n in at}
+
+
+_BUILT_IN = _Functions()
+_current = ContextVar("functions", default=_BUILT_IN)
+
+
+@contextmanager
+def extended(added: Iterable[Allocator], arguments: Sequence[KnownArgument]) -> Iterator[None]:
+    """Know some more for the time of one analysis."""
+    token = _current.set(_Functions(added, arguments))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_allocator(function: str) -> bool:
+    return function in _current.get().allocators
+
+
+def is_cache_allocator(function: str) -> bool:
+    return function.startswith("kmem_cache_") and is_allocator(function)
+
+
 def is_modelled(function: str) -> bool:
     """Say whether what a function does with its arguments is taken from here, not from its IR."""
-    return function in INERT or function in FORMATTING or function in ALLOCATORS
+    return _current.get().is_modelled(function)
 
 
 @functools.cache
@@ -107,10 +147,9 @@ def borrowed_arguments(function: str) -> list[int] | None:
     return next(written for names, written in _BORROWING if function in names)
 
 
-@functools.cache
 def known_uses(function: str) -> dict[int, Use]:
     """Return what a function is known to do with its arguments, by their index."""
-    return {n: use for names, use, positions in _USES if function in names for n in positions}
+    return _current.get().known_uses(function)
 
 
 @functools.cache
@@ -132,15 +171,16 @@ def for_binaries() -> bytes:
 
 def for_extractor() -> bytes:
     """Return the part that the C++ extractor reads, as one line of JSON."""
+    allocating = _current.get().allocators.patterns
     return msgspec.json.encode(
         {
             "modelled": [
-                *ALLOCATORS.patterns,
+                *allocating,
                 *INERT.patterns,
                 *ALWAYS_SWITCH.patterns,
                 *_DATA["static_calls"]["updaters"],
             ],
-            "allocators": ALLOCATORS.patterns,
+            "allocators": allocating,
             "discarded_sections": _DATA["symbols"]["discarded_sections"],
             "discarded_variables": _DATA["symbols"]["discarded_variables"],
             "export_prefixes": _DATA["symbols"]["export_prefixes"],

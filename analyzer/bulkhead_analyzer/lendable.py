@@ -83,7 +83,7 @@ class Lendable:
         for _, callee in _direct_calls(function):
             # Labelling an allocation takes the core's rights, and freeing would take a grant.
             frees = {"frees", "releases"} & {*knowledge.known_uses(callee.name).values()}
-            if frees or callee.name in knowledge.ALLOCATORS:
+            if frees or knowledge.is_allocator(callee.name):
                 return False
         places = (unit.facts.places[write.place] for write in code.writes)
         return all(self._may_write(function, unit, place) for place in places)

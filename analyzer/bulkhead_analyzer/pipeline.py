@@ -13,7 +13,7 @@ from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.files import StrPath
-from bulkhead_policy.model import CORE, BlindSpot, Policy, Provenance
+from bulkhead_policy.model import CORE, Allocator, BlindSpot, Policy, Provenance
 from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
 from bulkhead_policy.text import listed
@@ -65,6 +65,12 @@ def _without_collection() -> Iterator[None]:
 def _protected_structs(program: Program, rules: Rules) -> set[str]:
     chosen = (names.find_object(rule.object, program.layouts.by_name) for rule in rules.protect)
     return {*knowledge.PROTECTED, *filter(None, chosen)}
+
+
+def _allocators(rules: Rules, base: Base | None) -> tuple[Allocator, ...]:
+    earlier = base.policy.made_by.allocators if base else ()
+    rows = {row.function: row for row in (*earlier, *(rule.row for rule in rules.allocators))}
+    return tuple(rows[name] for name in sorted(rows))
 
 
 def _spot_order(spot: BlindSpot) -> tuple[str, ...]:
@@ -148,8 +154,9 @@ def _derive(
     ]
     objects, writes = unknowns.add_writes(program, sharing.objects, sharing.writes)
     tool = f"bulkhead {version('bulkhead-pks')}"
+    digests = rules.digest(), profile.digest()
     return Policy(
-        made_by=Provenance(tool, program.release, use_svf, rules.digest(), profile.digest()),
+        made_by=Provenance(tool, program.release, use_svf, *digests, _allocators(rules, base)),
         fingerprint=program.fingerprint(),
         compartments=tuple(rows),
         spaces=tuple(spaces),
@@ -190,12 +197,18 @@ def analyze(
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = Profile() if crossings is None else profile_file.load(crossings)
-    with workers.start(jobs, use_cache, scheduler) as pool, _without_collection():
+    with _without_collection():
         base = None if base_path is None else Base(base_path)
+    with (
+        workers.start(jobs, use_cache, scheduler) as pool,
+        _without_collection(),
+        knowledge.extended(_allocators(rules, base), rules.arguments),
+    ):
         found = inputs.resolve(given, pool)
         if base:
             found = dataclasses.replace(found, exporters=found.exporters | base.exporters())
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
+        call_rules.check_known_functions(program, rules)
         calls, points_to = _find_calls(program, rules, base, pool, use_svf)
         policy = _derive(program, calls, points_to, rules, profile, base, pool, use_svf)
         problems = validate.problems(policy)

@@ -201,7 +201,7 @@ class Summaries:
                     return f"it has {unit.symbols[call.callee].name} write {reason}"
         return (
             "it manages the heap or the log"
-            if name in knowledge.ALLOCATORS or name in knowledge.INERT
+            if knowledge.is_allocator(name) or name in knowledge.INERT
             else None
         )
 

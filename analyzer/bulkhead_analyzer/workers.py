@@ -4,6 +4,7 @@ A job runs here: it works out a cache key, and asks `Workers.make` for that entr
 missing entry is a task, which may run on another machine.
 """
 
+import contextvars
 import operator
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -50,10 +51,10 @@ class Workers:
     ) -> list[_Result]:
         """Return the results in order. The first job that fails, in that order, ends the rest."""
         pool = ThreadPoolExecutor(self.count)
-        results = []
+        results, context = [], contextvars.copy_context()
         try:
             with progress.step(title, len(jobs)) as advance:
-                for result in pool.map(work, jobs):
+                for result in pool.map(lambda job: context.copy().run(work, job), jobs):
                     results.append(result)
                     advance()
         finally:

@@ -30,6 +30,8 @@ Use = Literal["changes", "writes", "releases", "frees"]
 Right = Literal["hand", "free"]
 #: What an allocator returns, in the order of the monitor's `enum bulkhead_memory`.
 Memory = Literal["plain", "other", "percpu", "cached", "range", "order", "pages", "device"]
+Identifier = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(?!\n)$", max_length=256)]
+AllocatorArgument = Annotated[int, Meta(ge=0, le=4)]
 Confinement = Literal["calls", "writes", "values"]
 Seen = Literal["ir", "symbols", "types", "angr", "ghidra"]
 BlindSpotKind = Literal[
@@ -353,11 +355,11 @@ class Denial(Record, frozen=True):
 class Allocator(Record, frozen=True):
     """A function that returns new memory."""
 
-    function: Annotated[str, Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$", max_length=256)]
+    function: Identifier
     memory: Memory = "other"
     #: The indices of the arguments that are its size, or its order, and its GFP flags.
-    size: Annotated[int, Meta(ge=0, le=4)] | None = None
-    flags: Annotated[int, Meta(ge=0, le=4)] | None = None
+    size: AllocatorArgument | None = None
+    flags: AllocatorArgument | None = None
 
 
 class Provenance(Record, frozen=True):

@@ -7,13 +7,13 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
-from . import errno_names, files, names, ranges
+from . import errno_names, files, knowledge, names, ranges
 from .errors import BulkheadError, closest
-from .model import Evidence, Key, Name, Range
+from .model import Allocator, AllocatorArgument, Evidence, Identifier, Key, Name, Range
 
 MAX_BYTES = 4 * files.MIB
 #: Rows that come from a rule cite this name, so that a policy does not depend on a path.
@@ -22,7 +22,8 @@ CITED_AS = "rules.toml"
 #: Bounds `offset` and `size`. No kernel object is as large.
 MAX_EXTENT = 2**32
 
-_TABLES = ("protect", "compartments", "deny", "allow", "check", "pin")
+_TABLES = ("protect", "compartments", "deny", "allow", "check", "pin", "allocator", "argument")
+_ALWAYS_HASHED = 5
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
 
 
@@ -93,6 +94,27 @@ class Pin(_Rule, frozen=True):
     key: Key | None = None
 
 
+class KnownAllocator(_Rule, frozen=True):
+    """An `[[allocator]]`."""
+
+    function: Identifier
+    memory: Literal["other", "percpu", "range", "order", "pages", "device"] = "other"
+    size: AllocatorArgument | None = None
+    flags: AllocatorArgument | None = None
+
+    @property
+    def row(self) -> Allocator:
+        return Allocator(self.function, self.memory, self.size, self.flags)
+
+
+class KnownArgument(_Rule, frozen=True):
+    """An `[[argument]]`: what a function does with a pointer that it is handed."""
+
+    function: Identifier
+    index: Annotated[int, msgspec.Meta(ge=0, le=5)]
+    use: Literal["writes", "releases", "frees"]
+
+
 _R = TypeVar("_R", bound=_Rule)
 _A = TypeVar("_A", bound=Access)
 
@@ -114,6 +136,8 @@ class Rules(msgspec.Struct, frozen=True):
     allow: tuple[Allow, ...] = ()
     checks: tuple[ValueCheck, ...] = ()
     pins: tuple[Pin, ...] = ()
+    allocators: tuple[KnownAllocator, ...] = ()
+    arguments: tuple[KnownArgument, ...] = ()
 
     def error(self, rule: _Rule, message: str) -> BulkheadError:
         """Return the error for a rule that matches nothing or contradicts the code."""
@@ -122,8 +146,9 @@ class Rules(msgspec.Struct, frozen=True):
     def digest(self) -> str | None:
         """Hash what the rules mean, not how or where they are written."""
         tables = msgspec.structs.astuple(self)[1:]
-        # Rules without pins keep the digest that stored policies have.
-        tables = tables if self.pins else tables[:-1]
+        # Without the later tables, rules keep the digest that stored policies have.
+        while len(tables) > _ALWAYS_HASHED and not tables[-1]:
+            tables = tables[:-1]
         meaning = [list(map(_meaning, table)) for table in tables]
         return hashlib.sha256(msgspec.json.encode(meaning)).hexdigest() if any(tables) else None
 
@@ -258,6 +283,16 @@ class _Reader:
             spelt = tuple(sorted(set(map(names.module_pattern, rule.compartments))))
             yield msgspec.structs.replace(rule, compartments=spelt)
 
+    def known_allocators(self, value: Any) -> Iterable[KnownAllocator]:
+        known = {row.function for row in knowledge.allocators()}
+        for rule in self.entries(value, "allocator", KnownAllocator):
+            if rule.function in known:
+                raise self.error(rule.line, f"{rule.function!r} is already known as an allocator.")
+            if rule.size is None and rule.memory in ("percpu", "range"):
+                raise self.error(rule.line, f"{rule.memory!r} memory needs a `size`.")
+            known.add(rule.function)
+            yield rule
+
 
 def load(path: files.StrPath) -> Rules:
     """Read a rules file."""
@@ -281,4 +316,6 @@ def load(path: files.StrPath) -> Rules:
         allow=tuple(reader.allowances(document.get("allow", []))),
         checks=tuple(reader.checks(document.get("check", []))),
         pins=tuple(reader.pins(document.get("pin", []))),
+        allocators=tuple(reader.known_allocators(document.get("allocator", []))),
+        arguments=tuple(reader.entries(document.get("argument", []), "argument", KnownArgument)),
     )

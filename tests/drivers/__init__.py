@@ -3,10 +3,12 @@
 That costs a fraction of another configuration, which would compile the whole core twice more.
 """
 
+import shlex
 import shutil
 import tomllib
 from pathlib import Path
 
+import guests
 from bulkhead_kernel import source
 from bulkhead_toolchain import cache
 
@@ -38,8 +40,18 @@ def _kbuild(names, folder):
 
 
 def lay_out(linux, names, output):
-    """Copy the sources for some work from a tarball of Linux, unchanged."""
-    tree = source.unpack(linux, cache.file_digest(linux))
+    """Copy the sources for some work from a tarball of Linux, unchanged, unless they are there."""
+    digest = cache.file_digest(linux)
+    recipe = [path.read_bytes() for path in sorted(HERE.glob("*.*"))]
+    key, stamp = cache.digest(digest, *names, *recipe), output / "made-from"
+    with cache.lock(output):
+        if not stamp.exists() or stamp.read_text() != key:
+            _copy(source.unpack(linux, digest), names, output)
+            stamp.write_text(key)
+    return output
+
+
+def _copy(tree, names, output):
     built = sorted({folder for name in names for folder in WORK[name]["modules"]})
     shutil.rmtree(output, ignore_errors=True)
     for folder in {*built, *words(names, "folders")}:
@@ -53,4 +65,13 @@ def lay_out(linux, names, output):
     settings = "".join(map(_setting, sorted(set(words(names, "options")))))
     targets = " ".join(f"{folder}/" for folder in built)
     (output / "Kbuild").write_text(f"{settings}obj-m := lacking.o {targets}\n")
-    return output
+
+
+def run(kernel, name, folder, **options):
+    """Do one piece of work in a guest."""
+    with (folder / "disk").open("wb") as disk:
+        disk.truncate(64 << 20)
+    qemu = [word.replace("DISK", disk.name.replace(",", ",,")) for word in words([name], "qemu")]
+    added = [HERE / "work", Path("/usr/bin/dd"), *map(Path, words([name], "programs"))]
+    script = shlex.join(["sh", f"{HERE}/work/{name}.sh"]) + " && bulkheadctl stats"
+    return guests.run(kernel, folder, script, added, qemu_arguments=qemu, **options)

@@ -183,10 +183,8 @@ class Flows:
         ]
 
     def _loaded(self, source: Source, is_void: bool) -> Source:
-        is_link = isinstance(source, Link)
-        return Link(
-            Derived("loaded", source) if is_link else self.held_at(source[0]), False, is_void
-        )
+        held = Derived("loaded", source) if isinstance(source, Link) else self.held_at(source[0])
+        return Link(held, False, is_void)
 
     def _buffer(self, known: knowledge.Buffer, provider: str) -> int:
         target = Target(self._objects.of_buffer(known), exact=False)

@@ -97,7 +97,7 @@ class Parts:
             while first := [inner for inner, offset, _ in base.parts if offset == 0]:
                 base = first[0]
                 sites = made.get(allocated := self._objects.of_type(base), ())
-                is_cached = any(site.allocator in knowledge.CACHE_ALLOCATORS for site in sites)
+                is_cached = any(knowledge.is_cache_allocator(site.allocator) for site in sites)
                 has_room = allocated.has_room and len(base.members) >= _SMALLEST_BASE
                 if is_cached or has_room or (sites and allocated.hot_part):
                     self._usages.holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))

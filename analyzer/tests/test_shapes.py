@@ -1,0 +1,198 @@
+"""Shapes of data that drivers use, each of which must end in a row that the monitor can apply."""
+
+import msgspec
+import pytest
+
+from bulkhead_policy import oracle
+
+MAKE = "void *make(long n) {{ struct {0} *p = kmalloc(sizeof(*p) + n, 0); return p; }}"
+
+
+def located(policy, source="a"):
+    """Return the rows that lead to memory. Nothing else may be left but a blind spot."""
+    assert oracle.gaps(policy) == []
+    lost = oracle.unlocated(policy.objects, policy.writes)
+    rows = (row for row in policy.writes if row.compartment == source and row not in lost)
+    return {(row.object, row.field) for row in rows if not row.object.startswith("*")}
+
+
+def spots(policy, source="a"):
+    kinds = ("unlocated-write", "untyped-write")
+    rows = policy.query("blind-spots", source=source)
+    return [(row["kind"], row["subject"]) for row in rows if row["kind"] in kinds]
+
+
+@pytest.mark.parametrize(
+    ("members", "store", "field"),
+    [
+        ("u8 byte; u16 word; u8 block[34];", "m->block[n] = 1", "block"),
+        ("u8 block[34]; u64 wide;", "m->block[n + 1] = 1", "block"),
+        ("u32 code; struct { u16 length; u8 text[30]; } reply;", "m->reply.text[n] = 1", "reply.text"),
+        ("u64 wide; u32 words[8];", "memset(m->words, 0, n)", "words"),
+    ],
+)
+def test_an_array_in_a_union_is_written_to_its_end(analyse_each, members, store, field):
+    policy = analyse_each(
+        f"struct message {{ long id; union {{ {members} }}; }};",
+        core=MAKE.format("message"),
+        a=f"void f(struct message *m, long n) {{ {store}; }}",
+    )
+    (row,) = policy.query("writes", source="a")
+    assert (row["object"], row["field"]) == ("struct message", field)
+    assert row["size"] >= 30 and located(policy)
+
+
+@pytest.mark.parametrize("last", ["u32 slots[]", "u32 slots[0]", "u32 slots[1]"])
+@pytest.mark.parametrize("store", ["r->slots[n] = 1", "r->slots[5] = 1", "memset(r->slots, 0, n)"])
+def test_a_last_array_that_is_allocated_longer_has_no_end(analyse_each, last, store):
+    policy = analyse_each(
+        f"struct ring {{ u32 head, tail; {last}; }};",
+        core=MAKE.format("ring"),
+        a=f"void f(struct ring *r, long n) {{ {store}; }}",
+    )
+    rows = policy.query("writes", source="a")
+    assert [row for row in rows if row["size"] is None and row["field"] in ("slots", None)]
+    assert all(row["offset"] >= 8 or row["object"] == "tail of struct ring" for row in rows)
+    assert located(policy) and not spots(policy)
+
+
+@pytest.mark.parametrize(
+    ("members", "store", "field"),
+    [
+        ("char name[16]; long secret;", "t->name[n] = 1", "name"),
+        ("struct { u16 map[8]; } first; long secret;", "t->first.map[n] = 1", "first.map"),
+        ("u64 bits[4]; long secret;", "set_bit(n, t->bits)", "bits"),
+    ],
+)
+def test_a_leading_array_is_not_its_struct(analyse_each, members, store, field):
+    policy = analyse_each(
+        f"struct table {{ {members} }};",
+        core=MAKE.format("table"),
+        a=f"void f(struct table *t, long n) {{ {store}; }}",
+    )
+    assert located(policy) == {("struct table", field)}
+
+
+@pytest.mark.parametrize(
+    ("last", "state"),
+    [
+        ("", "(void *)(host + 1)"),
+        ("", "(void *)((char *)host + 64)"),
+        ("u64 private[];", "(void *)host->private"),
+        ("u64 private[0];", "(void *)&host->private[0]"),
+    ],
+)
+def test_a_drivers_state_behind_the_cores_struct_is_found(analyse_each, last, state):
+    policy = analyse_each(
+        f"struct host {{ long id, secret; {last} }}; struct state {{ long a, b; }};",
+        core=MAKE.format("host"),
+        a=f"void f(struct host *host, long n) {{ struct state *s = {state}; s->b = n; }}",
+    )
+    assert located(policy) and not spots(policy)
+    assert not located(policy) & {("struct host", name) for name in (None, "id", "secret")}
+
+
+def test_a_struct_at_a_run_time_offset_opens_the_tail_and_not_the_head(analyse):
+    policy = analyse(
+        "struct table { long size, secret; char rules[]; }; struct rule { long next, hits; };",
+        core=MAKE.format("table"),
+        a="void f(struct table *t, long at) { ((struct rule *)(t->rules + at))->hits++; }",
+    )
+    assert {row for row in located(policy) if row[0] == "struct table"} == {("struct table", "rules")}
+
+
+@pytest.mark.parametrize(
+    ("fill", "buffer"),
+    [
+        ("static char room[64]; r->out = room;", "room"),
+        ("char room[64]; r->out = room; submit(r);", "local room in fill"),
+        ("r->out = kmalloc(n, 0);", "allocation in fill"),
+        ("point(&r->out, kmalloc(n, 0));", "allocation in fill"),
+        ("struct request other = { kmalloc(n, 0) }; r->out = other.out + 4;", "allocation in fill"),
+    ],
+)
+@pytest.mark.parametrize(("owner", "writer"), [("core", "a"), ("a", "core"), ("b", "a")])
+def test_a_buffer_whose_address_another_stored(analyse, fill, buffer, owner, writer):
+    sources = {
+        "core": "int nothing;",
+        owner: f"""
+        static char unrelated[64]; char *get(void) {{ return unrelated; }}
+        static noinline void point(char **where, char *to) {{ *where = to; }}
+        void fill(struct request *r, long n) {{ {fill} }}
+        """,
+        writer: "void submit(struct request *r) { r->out[r->at] = 1; }",
+    }
+    shared = "struct request { char *out; long at; }; void submit(struct request *);"
+    policy = analyse(shared, **sources)
+    reached = {name for name, _ in located(policy, writer)}
+    assert [name for name in reached if name.endswith(buffer)] and len(reached) == 1
+    assert not spots(policy, writer)
+
+
+def test_each_user_of_a_cookie_gets_only_its_own_back(analyse):
+    def driver(name):
+        return f"""
+        struct {name} {{ long n; char room[32]; }};
+        void open_{name}(struct file *f) {{ struct {name} *p = kmalloc(sizeof(*p), 0); f->data = p; }}
+        void use_{name}(struct file *f, long n) {{ memset(f->data, 0, n); }}
+        """
+
+    policy = analyse(
+        "struct file { void *data; };", core=MAKE.format("file"), a=driver("x"), b=driver("y")
+    )
+    assert "struct y" not in {name for name, _ in located(policy, "a")}
+    assert "struct x" not in {name for name, _ in located(policy, "b")}
+
+
+PAGES = """
+struct page { u64 flags[8]; };
+struct scatterlist { u64 page_link; u32 offset, length; };
+extern u64 vmemmap_base, page_offset_base;
+static inline void sg_set_buf(struct scatterlist *sg, void *buffer) {
+    struct page *page = (struct page *)vmemmap_base + (((u64)buffer - page_offset_base) >> 12);
+    sg->page_link = (u64)page, sg->offset = (u64)buffer & 4095;
+}
+static inline char *sg_virt(struct scatterlist *sg) {
+    struct page *page = (struct page *)(sg->page_link & ~3UL);
+    return (char *)(((page - (struct page *)vmemmap_base) << 12) + page_offset_base) + sg->offset;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("buffer", "name"), [("kmalloc(n, 0)", "allocation in f"), ("digest", "digest")]
+)
+def test_a_cipher_writes_the_buffer_in_a_scatterlist(analyse, buffer, name):
+    policy = analyse(
+        PAGES,
+        core="int nothing;",
+        a="void encrypt(struct scatterlist *sg, long n) { sg_virt(sg)[n] = 1; }",
+        b=f"""
+        void encrypt(struct scatterlist *, long);
+        static char digest[32], key[32];
+        char *get(void) {{ return key; }}
+        void f(long n) {{ struct scatterlist sg; sg_set_buf(&sg, {buffer}); encrypt(&sg, n); }}
+        """,
+    )
+    reached = {found for found, _ in located(policy)} - {"page data", "skb data"}
+    assert [found for found in reached if found.endswith(name)] and len(reached) == 1
+
+
+@pytest.mark.parametrize(
+    ("code", "subject"),
+    [
+        ("void f(struct request *r) { *r->out = 1; }", "*struct request.out"),
+        ("struct never { long a; }; void f(struct never *p) { p->a = 1; }", "struct never"),
+    ],
+)
+def test_a_store_that_leads_nowhere_is_a_blind_spot_and_counted(analyse, code, subject):
+    policy = analyse("struct request { char *out; };", core=MAKE.format("request"), a=code)
+    assert (located(policy), spots(policy)) == (set(), [("unlocated-write", subject)])
+    (measures,) = (row.measures for row in policy.compartments if row.name == "a")
+    assert (measures.foreign_stores, measures.blind_stores) == (1, 1)
+
+
+def test_the_oracle_finds_a_row_that_nothing_owns_up_to(analyse):
+    policy = analyse(core="int n;", a="void f(struct net_device *dev) { dev->mtu = 1; }")
+    silent = msgspec.structs.replace(policy, blind_spots=())
+    assert [row.field for row in oracle.gaps(silent)] == ["mtu"]
