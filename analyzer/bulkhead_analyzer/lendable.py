@@ -42,8 +42,9 @@ class Lendable:
         graph: CallGraph,
         path: DataPath,
         must_switch: Callable[[Symbol], object],
+        writes_through: Callable[[Symbol, int], object],
     ) -> None:
-        self._program = program
+        self._program, self._writes_through = program, writes_through
         self._graph, self._path, self._must_switch = graph, path, must_switch
         self._costs: dict[Symbol, _Cost | None] = {}
         self._written: set[tuple[object, int]] = set()
@@ -80,13 +81,17 @@ class Lendable:
         is_known = knowledge.is_modelled(name) or knowledge.known_uses(name)
         if is_known or (name in knowledge.ALWAYS_SWITCH and not _is_helper(function)):
             return False
-        for _, callee in _direct_calls(function):
+        written = [write.place for write in code.writes]
+        for call, callee in _direct_calls(function):
             # Labelling an allocation takes the core's rights, and freeing would take a grant.
             frees = {"frees", "releases"} & {*knowledge.known_uses(callee.name).values()}
             if frees or knowledge.is_allocator(callee.name):
                 return False
-        places = (unit.facts.places[write.place] for write in code.writes)
-        return all(self._may_write(function, unit, place) for place in places)
+            if not self._must_switch(callee):
+                passed = zip(call.passes[::2], call.passes[1::2], strict=True)
+                written += [place for at, place in passed if self._writes_through(callee, at)]
+        places = (unit.facts.places[index] for index in written)
+        return all(p.root == Root.LOCAL or self._may_write(function, unit, p) for p in places)
 
     def _cost(self, function: Symbol) -> _Cost | None:
         """Return None if a function is not to be lent."""

@@ -104,7 +104,9 @@ class Summaries:
                 self._read(unit, symbol, function)
         self._spread_flags()
         self._decide_rights(program)
-        self.lent = Lendable(program, graph, path, self._reasons.get).functions
+        self.lent = Lendable(
+            program, graph, path, self._reasons.get, lambda f, n: self.flags(f, n) & WRITTEN
+        ).functions
         self._spread_flags()
         self._lift_writes(program)
 

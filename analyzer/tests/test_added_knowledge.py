@@ -19,21 +19,22 @@ ARGUMENT = '[[argument]]\nfunction = "give"\nindex = 1\nuse = "frees"\n'
 
 
 def sites(policy):
-    return [site["allocator"] for row in policy.query("transfers") for site in row["sites"]]
+    return [site.allocator for row in policy.objects for site in row.sites]
 
 
 def test_an_allocator_makes_a_site_for_the_analysis_and_the_pass(analyse):
-    ruled = analyse(**SOURCES, rules=ALLOCATOR)
+    ruled = analyse(**SOURCES, rules=ALLOCATOR)._content
     assert sites(ruled) == ["take"]
     assert gate_plan.known(ruled).allocators["take"].size == 1
-    plain = analyse(**SOURCES)
+    plain = analyse(**SOURCES)._content
     assert sites(plain) == [] and "take" not in gate_plan.known(plain).allocators
-    assert ruled.made_by.rules != analyse(**SOURCES, rules=ALLOCATOR + ARGUMENT).made_by.rules
+    both = analyse(**SOURCES, rules=ALLOCATOR + ARGUMENT)._content
+    assert ruled.made_by.rules != both.made_by.rules
 
 
 def test_an_argument_is_checked_at_the_gate(analyse):
     def uses(**rules):
-        gates = analyse(**SOURCES, **rules).gates
+        gates = analyse(**SOURCES, **rules)._content.gates
         return [use for row in gates if row.function == "give" for use in row.uses]
 
     assert (uses(rules=ARGUMENT), uses()) == ([(1, "frees")], [])

@@ -286,7 +286,7 @@ def test_only_a_function_that_writes_what_it_is_given_keeps_the_rights(
         noinline void bump(u32 *n) {{ ++*n; }}
         int service(struct sk_buff *skb) {{ {body} }}
         """,
-        a="int f(struct sk_buff *skb) { return service(skb); }",
+        a="int f(void *not_for_each_packet) { return service(not_for_each_packet); }",
     )
     (gate,) = policy.query("gates")
     assert (gate["switch"], gate["id"] is not None) == (switches, switches)

@@ -17,22 +17,54 @@ def placed(policy, name):
 
 def test_a_hot_struct_is_shared_with_what_holds_it_and_what_lies_behind_it(analyse):
     policy = analyse(
-        "struct pair { struct sk_buff first; long extra; }; struct priv { long n; };",
-        core="void f(struct pair *p) { p->extra = 1; }",
+        """
+        struct pair { struct sk_buff first; long extra; };
+        struct queue { struct sk_buff *next; long head, tail, bytes; };
+        struct priv { long n; };
+        """,
+        core="""
+        void f(struct pair *p) { p->extra = 1; }
+        void *make(long n) { struct queue *q = kmalloc(sizeof(*q) + n, 0); return q; }
+        """,
         a="void g(struct sk_buff *skb) { skb->len = 1; }",
-        b="void h(struct net_device *dev) { ((struct priv *)netdev_priv(dev))->n = 1; }",
+        b="""
+        void h(struct queue *q, struct sk_buff *skb) {
+            q->head++, q->tail++, q->bytes += skb->len;
+            ((struct priv *)(q + 1))->n = 1;
+        }
+        """,
     )
     found = {r["object"]: (r["mode"], r["members"]) for r in policy.query("transfers")}
     assert found == {
         "struct sk_buff": ("share", ["a", "core"]),
         "struct pair": ("share", ["a", "core"]),
-        "struct net_device": ("share", ["b", "core"]),
+        "struct queue": ("share", ["b", "core"]),
         "struct priv": ("share", ["b", "core"]),
     }
     assert [(row["key"], row["members"]) for row in policy.query("classes")] == [
         (15, ["a", "core"]),
         (14, ["b", "core"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("link", "parameter", "body", "mode"),
+    [
+        ("struct request *", "struct request *", "w->a++, w->b++, w->c++;", "share"),
+        ("void *", "struct request *", "w->a++, w->b++, w->c++;", "mediate"),
+        ("struct request *", "void *", "w->a++, w->b++, w->c++;", "mediate"),
+        ("struct request *", "struct request *", "w->a++;", "mediate"),
+    ],
+)
+def test_heat_follows_from_what_carries_data_and_not_from_a_name(
+    analyse, link, parameter, body, mode
+):
+    policy = analyse(
+        f"struct request {{ long n; }}; struct widget {{ {link} busy; long a, b, c; }};",
+        core="void *make(void) { struct widget *w = kmalloc(sizeof(*w), 0); return w; }",
+        a=f"void f(struct widget *w, {parameter} request) {{ {body} }}",
+    )
+    assert placed(policy, "widget")["mode"] == mode
 
 
 def test_a_rare_write_is_mediated(analyse):
@@ -78,10 +110,15 @@ def test_a_protected_struct_stays_out_of_the_classes_with_what_holds_it(analyse)
 
 
 def test_merged_classes_report_who_gains(analyse):
-    hot = ["inode", "bio", "urb", "neighbour"]
-    modules = {f"m{n}": f"void f{n}(struct {hot[n % 4]} *p) {{ p->n = 1; }}" for n in range(8)}
+    modules = {f"m{n}": f"void f{n}(struct job{n % 4} *p) {{ p->n = 1; }}" for n in range(8)}
     policy = analyse(
-        "".join(f"struct {name} {{ long n; }};" for name in hot), core="int n;", **modules
+        "struct page; struct vector { struct page *page; };"
+        + "".join(f"struct job{n} {{ struct vector *data; long n; }};" for n in range(4)),
+        core="".join(
+            f"void *make{n}(void) {{ struct job{n} *p = kmalloc(16, 0); p->data->page = 0; return p; }}"
+            for n in range(4)
+        ),
+        **modules,
     )
     assert len(policy.query("classes")) == 3
     gains = sorted(len(row["over_shared"]) for row in policy.query("transfers"))
@@ -132,22 +169,25 @@ def test_a_module_that_writes_packets_gets_no_pages_of_files(analyse):
     assert placed(policy, "skb data")["members"] == ["core", "net"]
 
 
-def test_a_local_is_shared_if_its_type_or_its_callee_is_hot(analyse):
+def test_a_local_without_pointers_is_shared_if_another_fills_it_for_each_packet(analyse):
     policy = analyse(
         """
-        struct msghdr { int flags; };
-        void receive(struct msghdr *), skb_recv_datagram(int *), rare(int *);
+        struct result { int flags; };
+        struct cursor { struct net_device *at; };
+        void receive(struct sk_buff *, struct result *), rare(int *);
+        void next(struct sk_buff *, int *, struct cursor *);
         """,
         core="""
         int n;
-        void skb_recv_datagram(int *error) { *error = n++; }
+        void next(struct sk_buff *skb, int *error, struct cursor *c) { *error = n++, c->at = 0; }
         void rare(int *count) { *count = n++; }
-        int sys(void) { struct msghdr message; receive(&message); return message.flags; }
+        int sys(void *skb) { struct result message; receive(skb, &message); return message.flags; }
         """,
         a="""
-        void receive(struct msghdr *m) {
+        void receive(struct sk_buff *skb, struct result *m) {
             int error, count;
-            skb_recv_datagram(&error), rare(&count);
+            struct cursor cursor;
+            next(skb, &error, &cursor), rare(&count);
             m->flags = error + count;
         }
         """,
@@ -156,6 +196,7 @@ def test_a_local_is_shared_if_its_type_or_its_callee_is_hot(analyse):
     assert {row["object"]: (row["mode"], row["members"]) for row in rows} == {
         "local message in sys": ("share", ["a", "core"]),
         "local error in receive": ("share", ["a", "core"]),
+        "local cursor in receive": ("mediate", ["a", "core"]),
         "local count in receive": ("mediate", ["a", "core"]),
     }
 

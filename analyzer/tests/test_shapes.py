@@ -10,7 +10,9 @@ MAKE = "void *make(long n) {{ struct {0} *p = kmalloc(sizeof(*p) + n, 0); return
 
 def located(policy, source="a"):
     """Return the rows that lead to memory. Nothing else may be left but a blind spot."""
+    policy = policy._content
     assert oracle.gaps(policy) == []
+    print(*((r.compartment,r.object,r.field,r.offset,r.size) for r in policy.writes),*((o.object,o.hosts,o.parts,len(o.sites)) for o in policy.objects),sep="\n")  # DEBUG
     lost = oracle.unlocated(policy.objects, policy.writes)
     rows = (row for row in policy.writes if row.compartment == source and row not in lost)
     return {(row.object, row.field) for row in rows if not row.object.startswith("*")}
@@ -27,7 +29,11 @@ def spots(policy, source="a"):
     [
         ("u8 byte; u16 word; u8 block[34];", "m->block[n] = 1", "block"),
         ("u8 block[34]; u64 wide;", "m->block[n + 1] = 1", "block"),
-        ("u32 code; struct { u16 length; u8 text[30]; } reply;", "m->reply.text[n] = 1", "reply.text"),
+        (
+            "u32 code; struct { u16 length; u8 text[30]; } reply;",
+            "m->reply.text[n] = 1",
+            "reply.text",
+        ),
         ("u64 wide; u32 words[8];", "memset(m->words, 0, n)", "words"),
     ],
 )
@@ -98,7 +104,9 @@ def test_a_struct_at_a_run_time_offset_opens_the_tail_and_not_the_head(analyse):
         core=MAKE.format("table"),
         a="void f(struct table *t, long at) { ((struct rule *)(t->rules + at))->hits++; }",
     )
-    assert {row for row in located(policy) if row[0] == "struct table"} == {("struct table", "rules")}
+    assert {row for row in located(policy) if row[0] == "struct table"} == {
+        ("struct table", "rules")
+    }
 
 
 @pytest.mark.parametrize(
@@ -127,6 +135,70 @@ def test_a_buffer_whose_address_another_stored(analyse, fill, buffer, owner, wri
     reached = {name for name, _ in located(policy, writer)}
     assert [name for name in reached if name.endswith(buffer)] and len(reached) == 1
     assert not spots(policy, writer)
+
+
+def test_the_core_lays_its_struct_and_a_window_out_in_a_modules_workspace(analyse):
+    policy = analyse(
+        "struct stream; struct stream *begin(void *); void run(struct stream *, long);",
+        core="""
+        struct stream { long state; char *window; };
+        struct stream *begin(void *room) {
+            struct stream *s = room;
+            s->window = (char *)(s + 1);
+            return s;
+        }
+        int runs; void run(struct stream *s, long n) { s->window[n] = s->state = runs++; }
+        """,
+        a="void f(long n) { run(begin(kmalloc(n, 0)), n); }",
+    )
+    assert located(policy, "core") >= {("struct stream", "state"), ("tail of struct stream", None)}
+
+
+def test_a_struct_in_the_padding_before_another_is_found(analyse):
+    policy = analyse(
+        "struct job { long id, secret; }; struct wrapper { long tag; struct job job; };",
+        core=MAKE.format("job"),
+        a="""
+        void *before(struct job *job, long n) { return memset((char *)job - 16 - n, 0, n); }
+        void f(struct wrapper *w) { w->tag = 1; }
+        """,
+    )
+    assert located(policy) == {("struct wrapper", "tag"), ("head of struct job", None)}
+
+
+def test_a_guest_with_a_flexible_array_runs_to_the_end_of_its_storage(analyse):
+    policy = analyse(
+        "struct storage { u16 family; char rest[126]; }; void bind(void *, long);",
+        core="void f(long n) { struct storage room; bind(&room, n); }",
+        a="""
+        struct named { u16 family; char name[]; };
+        void bind(void *address, long n) { ((struct named *)address)->name[n] = 0; }
+        """,
+    )
+    assert ("local room in f", None) in located(policy)
+
+
+@pytest.mark.parametrize("pointer", ["(void *)c->packets", "this_cpu_ptr((void *)c->packets)"])
+def test_an_address_that_is_kept_as_an_integer(analyse, pointer):
+    policy = analyse(
+        "struct counter { u64 packets, bytes; }; struct pool { char *memory; long used; };"
+        "void *__alloc_percpu(size_t, size_t); extern int cpus;",
+        core="int cpus;",
+        b="""
+        void assign(struct pool *pool, struct counter *c) {
+            if (!pool->memory) pool->memory = __alloc_percpu(4096, 4096);
+            c->packets = (u64)(pool->memory + pool->used);
+        }
+        """,
+        a=f"""
+        static inline struct counter *own(struct counter *c) {{
+            if (cpus > 1) return {pointer};
+            return c;
+        }}
+        void count(struct counter *c) {{ struct counter *mine = own(c); mine->bytes++; }}
+        """,
+    )
+    assert ("allocation in assign", None) in located(policy)
 
 
 def test_each_user_of_a_cookie_gets_only_its_own_back(analyse):
@@ -188,11 +260,11 @@ def test_a_cipher_writes_the_buffer_in_a_scatterlist(analyse, buffer, name):
 def test_a_store_that_leads_nowhere_is_a_blind_spot_and_counted(analyse, code, subject):
     policy = analyse("struct request { char *out; };", core=MAKE.format("request"), a=code)
     assert (located(policy), spots(policy)) == (set(), [("unlocated-write", subject)])
-    (measures,) = (row.measures for row in policy.compartments if row.name == "a")
+    (measures,) = (row.measures for row in policy._content.compartments if row.name == "a")
     assert (measures.foreign_stores, measures.blind_stores) == (1, 1)
 
 
 def test_the_oracle_finds_a_row_that_nothing_owns_up_to(analyse):
     policy = analyse(core="int n;", a="void f(struct net_device *dev) { dev->mtu = 1; }")
-    silent = msgspec.structs.replace(policy, blind_spots=())
+    silent = msgspec.structs.replace(policy._content, blind_spots=())
     assert [row.field for row in oracle.gaps(silent)] == ["mtu"]

@@ -60,12 +60,17 @@ static std::optional<int64_t> smallConstant(Value *V) {
 }
 
 /// The pointer that a page's number or a physical address is computed from.
-static Value *pointerIn(Value *Number) {
+Value *Addresses::pointerIn(Value *Number) {
   SmallSetVector<Value *, 16> Parts;
   Parts.insert(Number);
   for (size_t Next = 0; Next < Parts.size() && Next < MostParts; ++Next) {
     if (auto *Cast = dyn_cast<PtrToIntOperator>(Parts[Next]))
       return Cast->getPointerOperand();
+    // A pointer that was kept as an integer never became one again.
+    auto *Distance = dyn_cast<SubOperator>(Parts[Next]);
+    if (Distance && isValueOf(Distance->getOperand(1), Kernel.PageArray) &&
+        !isa<PtrToIntOperator>(Distance->getOperand(0)))
+      return Distance->getOperand(0);
     if (isa<BinaryOperator, CastInst, FreezeInst>(Parts[Next]))
       for (Value *Operand : cast<User>(Parts[Next])->operands())
         Parts.insert(Operand);

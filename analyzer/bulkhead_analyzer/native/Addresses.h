@@ -37,6 +37,7 @@ private:
   int likelihood(Value *V, unsigned Depth = 0);
   bool isCpuOffset(Value *V);
   bool isValueOf(Value *V, StringRef Variable);
+  Value *pointerIn(Value *Number);
 
   Decoder &Code;
   const Knowledge &Kernel;

@@ -42,6 +42,14 @@ void Casts::note(Body &B, const Place &Start, const DICompositeType *Struct) {
 
 void Casts::add(Body &B, const Place &Where) {
   Place Start = Where;
+  // An element of a flexible array lies behind the struct that the pointer was taken for.
+  if (Where.Views.empty() && Where.Within && asRecord(Where.Host.Type)) {
+    Place Bare = Where;
+    Bare.Offset -= Where.Host.Offset;
+    Bare.Host = {};
+    Bare.Indexed = Bare.Within = false;
+    note(B, Bare, asRecord(Where.Host.Type));
+  }
   while (!Start.Views.empty()) {
     View Inner = Start.Views.front();
     Start.Views.erase(Start.Views.begin());

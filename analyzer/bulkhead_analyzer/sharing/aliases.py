@@ -25,9 +25,9 @@ class _Node:
         self.reach = Reach(BitMap(), BitMap(), BitMap())
         self.successors: list[tuple[_Node, Link]] = []
         #: The node of what is loaded through it and the values stored through it, each with the
-        #: addresses that they are connected to so far.
+        #: addresses that they are connected to so far, and whether it is a `void *`.
         self.loads: tuple[_Node, BitMap, bool] | None = None
-        self.stores: tuple[list[Use], BitMap] | None = None
+        self.stores: tuple[list[Use], BitMap, bool] | None = None
 
 
 class Aliases:
@@ -43,7 +43,7 @@ class Aliases:
         self._changed: deque[_Node] = deque()
         self._queued: set[_Node] = set()
         for pointer, values in flows.through.items():
-            self._node(pointer).stores = values, BitMap()
+            self._node(pointer).stores = values, BitMap(), pointer not in flows.typed
         self._solve()
 
     def _node(self, pointer: Pointer) -> _Node:
@@ -97,19 +97,20 @@ class Aliases:
         )
         self._inferred.pop(pointer)
 
+    def _newly_held(self, node: _Node, done: BitMap, is_void: bool) -> Iterable[Pointer]:
+        new = node.reach.open - done - self.addresses.buffers
+        if is_void:
+            new -= self.addresses.structs
+        done |= new
+        return dict.fromkeys(map(self._flows.held_at, new))
+
     def _follow_memory(self, node: _Node) -> None:
         if node.loads:
             loaded, done, is_void = node.loads
-            new = node.reach.open - done - self.addresses.buffers
-            if is_void:
-                new -= self.addresses.structs
-            done |= new
-            self._connect(map(Link, dict.fromkeys(map(self._flows.held_at, new))), loaded)
+            self._connect(map(Link, self._newly_held(node, done, is_void)), loaded)
         if node.stores:
-            values, done = node.stores
-            new = node.reach.open - done - self.addresses.structs - self.addresses.buffers
-            done |= new
-            for held in dict.fromkeys(map(self._flows.held_at, new)):
+            values, done, is_void = node.stores
+            for held in self._newly_held(node, done, is_void):
                 if held in self._nodes and held not in self._unexpanded:
                     self._connect(
                         (s for v in values for s in self._flows.sources(v)), self._nodes[held]

@@ -72,6 +72,8 @@ class Flows:
         self._given_cache: dict[Pointer, list[Source]] = {}
         #: For a pointer, the values that are stored through it.
         self.through: dict[Pointer, list[Use]] = defaultdict(list)
+        #: Those pointers that are typed, so that a struct's address means its first member.
+        self.typed: set[Pointer] = set()
         indirect: list[tuple[Use, Use]] = []
         for unit in program.units:
             indirect += self._add_stores(unit)
@@ -108,6 +110,7 @@ class Flows:
                     continue
                 elif not source.is_void or value.place.struct == NONE:
                     self.through[source.pointer].append(value)
+                    self.typed.update([source.pointer] * (not source.is_void))
 
     def _is_cursor(self, value: Use, through: Link) -> bool:
         """The core's strsep() gives each caller its own string back, and not another's."""

@@ -161,6 +161,12 @@ class Lodgings:
         fixed = self.parts.get(lodging.host.object, ()) if not lodging.host.layout else ()
         return any(x is not lodging.guest and lodging.guest in x.embedded for x, _ in fixed)
 
+    def _runs_on(self, lodging: Lodging, writers: Mapping[Object, set[str]]) -> bool:
+        """A monitor follows a guest past its end only in memory that has no end of its own."""
+        guest, objects = lodging.guest, self._objects
+        is_open = objects.of_type(guest).flexible or objects.tail(guest) in writers
+        return bool(is_open) and (room(lodging.host) or 0) > guest.size
+
     def _writers(
         self, lodging: Lodging, family: set[Object], writers: Mapping[Object, set[str]]
     ) -> set[str]:
@@ -180,7 +186,9 @@ class Lodgings:
         floating = [
             x
             for x in self.all
-            if (x.floats and not self._is_explained(x)) or x.guest in has_head
+            if (x.floats and not self._is_explained(x))
+            or x.guest in has_head
+            or self._runs_on(x, writers)
             if not x.host.object.buffer
         ]
         count = -1

@@ -79,6 +79,7 @@ class Stores:
         """Once all are added, add where they land."""
         self._yield_buffers()
         self._add_aliases(aliases)
+        self._add_heads()
         self._add_lodgings(lodgings)
 
     def writers(self) -> dict[Object, set[str]]:
@@ -157,6 +158,23 @@ class Stores:
             elif rights != CORE or to.object.owner != CORE:
                 to = to if provider == ANYONE else self._as_meant(rights, to)
                 yield self._objects.as_link(to), number in reach.moved
+
+    def _add_heads(self) -> None:
+        """A struct that nobody makes may be the padding in front of the one that it ends with."""
+        objects = self._objects
+        for found, stores in list(self.to.items()):
+            inner = found.layout if found.kind == "type" else None
+            if not inner or inner in objects.allocated or inner in objects.variables:
+                continue
+            while last := [x for x, at, _ in inner.parts if at and at + x.size == inner.size]:
+                inner = last[0]
+                if objects.head(inner) in self.to:
+                    to = objects.in_struct(inner, -1)
+                    for name, first in {s.rights: s for s in reversed(stores)}.items():
+                        self.lodged[found][to.object].add(name)
+                        self.to[to.object].append(
+                            Store(name, None, to, 0, NONE, 0, True, False, first.unit, first.at)
+                        )
 
     def _add_lodgings(self, lodgings: Lodgings) -> None:
         for lodging, names, needs_row in lodgings.spread(self.writers()):

@@ -1,7 +1,7 @@
 """For each object that a module has a part in: who writes it, and who makes it."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -94,6 +94,7 @@ class Usages(dict[Object, Usage]):
         for units in interface.units.values():
             for unit in units:
                 self._add_variables(unit, privacy)
+        self._add_guests_of_modules()
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:
             self.include(host)
@@ -124,6 +125,25 @@ class Usages(dict[Object, Usage]):
                 for other in [o for o in self.allocations if o.name == f"allocation in {function}"]:
                     sites += self.allocations.pop(other)
 
+    def _add_guests_of_modules(self) -> None:
+        """The core lays its own structs out in memory that a module hands it."""
+        guests: dict[Object, list[Object]] = defaultdict(list)
+        for guest, hosts in self._writes.lodged.items():
+            for host in hosts if guest.layout else ():
+                guests[host].append(guest)
+        work = [
+            found
+            for found, usage in self.items()
+            if found.owner not in (None, CORE) or usage.maker() not in (None, CORE)
+        ]
+        seen = set(work)
+        for host in work:
+            tail = [self._objects.tail(host.layout)] if host.layout else []
+            for guest in (g for o in (host, *tail) for g in guests[o] if g not in seen):
+                seen.add(guest)
+                work.append(guest)
+                self._add_instance(guest, escapes=True)
+
     def _add_hosts(self) -> None:
         """List the memory that a module's guests lie in, and the memory that that lies in."""
         for guest, hosts in self._writes.lodged.items():
@@ -153,8 +173,9 @@ class Usages(dict[Object, Usage]):
         self.include(instance).escapes |= escapes
         # Whoever writes a struct of the types in it may be writing this one.
         for layout in instance.layout.embedded if instance.layout and escapes else ():
-            if (inner := self._objects.of_type(layout)) in self._writes.writers:
-                self.include(inner).escapes = True
+            for inner in (self._objects.of_type(layout), self._objects.tail(layout)):
+                if inner in self._writes.writers:
+                    self.include(inner).escapes = True
 
     def _add_variables(self, unit: Unit, privacy: Privacy) -> None:
         for variable in unit.facts.globals:

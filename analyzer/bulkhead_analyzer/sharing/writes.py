@@ -133,7 +133,7 @@ class Writes:
             if seen.rights == source and is_private:
                 continue
             where, offset = to, seen.offset
-            if seen.typed and to.layout is None and to.object.kind in ("buffer", "unknown"):
+            if seen.typed and _has_no_type(to, offset):
                 layout, start = seen.typed
                 where, offset = self._objects.in_struct(layout, start), 0
                 where = where._replace(
@@ -189,3 +189,11 @@ class Writes:
 def _is_bare_argument(place: facts.Place) -> bool:
     """Say whether only the callers can know the object."""
     return place.root == Root.ARGUMENT and place.struct == NONE
+
+
+def _has_no_type(to: Target, offset: int) -> bool:
+    """Say whether a caller knows less of some bytes than a callee which takes them for a struct."""
+    if to.layout is None:
+        return to.object.kind in ("buffer", "unknown")
+    is_behind = to.offset + offset >= to.layout.size
+    return is_behind and to.object.kind == "type" and not to.object.flexible

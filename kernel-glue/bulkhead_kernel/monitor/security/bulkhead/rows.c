@@ -5,7 +5,7 @@
 #include "policy.h"
 #include "rows.h"
 
-/* Structs in the kernel nest about ten deep. A policy's parts may form cycles. */
+/* Structs in the kernel nest about ten deep. */
 #define MAX_DEPTH	16
 /* A struct such as net_device has a part at one offset for each driver. */
 #define MAX_VISITS	16384
@@ -17,6 +17,25 @@ struct query {
 	u64 room;
 	unsigned int visits;
 };
+
+/* A position in an object, and the way there through the objects around it. */
+struct step {
+	const struct bulkhead_object *object;
+	u64 offset;
+	const struct step *outer;
+};
+
+/* Structs that are taken for each other are each other's parts. */
+static bool is_dead_end(const struct step *step)
+{
+	const struct step *earlier;
+	unsigned int depth = 0;
+
+	for (earlier = step->outer; earlier; earlier = earlier->outer, depth++)
+		if (earlier->object == step->object && earlier->offset == step->offset)
+			return true;
+	return depth > MAX_DEPTH;
+}
 
 /* Whoever may write a field may also have it written. */
 static bool gives(const struct bulkhead_write *write, const struct query *query)
@@ -58,14 +77,15 @@ static struct bulkhead_slice rows_from(const struct bulkhead_object *object, u32
 
 /* Returns how many bytes from @offset on the object's rows, or those of its parts, allow. */
 static u64 object_allows(const struct bulkhead_object *object, u64 offset, struct query *query,
-			 unsigned int depth)
+			 const struct step *outer)
 {
+	const struct step step = { object, offset, outer };
 	const struct bulkhead_write *write;
 	const struct bulkhead_part *part;
 	struct bulkhead_slice rows;
 	u64 most = 0;
 
-	if (depth > MAX_DEPTH || query->visits++ > MAX_VISITS)
+	if (is_dead_end(&step) || query->visits++ > MAX_VISITS)
 		return 0;
 	/* This instance is outside its class's pool, where a member could write all of it. */
 	if (object->mode == BULKHEAD_MODE_SHARE && query->right != BULKHEAD_RIGHT_FREE &&
@@ -92,10 +112,10 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 			continue;
 		/* The last one may run on in a flexible array. */
 		if (within / size < part->count)
-			most = min(object_allows(inner, within % size, query, depth + 1),
+			most = min(object_allows(inner, within % size, query, &step),
 				   size - within % size);
 		else if (object->size == BULKHEAD_UNBOUNDED || part->offset + size >= object->size)
-			most = object_allows(inner, within, query, depth + 1);
+			most = object_allows(inner, within, query, &step);
 		if (most)
 			return most;
 	}
@@ -105,11 +125,11 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 /* The same for memory that may also be an array of the object. */
 static u64 elements_allow(const struct bulkhead_object *object, u64 offset, struct query *query)
 {
-	u64 most = object_allows(object, offset, query, 0), size = object->size ?: 1;
+	u64 most = object_allows(object, offset, query, NULL), size = object->size ?: 1;
 
 	if (most || offset < size)
 		return most;
-	return min(object_allows(object, offset % size, query, 0), size - offset % size);
+	return min(object_allows(object, offset % size, query, NULL), size - offset % size);
 }
 
 struct candidates {
