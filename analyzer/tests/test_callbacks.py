@@ -221,7 +221,7 @@ def test_a_pointer_that_is_printed_is_not_cast(analyse_each):
 def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
     policy = analyse(
         "struct rule { long id; union { char *text; int (*check)(short *); }; };"
-        "void keep(void *);",
+        " void keep(void *);",
         core="void keep(void *p) {} int run(struct rule *r) { return r->check(0); }",
         a="""
         static int check(short *n) { return *n; }
