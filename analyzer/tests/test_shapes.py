@@ -12,7 +12,6 @@ def located(policy, source="a"):
     """Return the rows that lead to memory. Nothing else may be left but a blind spot."""
     policy = policy._content
     assert oracle.gaps(policy) == []
-    print(*((r.compartment,r.object,r.field,r.offset,r.size) for r in policy.writes),*((o.object,o.hosts,o.parts,len(o.sites)) for o in policy.objects),sep="\n")  # DEBUG
     lost = oracle.unlocated(policy.objects, policy.writes)
     rows = (row for row in policy.writes if row.compartment == source and row not in lost)
     return {(row.object, row.field) for row in rows if not row.object.startswith("*")}
@@ -234,9 +233,11 @@ static inline char *sg_virt(struct scatterlist *sg) {
 @pytest.mark.parametrize(
     ("buffer", "name"), [("kmalloc(n, 0)", "allocation in f"), ("digest", "digest")]
 )
-def test_a_cipher_writes_the_buffer_in_a_scatterlist(analyse, buffer, name):
+@pytest.mark.parametrize("svf", [False, True])
+def test_a_cipher_writes_the_buffer_in_a_scatterlist(analyse, buffer, name, svf):
     policy = analyse(
         PAGES,
+        svf=svf,
         core="int nothing;",
         a="void encrypt(struct scatterlist *sg, long n) { sg_virt(sg)[n] = 1; }",
         b=f"""

@@ -35,7 +35,7 @@ def _kbuild(names, folder):
     lines += [f"obj-m := {' '.join(f'{name}.o' for name in sorted(modules))}"]
     lines += ["ccflags-y += -I$(src)", *(WORK[n].get("kbuild", {}).get(folder, "") for n in names)]
     licence = f"-include $(src)/{'../' * len(Path(folder).parts)}licence.h"
-    lines += [f"CFLAGS_{name}.o += {licence}" for name in words(names, "built_in")]
+    lines += [f"CFLAGS_{name}.o += {licence}" for name in sorted({*words(names, "built_in")})]
     return "\n".join(lines) + "\n"
 
 

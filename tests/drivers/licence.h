@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Makes a module of a file that Linux only builds in. */
 
-static const char licence[] __used __section(".modinfo") = "license=GPL";
+#include <linux/module.h>
+
+MODULE_LICENSE("GPL");

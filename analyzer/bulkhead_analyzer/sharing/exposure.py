@@ -96,6 +96,12 @@ class Exposure:
         for symbol, function in unit.functions:
             self._add_function(unit, symbol, function)
         places = unit.facts.places
+        # Memory whose `struct page` was computed can be found again by anyone.
+        paged = [place.reference for place in places if place.root == Root.ADDRESS]
+        for place in map(places.__getitem__, paged):
+            self._expose(_instance(unit, place), _struct(unit, place))
+            if place.root == Root.CHOICE:
+                paged += [n for n in unit.facts.choices[place.reference] if n not in paged]
         for what, where, function_index, _ in unit.facts.stores:
             if function_index != NONE and (code := unit.symbols[function_index].code):
                 self._add_origins(unit, code, [places[i] for i in (what, where) if i >= 0])
