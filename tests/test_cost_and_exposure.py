@@ -60,11 +60,12 @@ def observed(demo_kernel, enforcing_kernel, tmp_path_factory):
     return exposure.observe(demo_kernel, enforcing_kernel, tmp_path_factory.mktemp("exposure"))
 
 
-def test_no_network_module_can_write_a_tenth_of_memory_or_a_sensitive_object(observed):
+def test_no_module_can_write_over_six_percent_of_memory_or_a_sensitive_object(observed):
     found = exposure.survey(*observed)
     assert {"ipv6", "nf_tables", "nf_conntrack", "nf_nat", "veth", "e1000"} <= {*found.compartments}
+    assert {"ext2", "fat", "overlay", "brd", "loop"} <= {*found.compartments}
     assert all(own.kernel_pages for own in found.compartments.values())
-    assert (exposure.MOST_SHARE, found.misses()) == (0.1, [])
+    assert (exposure.MOST_SHARE, found.misses()) == (0.06, [])
 
 
 def test_the_survey_finds_what_is_there(observed):

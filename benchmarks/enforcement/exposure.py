@@ -1,7 +1,7 @@
 """Measures what each compartment can write: `python -m enforcement.exposure PLAIN ENFORCING`.
 
-It reads the page tables of a guest that is carrying traffic. The plain kernel gives only the
-structs' layouts. Prints the table of docs/cost.md, and exits 1 if a target is missed.
+It reads the page tables of a guest that is busy with packets and files. The plain kernel gives only
+the structs' layouts. Prints the table of docs/cost.md, and exits 1 if a target is missed.
 """
 
 import re
@@ -22,7 +22,7 @@ from . import guest, snapshot
 from .memory import BOOT_ARGUMENTS, Memory
 from .snapshot import PAGE
 
-MOST_SHARE = 0.1
+MOST_SHARE = 0.06
 
 #: More would add page descriptors to the memory in use, and so lower each share.
 _MEMORY_MIB = 256

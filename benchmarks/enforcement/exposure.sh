@@ -1,6 +1,7 @@
 # Runs in the guest: `sh exposure.sh WORKLOAD`. It keeps traffic going over loopback, veth and two
-# e1000 cards, through nf_tables, conntrack and NAT. After the first round it prints the monitor's
-# status and "ready", and goes on until the host stops it.
+# e1000 cards, through nf_tables, conntrack and NAT, and files on ext2, vfat and overlay, over brd and
+# loop. After the first round it prints the monitor's status and "ready", and goes on until the host
+# stops it.
 set -eu -o pipefail
 workload=$1 IP=/usr/sbin/ip
 
@@ -26,6 +27,19 @@ mkdir /tmp/www
 head -c 102400 /dev/urandom >/tmp/www/data
 httpd -h /tmp/www
 
+modprobe brd rd_nr=1 rd_size=4096
+modprobe -a loop ext2 vfat overlay
+mkdir -p /mnt/ext2 /mnt/vfat /mnt/overlay /mnt/top
+/usr/sbin/mke2fs -q -t ext2 /dev/ram0
+mount -t ext2 /dev/ram0 /mnt/ext2
+truncate -s 4M /tmp/vfat.img
+mkdosfs /tmp/vfat.img >/dev/null
+mount -t vfat -o loop /tmp/vfat.img /mnt/vfat
+mount -t tmpfs tmpfs /mnt/top
+mkdir /mnt/ext2/lower /mnt/top/upper /mnt/top/work
+mount -t overlay -o lowerdir=/mnt/ext2/lower,upperdir=/mnt/top/upper,workdir=/mnt/top/work \
+	none /mnt/overlay
+
 # With no namespaces, only a link-local address makes two local cards use the wire.
 across() {
 	local peer=
@@ -42,6 +56,10 @@ traffic() {
 	wget -q -O - 'http://[::1]:81/data' | cmp - /tmp/www/data
 	across v0 v1
 	across eth0 eth1
+	for folder in /mnt/ext2 /mnt/vfat /mnt/overlay; do
+		dd if=/tmp/www/data of=$folder/data bs=102400 conv=fsync status=none
+		cmp $folder/data /tmp/www/data
+	done
 }
 
 traffic

@@ -47,9 +47,10 @@ class Monitor:
         store = layout.Right["store"]
         return [row for row in rows if (row.compartment, row.right) == (self._source, store)]
 
-    def _object_allows(self, found, offset, depth):
-        if depth > MAX_DEPTH:
+    def _object_allows(self, found, offset, outer):
+        if len(outer) > MAX_DEPTH or (id(found), offset) in outer:
             return 0
+        way = (*outer, (id(found), offset))
         self._visits += 1
         if self._visits - 1 > MAX_VISITS:
             return 0
@@ -65,20 +66,20 @@ class Monitor:
             if offset < start or (size > found.size and size > self._room and offset < found.size):
                 continue
             if within // size < count:
-                most = self._object_allows(inner, within % size, depth + 1)
+                most = self._object_allows(inner, within % size, way)
                 most = min(most, size - within % size)
             elif found.size == UNBOUNDED or (start + size) % 2**64 >= found.size:
-                most = self._object_allows(inner, within, depth + 1)
+                most = self._object_allows(inner, within, way)
             if most:
                 return most
         return 0
 
     def _elements_allow(self, found, offset):
         self._visits = 0
-        most, size = self._object_allows(found, offset, 0), found.size or 1
+        most, size = self._object_allows(found, offset, ()), found.size or 1
         if most or offset < size:
             return most
-        return min(self._object_allows(found, offset % size, 0), size - offset % size)
+        return min(self._object_allows(found, offset % size, ()), size - offset % size)
 
     def _candidates(self, instance):
         owner, objects = self._numbers[instance.owner], self._tables.objects
