@@ -115,7 +115,8 @@ def test_merged_classes_report_who_gains(analyse):
         "struct page; struct vector { struct page *page; };"
         + "".join(f"struct job{n} {{ struct vector *data; long n; }};" for n in range(4)),
         core="".join(
-            f"void *make{n}(void) {{ struct job{n} *p = kmalloc(16, 0); p->data->page = 0; return p; }}"
+            f"void *make{n}(void) {{ struct job{n} *p = kmalloc(16, 0);"
+            "p->data->page = 0; return p; }"
             for n in range(4)
         ),
         **modules,

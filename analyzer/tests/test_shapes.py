@@ -204,7 +204,8 @@ def test_each_user_of_a_cookie_gets_only_its_own_back(analyse):
     def driver(name):
         return f"""
         struct {name} {{ long n; char room[32]; }};
-        void open_{name}(struct file *f) {{ struct {name} *p = kmalloc(sizeof(*p), 0); f->data = p; }}
+        void open_{name}(struct file *f)
+        {{ struct {name} *p = kmalloc(sizeof(*p), 0); f->data = p; }}
         void use_{name}(struct file *f, long n) {{ memset(f->data, 0, n); }}
         """
 

@@ -15,6 +15,8 @@ from .nesting import Span, span
 
 #: The monitor's limits for one address.
 _DEEPEST, _MOST_VISITS = 16, 16384
+#: The objects around a position, each with the bit in it.
+_Way = tuple[tuple[str, str | None, int], ...]
 #: An array whose elements are each written in part has a run for every field of every element.
 _MOST_RUNS = 2048
 _WORD = 64
@@ -116,24 +118,23 @@ class Stores:
 
     def _in_elements(self, placed: Placement, bit: int, query: _Query) -> _Run:
         """Memory may also be an array of the object."""
-        run, size = self._in_object(placed, bit, query, 0), _bits(placed) or 8
+        run, size = self._in_object(placed, bit, query, ()), _bits(placed) or 8
         if run.is_allowed:
             return run
         if bit < size:
             return run.at_most(size - bit)
-        again = self._in_array(placed, bit, _ENDLESS, query, 0)
+        again = self._in_array(placed, bit, _ENDLESS, query, ())
         return again if again.is_allowed else again.at_most(run.length)
 
-    def _in_array(
-        self, element: Placement, bit: int, count: int, query: _Query, depth: int
-    ) -> _Run:
+    def _in_array(self, element: Placement, bit: int, count: int, query: _Query, way: _Way) -> _Run:
         size = _bits(element) or 8
-        run = self._in_object(element, bit % size, query, depth).at_most(size - bit % size)
+        run = self._in_object(element, bit % size, query, way).at_most(size - bit % size)
         # What holds for all of one element holds for all that follow.
         return run._replace(length=count * size - bit) if run.length == size else run
 
-    def _in_object(self, placed: Placement, bit: int, query: _Query, depth: int) -> _Run:
-        if depth > _DEEPEST:
+    def _in_object(self, placed: Placement, bit: int, query: _Query, way: _Way) -> _Run:
+        step = (placed.object, placed.file, bit)
+        if len(way) > _DEEPEST or step in way:
             return _Run(False, _ENDLESS)
         query.visits += 1
         if query.visits > _MOST_VISITS + 1:
@@ -147,13 +148,13 @@ class Stores:
                 return _Run(True, high - bit, write)
             gap = min(gap, low - bit) if bit < low else gap
         for part in sorted(placed.parts, key=_part_order):
-            run = self._in_part(placed, part, bit, query, depth + 1)
+            run = self._in_part(placed, part, bit, query, (*way, step))
             if run.is_allowed:
                 return run
             gap = min(gap, run.length)
         return _Run(False, gap)
 
-    def _in_part(self, host: Placement, part: Part, bit: int, query: _Query, depth: int) -> _Run:
+    def _in_part(self, host: Placement, part: Part, bit: int, query: _Query, way: _Way) -> _Run:
         inner = self._objects[part.object, part.file]
         size, end, within = _bits(inner) or 8, _bits(host), bit - 8 * part.offset
         if within < 0:
@@ -163,8 +164,8 @@ class Stores:
             return _Run(False, end - bit)
         count = _ENDLESS if part.count is None else part.count
         if within // size < count:
-            return self._in_array(inner, within, count, query, depth)
+            return self._in_array(inner, within, count, query, way)
         # The last one may run on in a flexible array.
         if host.size is None or 8 * part.offset + size >= end:
-            return self._in_object(inner, within, query, depth)
+            return self._in_object(inner, within, query, way)
         return _Run(False, _ENDLESS)

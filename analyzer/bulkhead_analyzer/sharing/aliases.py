@@ -43,7 +43,7 @@ class Aliases:
         self._changed: deque[_Node] = deque()
         self._queued: set[_Node] = set()
         for pointer, values in flows.through.items():
-            self._node(pointer).stores = values, BitMap(), pointer not in flows.typed
+            self._node(pointer).stores = values, BitMap(), pointer not in flows.results
         self._solve()
 
     def _node(self, pointer: Pointer) -> _Node:

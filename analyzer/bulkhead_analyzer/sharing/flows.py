@@ -72,8 +72,9 @@ class Flows:
         self._given_cache: dict[Pointer, list[Source]] = {}
         #: For a pointer, the values that are stored through it.
         self.through: dict[Pointer, list[Use]] = defaultdict(list)
-        #: Those pointers that are typed, so that a struct's address means its first member.
-        self.typed: set[Pointer] = set()
+        #: The typed parameters among them that are handed a buffer. A struct's address there means
+        #: its first member.
+        self.results: set[Pointer] = set()
         indirect: list[tuple[Use, Use]] = []
         for unit in program.units:
             indirect += self._add_stores(unit)
@@ -110,7 +111,9 @@ class Flows:
                     continue
                 elif not source.is_void or value.place.struct == NONE:
                     self.through[source.pointer].append(value)
-                    self.typed.update([source.pointer] * (not source.is_void))
+                    is_parameter = type(source.pointer) is tuple and not source.is_void
+                    if is_parameter and value.place.struct == NONE:
+                        self.results.add(source.pointer)
 
     def _is_cursor(self, value: Use, through: Link) -> bool:
         """The core's strsep() gives each caller its own string back, and not another's."""
