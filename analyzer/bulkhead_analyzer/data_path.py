@@ -44,7 +44,7 @@ class DataPath:
         for unit in program.units:
             for row in (row for row in unit.facts.allocations if row.layout != NONE):
                 self._makers[unit.layouts[row.layout]].add(unit.compartment)
-                if unit.symbols[row.allocator].name in knowledge.CACHE_ALLOCATORS:
+                if knowledge.is_cache_allocator(unit.symbols[row.allocator].name):
                     self._cached.add(unit.layouts[row.layout])
         for name in knowledge.CARVED:
             for layout in self._layouts.by_name.get(name, ()):
@@ -118,9 +118,11 @@ class DataPath:
         vectors = {x.name for x in layouts if x.size <= _LARGEST_VECTOR and pages & {*x.pointees}}
         vectors |= knowledge.PAGE_HOLDERS
         for layout in layouts:
-            if self._holds_buffer(layout) or layout.name in knowledge.CARVED:
-                yield layout
-            elif not vectors.isdisjoint(layout.pointees):
+            if (
+                self._holds_buffer(layout)
+                or layout.name in knowledge.CARVED
+                or not vectors.isdisjoint(layout.pointees)
+            ):
                 yield layout
 
     def _is_foreign(self, layout: Layout) -> bool:

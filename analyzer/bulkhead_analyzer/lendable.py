@@ -83,7 +83,7 @@ class Lendable:
         for _, callee in _direct_calls(function):
             # Labelling an allocation takes the core's rights, and freeing would take a grant.
             frees = {"frees", "releases"} & {*knowledge.known_uses(callee.name).values()}
-            if frees or callee.name in knowledge.ALLOCATORS:
+            if frees or knowledge.is_allocator(callee.name):
                 return False
         places = (unit.facts.places[write.place] for write in code.writes)
         return all(self._may_write(function, unit, place) for place in places)
@@ -104,7 +104,7 @@ class Lendable:
         return self._costs[function]
 
     def _is_open(self, callee: Symbol) -> bool:
-        """A static function may count on what its callers have checked, so no module gets its gate."""
+        """A static function may count on what its callers checked, so no module gets its gate."""
         is_global = callee in self._program.named(callee.name)
         return (
             callee.exported
