@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence
 
+from .. import knowledge
 from ..facts import NONE, Root
 from ..program import Unit
 from .addresses import ANYONE, Reach
@@ -111,14 +112,15 @@ class Stores:
 
     def _add_aliases(self, aliases: Aliases) -> None:
         """A write through a pointer is one to each object that the pointer may lead to."""
-        groups: dict[tuple[int, str, str], tuple[Reach, list[tuple[Store, Use]]]] = {}
+        groups: dict[tuple[int, str, str, bool], tuple[Reach, list[tuple[Store, Use]]]] = {}
         for store, use in self._pending:
             reach = aliases.behind(use)
-            key = (id(reach), store.rights, use.unit.compartment)
+            is_scattered = bool(knowledge.buffers_in_pages_of(store.target.object.name[1:]))
+            key = (id(reach), store.rights, use.unit.compartment, is_scattered)
             groups.setdefault(key, (reach, []))[1].append((store, use))
         landings: dict[tuple[object, ...], Store] = {}
-        for (_, rights, passer), (reach, stores) in groups.items():
-            targets = list(self._alias_targets(aliases, reach, rights, passer))
+        for (_, rights, passer, is_scattered), (reach, stores) in groups.items():
+            targets = list(self._alias_targets(aliases, reach, rights, passer, is_scattered))
             objects = {to and to.object for to, _ in targets}
             shapes: dict[tuple[object, ...], Store] = {}
             for store, use in stores:
@@ -146,7 +148,7 @@ class Stores:
             self.to[store.target.object].append(store)
 
     def _alias_targets(
-        self, aliases: Aliases, reach: Reach, rights: str, passer: str
+        self, aliases: Aliases, reach: Reach, rights: str, passer: str, is_scattered: bool
     ) -> Iterator[tuple[Target | None, bool]]:
         """Yield each address with whether it was moved. None is the writer's private memory."""
         addresses = aliases.addresses
@@ -156,7 +158,8 @@ class Stores:
             if is_private:
                 yield from [(None, False)] * (provider == rights)
             elif rights != CORE or to.object.owner != CORE:
-                to = to if provider == ANYONE else self._as_meant(rights, to)
+                # Only who walks a scatterlist itself has to reckon with both kinds of pages.
+                to = to if provider == ANYONE and is_scattered else self._as_meant(rights, to)
                 yield self._objects.as_link(to), number in reach.moved
 
     def _add_heads(self) -> None:
