@@ -87,6 +87,9 @@ CARVED: dict[str, list[str]] = _DATA["objects"]["carved"]
 BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
 #: The structs that have a pointer into a buffer, and those that have one of its pages.
 BUFFER_HOLDERS = {name.partition(".")[0] for b in BUFFERS for name in b.pointers if "." in name}
+SHARED_BUFFER_HOLDERS = BUFFER_HOLDERS & {
+    name.partition(".")[0] for b in BUFFERS if b.mode == "share" for name in b.pointers
+}
 PAGE_HOLDERS = {name.partition(".")[0] for buffer in BUFFERS for name in buffer.pages}
 _BUFFER_POINTERS = [(Names(buffer.pointers), buffer) for buffer in BUFFERS]
 

@@ -25,6 +25,9 @@ class Address(NamedTuple):
     provider: str
     #: No other compartment can get to write there.
     is_private: bool = False
+    #: It was found again from its `struct page`. Packets and blocks keep their pages in one kind of
+    #: vector, so such an address seems to get everywhere.
+    is_paged: bool = False
 
 
 class Reach(NamedTuple):
@@ -76,7 +79,7 @@ class Addresses:
         self._numbers: dict[Address, int] = {}
         self._by_provider: dict[str, BitMap] = defaultdict(BitMap)
         self._of_struct: dict[Layout, BitMap] = defaultdict(BitMap)
-        self.structs, self.buffers = BitMap(), BitMap()
+        self.structs, self.buffers, self.paged = BitMap(), BitMap(), BitMap()
         #: Locals and untyped allocations, as opposed to settings and state.
         self.transient = BitMap()
         #: Where a struct can be laid out that was not declared there.
@@ -105,6 +108,11 @@ class Addresses:
             self.all.append(address)
         return self._numbers[address]
 
+    def by_page(self, numbers: BitMap) -> BitMap:
+        """Return some addresses as they are found again from their pages."""
+        new = [self.number(self.all[n]._replace(is_paged=True)) for n in numbers - self.paged]
+        return numbers & self.paged | BitMap(new)
+
     def _classify(self, number: int, address: Address) -> None:
         target = address.target
         found, whole, free = target.object, whole_struct(target), room(target)
@@ -117,6 +125,7 @@ class Addresses:
         for numbers, holds in (
             (self.structs, whole),
             (self.buffers, found.buffer),
+            (self.paged, address.is_paged),
             (self.transient, is_heap or found.buffer or found.kind == "local"),
             (self.roomy, free != 0 or found.has_room or found.flexible or may_be_twin),
             (self._heap, is_heap),

@@ -64,7 +64,8 @@ class Aliases:
         if isinstance(link.pointer, Derived) and link.pointer.kind == "page":
             # Whose pages a buffer is in is for knowledge.toml to say.
             held = (source.exact | source.moved) - self.addresses.buffers
-            passing = Reach(BitMap(), held, source.open & held)
+            by_page = self.addresses.by_page
+            passing = Reach(BitMap(), by_page(held), by_page(source.open & held))
         (to.moved if link.moves else to.exact).update(passing.exact)
         to.moved.update(passing.moved)
         if not link.is_const and not (link.is_void and self._flows.is_cookie(link.pointer)):

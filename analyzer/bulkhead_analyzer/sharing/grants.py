@@ -85,7 +85,7 @@ class Grants:
         if place.struct == NONE and use != "changes":
             addresses = self._aliases.addresses
             reach = self._aliases.behind(aliases.Use(unit, place, caller))
-            for to, _, is_private in map(
+            for to, _, is_private, _ in map(
                 addresses.all.__getitem__, addresses.for_bytes(source, reach)
             ):
                 is_start = not to.offset and not to.indexed

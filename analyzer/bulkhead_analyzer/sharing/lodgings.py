@@ -16,7 +16,7 @@ from ..facts import NONE, Root
 from ..layouts import Layout
 from ..program import Program, Symbol, Unit
 from ..summaries import Summaries
-from .addresses import Address, room
+from .addresses import ANYONE, Address, room
 from .aliases import Aliases
 from .flows import Use, is_through_pointer
 from .objects import Object, Objects, Target
@@ -31,6 +31,8 @@ class Lodging(NamedTuple):
     floats: bool
     #: The compartment whose code takes the memory for the guest.
     user: str
+    #: The memory was found from its page.
+    is_paged: bool = False
 
 
 def _casts_for_writing(
@@ -62,6 +64,11 @@ class Lodgings:
         self._objects, self._aliases = objects, aliases
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
+        self._packet_users = {
+            unit.compartment
+            for unit in program.units
+            if any(layout.name in knowledge.SHARED_BUFFER_HOLDERS for layout in unit.layouts)
+        }
         self._asked: set[tuple[object, ...]] = set()
         for unit in program.units:
             stored: dict[int, set[int]] = defaultdict(set)
@@ -73,7 +80,7 @@ class Lodgings:
                         self.all.setdefault(lodging, function)
         #: For each object, the structs at fixed offsets in it.
         self.parts: dict[Object, set[tuple[Layout, int]]] = defaultdict(set)
-        for host, guest, floats, _ in self.all:
+        for host, guest, floats, *_ in self.all:
             if not floats and not host.object.buffer:
                 outer = host.host if host.object.kind == "buffer" else None
                 start = host.offset + (outer.size or 0 if outer else 0)
@@ -84,6 +91,13 @@ class Lodgings:
         while struct and struct not in self._objects.allocated:
             struct = next((inner for inner, offset, _ in struct.parts if not offset), None)
         return struct is not None
+
+    def _may_parse(self, module: str, address: Address) -> bool:
+        """A module that has never heard of `struct sk_buff` lays no struct out in a packet."""
+        known = address.target.object.buffer
+        if not known or known.mode != "share" or address.provider in (module, ANYONE):
+            return True
+        return module in self._packet_users
 
     def _find(self, use: Use, guest: Layout) -> Iterator[Lodging]:
         unit, place, _ = use
@@ -101,6 +115,8 @@ class Lodgings:
         numbers, is_made = addresses.for_struct(user, reach, guest), self._is_made(guest)
         for number in numbers:
             address = addresses.all[number]
+            if user != CORE and not self._may_parse(user, address):
+                continue
             # Allocators cut their objects out of pages, and those are named by their sites.
             is_page = address.target.object.buffer and address.target.object.size
             is_vague = address.provider == CORE and len(numbers) > _MOST_HOSTS
@@ -115,7 +131,7 @@ class Lodgings:
         self, address: Address, offset: int, lodging: Lodging, is_direct: bool
     ) -> Iterator[Lodging]:
         """Yield a lodging where it really lies, if there is room for its guest."""
-        host, guest, floats, user = lodging
+        host, guest, floats, user, _ = lodging
         found, start = host.object, host.offset + offset
         struct = found.layout if found.kind == "type" else None
         floats |= host.indexed or bool(struct and not host.exact)
@@ -140,7 +156,8 @@ class Lodgings:
             is_twin = address.provider != CORE and guest.size == found.size
             if not struct or start or floats or not (is_twin or (is_direct and found.has_room)):
                 return
-        yield Lodging(host._replace(percpu=False, indexed=floats), guest, floats, user)
+        host = host._replace(percpu=False, indexed=floats)
+        yield Lodging(host, guest, floats, user, address.is_paged)
 
     def _family(self, guest: Layout, with_members: bool) -> set[Object]:
         """Return the objects whose writes may land in a guest's memory."""
@@ -171,21 +188,22 @@ class Lodgings:
         self, lodging: Lodging, family: set[Object], writers: Mapping[Object, set[str]]
     ) -> set[str]:
         found = set[str]().union(*(writers.get(member, ()) for member in family))
-        if self._objects.is_common(lodging.guest):
+        if lodging.is_paged or self._objects.is_common(lodging.guest):
             found &= {lodging.user, CORE}
         inner = map(self._objects.of_type, lodging.guest.embedded)
         return found | ({CORE} if any(CORE in writers.get(x, ()) for x in inner) else set())
 
     def spread(
-        self, writers: Mapping[Object, set[str]]
+        self, writers: Mapping[Object, set[str]], of_packets: set[str]
     ) -> Iterator[tuple[Lodging, set[str], bool]]:
         """Yield each lodging with who writes its guest, and whether they need the host's row."""
+        meant = [x for x in self.all if not (x.is_paged and x.user in of_packets)]
         known = defaultdict(set, {found: set(names) for found, names in writers.items()})
         families = {lodging.guest: self._family(lodging.guest, True) for lodging in self.all}
         has_head = {g for g in families if self._objects.head(g) in writers}
         floating = [
             x
-            for x in self.all
+            for x in meant
             if (x.floats and not self._is_explained(x))
             or x.guest in has_head
             or self._runs_on(x, writers)
@@ -196,7 +214,7 @@ class Lodgings:
             for lodging in floating:
                 known[lodging.host.object] |= self._writers(lodging, families[lodging.guest], known)
         needs_row = set(floating)
-        for lodging in self.all:
+        for lodging in meant:
             guest, family = lodging.guest, families[lodging.guest]
             if lodging.host.object.buffer:
                 # What is in a packet or a page is told by the guest alone.

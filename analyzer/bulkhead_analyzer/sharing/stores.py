@@ -58,6 +58,8 @@ class Stores:
         self._pending: list[tuple[Store, Use]] = []
         #: The buffer that a compartment means when it seems to write another.
         self._meant: dict[tuple[str, Object], Object] = {}
+        #: Those compartments, which meet pages only as the fragments of packets.
+        self._movers: set[str] = set()
 
     def add(self, store: Store, use: Use | None = None) -> None:
         found = store.target.object
@@ -94,6 +96,7 @@ class Stores:
             everything = [store for stores in self.to.values() for store in stores]
             movers = {s.rights for s in everything if new in (s.target.object, s.target.host)}
             movers -= {CORE}
+            self._movers |= movers
             self._meant |= {(mover, old): new for mover in movers}
             # A struct that such a module writes lies in packets, wherever the core seems to put it.
             lodgers = {s.target.object for s in everything if s.rights in movers} - {old}
@@ -154,7 +157,9 @@ class Stores:
         addresses = aliases.addresses
         numbers = addresses.for_bytes(rights if passer == CORE else passer, reach)
         for number in numbers:
-            to, provider, is_private = addresses.all[number]
+            to, provider, is_private, is_paged = addresses.all[number]
+            if is_paged and rights in self._movers and provider != rights and not is_scattered:
+                continue
             if is_private:
                 yield from [(None, False)] * (provider == rights)
             elif rights != CORE or to.object.owner != CORE:
@@ -180,7 +185,7 @@ class Stores:
                         )
 
     def _add_lodgings(self, lodgings: Lodgings) -> None:
-        for lodging, names, needs_row in lodgings.spread(self.writers()):
+        for lodging, names, needs_row in lodgings.spread(self.writers(), self._movers):
             function, guest = lodgings.all[lodging], self._objects.of_type(lodging.guest)
             assert function.unit and function.definition
             for name in names:
