@@ -104,7 +104,9 @@ class Summaries:
                 self._read(unit, symbol, function)
         self._spread_flags()
         self._decide_rights(program)
-        self.lent = Lendable(program, graph, path, self._reasons.get).functions
+        self.lent = Lendable(
+            program, graph, path, self._reasons.get, lambda f, n: self.flags(f, n) & WRITTEN
+        ).functions
         self._spread_flags()
         self._lift_writes(program)
 
@@ -201,7 +203,7 @@ class Summaries:
                     return f"it has {unit.symbols[call.callee].name} write {reason}"
         return (
             "it manages the heap or the log"
-            if name in knowledge.ALLOCATORS or name in knowledge.INERT
+            if knowledge.is_allocator(name) or name in knowledge.INERT
             else None
         )
 

@@ -72,6 +72,9 @@ class Flows:
         self._given_cache: dict[Pointer, list[Source]] = {}
         #: For a pointer, the values that are stored through it.
         self.through: dict[Pointer, list[Use]] = defaultdict(list)
+        #: The typed parameters among them that are handed a buffer. A struct's address there means
+        #: its first member.
+        self.results: set[Pointer] = set()
         indirect: list[tuple[Use, Use]] = []
         for unit in program.units:
             indirect += self._add_stores(unit)
@@ -108,6 +111,9 @@ class Flows:
                     continue
                 elif not source.is_void or value.place.struct == NONE:
                     self.through[source.pointer].append(value)
+                    is_parameter = type(source.pointer) is tuple and not source.is_void
+                    if is_parameter and value.place.struct == NONE:
+                        self.results.add(source.pointer)
 
     def _is_cursor(self, value: Use, through: Link) -> bool:
         """The core's strsep() gives each caller its own string back, and not another's."""
@@ -183,10 +189,8 @@ class Flows:
         ]
 
     def _loaded(self, source: Source, is_void: bool) -> Source:
-        is_link = isinstance(source, Link)
-        return Link(
-            Derived("loaded", source) if is_link else self.held_at(source[0]), False, is_void
-        )
+        held = Derived("loaded", source) if isinstance(source, Link) else self.held_at(source[0])
+        return Link(held, False, is_void)
 
     def _buffer(self, known: knowledge.Buffer, provider: str) -> int:
         target = Target(self._objects.of_buffer(known), exact=False)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence
 
+from .. import knowledge
 from ..facts import NONE, Root
 from ..program import Unit
 from .addresses import ANYONE, Reach
@@ -57,6 +58,8 @@ class Stores:
         self._pending: list[tuple[Store, Use]] = []
         #: The buffer that a compartment means when it seems to write another.
         self._meant: dict[tuple[str, Object], Object] = {}
+        #: Those compartments, which meet pages only as the fragments of packets.
+        self._movers: set[str] = set()
 
     def add(self, store: Store, use: Use | None = None) -> None:
         found = store.target.object
@@ -79,6 +82,7 @@ class Stores:
         """Once all are added, add where they land."""
         self._yield_buffers()
         self._add_aliases(aliases)
+        self._add_heads()
         self._add_lodgings(lodgings)
 
     def writers(self) -> dict[Object, set[str]]:
@@ -92,6 +96,7 @@ class Stores:
             everything = [store for stores in self.to.values() for store in stores]
             movers = {s.rights for s in everything if new in (s.target.object, s.target.host)}
             movers -= {CORE}
+            self._movers |= movers
             self._meant |= {(mover, old): new for mover in movers}
             # A struct that such a module writes lies in packets, wherever the core seems to put it.
             lodgers = {s.target.object for s in everything if s.rights in movers} - {old}
@@ -110,14 +115,15 @@ class Stores:
 
     def _add_aliases(self, aliases: Aliases) -> None:
         """A write through a pointer is one to each object that the pointer may lead to."""
-        groups: dict[tuple[int, str, str], tuple[Reach, list[tuple[Store, Use]]]] = {}
+        groups: dict[tuple[int, str, str, bool], tuple[Reach, list[tuple[Store, Use]]]] = {}
         for store, use in self._pending:
             reach = aliases.behind(use)
-            key = (id(reach), store.rights, use.unit.compartment)
+            is_scattered = bool(knowledge.buffers_in_pages_of(store.target.object.name[1:]))
+            key = (id(reach), store.rights, use.unit.compartment, is_scattered)
             groups.setdefault(key, (reach, []))[1].append((store, use))
         landings: dict[tuple[object, ...], Store] = {}
-        for (_, rights, passer), (reach, stores) in groups.items():
-            targets = list(self._alias_targets(aliases, reach, rights, passer))
+        for (_, rights, passer, is_scattered), (reach, stores) in groups.items():
+            targets = list(self._alias_targets(aliases, reach, rights, passer, is_scattered))
             objects = {to and to.object for to, _ in targets}
             shapes: dict[tuple[object, ...], Store] = {}
             for store, use in stores:
@@ -145,21 +151,41 @@ class Stores:
             self.to[store.target.object].append(store)
 
     def _alias_targets(
-        self, aliases: Aliases, reach: Reach, rights: str, passer: str
+        self, aliases: Aliases, reach: Reach, rights: str, passer: str, is_scattered: bool
     ) -> Iterator[tuple[Target | None, bool]]:
         """Yield each address with whether it was moved. None is the writer's private memory."""
         addresses = aliases.addresses
         numbers = addresses.for_bytes(rights if passer == CORE else passer, reach)
         for number in numbers:
-            to, provider, is_private = addresses.all[number]
+            to, provider, is_private, is_paged = addresses.all[number]
+            if is_paged and rights in self._movers and provider != rights and not is_scattered:
+                continue
             if is_private:
                 yield from [(None, False)] * (provider == rights)
             elif rights != CORE or to.object.owner != CORE:
-                to = to if provider == ANYONE else self._as_meant(rights, to)
+                # Only who walks a scatterlist itself has to reckon with both kinds of pages.
+                to = to if provider == ANYONE and is_scattered else self._as_meant(rights, to)
                 yield self._objects.as_link(to), number in reach.moved
 
+    def _add_heads(self) -> None:
+        """A struct that nobody makes may be the padding in front of the one that it ends with."""
+        objects = self._objects
+        for found, stores in list(self.to.items()):
+            inner = found.layout if found.kind == "type" else None
+            if not inner or inner in objects.allocated or inner in objects.variables:
+                continue
+            while last := [x for x, at, _ in inner.parts if at and at + x.size == inner.size]:
+                inner = last[0]
+                if objects.head(inner) in self.to:
+                    to = objects.in_struct(inner, -1)
+                    for name, first in {s.rights: s for s in reversed(stores)}.items():
+                        self.lodged[found][to.object].add(name)
+                        self.to[to.object].append(
+                            Store(name, None, to, 0, NONE, 0, True, False, first.unit, first.at)
+                        )
+
     def _add_lodgings(self, lodgings: Lodgings) -> None:
-        for lodging, names, needs_row in lodgings.spread(self.writers()):
+        for lodging, names, needs_row in lodgings.spread(self.writers(), self._movers):
             function, guest = lodgings.all[lodging], self._objects.of_type(lodging.guest)
             assert function.unit and function.definition
             for name in names:
