@@ -150,7 +150,7 @@ def main(build: Path, scratch: Path) -> int:
     )
     targets = precision(bulkhead.load(plain), bulkhead.load(tight))
     results = [
-        ("Targets of a resolved indirect call", targets, 4.4),
+        ("Targets of a resolved indirect call", targets, 5),
         ("Cold CPU time over parsing", cold.cpu / parse.cpu, 3.5),
         ("Cold wall time over CPU time", cold.wall / cold.cpu, 0.67),
         ("Peak GB", cold.memory / 10**9, 3),

@@ -83,6 +83,7 @@ DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PAGE_STRUCTS: list[str] = _DATA["pages"]["structs"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
+MAPPED: list[str] = _DATA["objects"]["mapped"]
 CARVED: dict[str, list[str]] = _DATA["objects"]["carved"]
 BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
 #: The structs that have a pointer into a buffer, and those that have one of its pages.

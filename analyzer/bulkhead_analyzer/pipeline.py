@@ -126,7 +126,6 @@ def _derive(
     rules: Rules,
     profile: Profile,
     base: Base | None,
-    pool: Workers,
     use_svf: bool,
 ) -> Policy:
     graph, summaries, boundary, interface = calls
@@ -137,7 +136,7 @@ def _derive(
         sharing = sharing_stage.analyze(
             program, graph, summaries, interface, points_to, rules, known, profile.faults
         )
-    values = constraints.derive(program, boundary, rules, pool)
+    values = constraints.derive(program, boundary, rules)
     gates = boundary.gates()
     usable = keys.for_modules(len(sharing.classes))
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings)
@@ -210,7 +209,7 @@ def analyze(
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         call_rules.check_known_functions(program, rules)
         calls, points_to = _find_calls(program, rules, base, pool, use_svf)
-        policy = _derive(program, calls, points_to, rules, profile, base, pool, use_svf)
+        policy = _derive(program, calls, points_to, rules, profile, base, use_svf)
         problems = validate.problems(policy)
     if problems:
         raise BulkheadError(

@@ -55,6 +55,10 @@ class ArgumentWrite(NamedTuple):
         layout = unit.layout(place.struct)
         if not layout:
             return moved._replace(size=NONE) if place.flags & facts.INDEXED else moved
+        # The callee has found a larger struct around the one that it was handed.
+        is_behind = place.layout_offset + self.offset >= layout.size
+        if self.typed and is_behind and self.typed[0].size > layout.size:
+            return moved
         if place.flags & facts.SPREAD:
             start = place.offset - place.layout_offset
             return ArgumentWrite(start, NONE, 0, True, self.rights, self.via, (layout, 0))

@@ -180,7 +180,7 @@ def test_a_guest_with_a_flexible_array_runs_to_the_end_of_its_storage(analyse):
 @pytest.mark.parametrize("pointer", ["(void *)c->packets", "this_cpu_ptr((void *)c->packets)"])
 def test_an_address_that_is_kept_as_an_integer(analyse, pointer):
     policy = analyse(
-        "struct counter { u64 packets, bytes; }; struct pool { char *memory; long used; };"
+        "struct counter { u64 packets, bytes; }; struct pool { const char *memory; long used; };"
         "void *__alloc_percpu(size_t, size_t); extern int cpus;",
         core="int cpus;",
         b="""
@@ -198,6 +198,46 @@ def test_an_address_that_is_kept_as_an_integer(analyse, pointer):
         """,
     )
     assert ("allocation in assign", None) in located(policy)
+
+
+def test_a_helper_finds_the_larger_struct_around_the_one_that_it_is_handed(analyse):
+    policy = analyse(
+        "struct queue { long id; }; void kick(struct queue *); struct disk { struct queue *q; };",
+        core="""
+        struct ring { struct queue queue; long secret, added; };
+        void *make(void) { struct ring *r = kmalloc(sizeof(*r), 0); return r; }
+        noinline void reset(struct queue *q) { container_of(q, struct ring, queue)->added = 0; }
+        void kick(struct queue *q) { reset(q); }
+        """,
+        a="void f(struct disk *d) { kick(d->q); }",
+    )
+    assert located(policy) == {("struct ring", "added")}
+
+
+@pytest.mark.parametrize("where", ["*out", "out[n]"])
+def test_an_allocation_has_the_type_of_the_pointer_that_it_is_stored_through(analyse, where):
+    policy = analyse(
+        "struct control { long id, value; };",
+        core=f"void make(struct control **out, long n) {{ {where} = kmalloc(n, 0); }}",
+        a="void f(struct control *c) { c->value = 1; }",
+    )
+    assert located(policy) == {("struct control", "value")}
+
+
+def test_what_a_module_has_mapped_into_a_process_is_not_private(analyse):
+    policy = analyse(
+        PAGES + "struct vm_fault { struct page *page; }; struct status { long at; };",
+        core="int nothing;",
+        a="""
+        struct card { struct status *status; char *scratch; };
+        void open(struct card *c) { c->status = kmalloc(4096, 0), c->scratch = kmalloc(4096, 0); }
+        void fault(struct card *c, struct vm_fault *f) {
+            f->page = (struct page *)vmemmap_base + (((u64)c->status - page_offset_base) >> 12);
+        }
+        """,
+    )
+    shared = [row["object"] for row in policy.query("transfers") if row["mode"] == "share"]
+    assert shared == ["struct status"]
 
 
 def test_each_user_of_a_cookie_gets_only_its_own_back(analyse):

@@ -7,7 +7,6 @@ from bulkhead_policy.rules import Rules
 
 from ..boundary import Boundary
 from ..program import Program
-from ..workers import Workers
 from . import asking, callers, from_rules, rows
 from .entries import Entries
 
@@ -28,7 +27,7 @@ def _check_order(row: Check) -> tuple[object, ...]:
     return *function, row.value, _ORIGINS[row.origin], row.source or "", row.evidence, row.ranges
 
 
-def derive(program: Program, boundary: Boundary, rules: Rules, workers: Workers) -> Constraints:
+def derive(program: Program, boundary: Boundary, rules: Rules) -> Constraints:
     """Return the checks of every origin, with what the solver found and could not decide."""
     if not program.units and not rules.checks:
         return Constraints([], [], [])

@@ -368,6 +368,8 @@ const DICompositeType *Places::usedAs(Value *V) {
         for (const Place &Where : locate(Store->getPointerOperand(), PointerSize, Store))
           if (SmallVector<Cell, 1> All = cells(Where); All.size() == 1)
             Consider(pointee(All[0].Type));
+          else if (Where.Views.empty() && !Where.Host.Type)
+            Consider(pointee(objectType(Where.Base)));
     }
   }
   return Largest;

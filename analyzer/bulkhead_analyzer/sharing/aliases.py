@@ -9,7 +9,7 @@ pointers to structs need not be followed.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pyroaring import BitMap
 
@@ -149,6 +149,10 @@ class Aliases:
     def behind(self, use: Use) -> Reach:
         """Return what the pointer that a place is reached through may hold."""
         return self._reach(self._flows.origins(use))
+
+    def paged_in(self, fields: Collection[str]) -> Reach:
+        """Return the memory whose pages are stored in some fields."""
+        return self._reach(Link(Derived("page", Link(held))) for held in self._flows.named(fields))
 
     def stored_in(self, buffer: Object) -> Reach:
         """Return what is stored in the pointers that a buffer is known by."""

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from bulkhead_policy.model import CORE
 
 from .. import facts, knowledge
@@ -100,6 +102,9 @@ class Flows:
             elif loaded != NONE and places[loaded].root == Root.LOAD:
                 yield use, use.at(places[loaded].reference)
             elif loaded != NONE and (named := self._objects.buffer(unit, places[loaded])):
+                if use.place.flags & facts.CONST and _is_integer(unit, places[loaded]):
+                    place = replace(use.place, flags=use.place.flags & ~facts.CONST)
+                    use = use._replace(place=place)
                 self._stored[named].append(use)
 
     def _add_indirect_stores(self, stores: list[tuple[Use, Use]]) -> None:
@@ -127,6 +132,10 @@ class Flows:
             elif pointer != own and (not isinstance(pointer, Object) or pointer in self._stored):
                 return False
         return True
+
+    def named(self, fields: Collection[str]) -> list[Object]:
+        """Return what some fields point to, if anything is stored in them."""
+        return [p for p in self._stored if isinstance(p, Object) and p.name[1:] in fields]
 
     def held_at(self, number: int) -> Pointer:
         target = self.addresses.all[number].target
@@ -294,3 +303,9 @@ def _moves(place: facts.Place) -> bool:
 
 def _moved(source: Source) -> Source:
     return source._replace(moves=True) if isinstance(source, Link) else (source[0], True)
+
+
+def _is_integer(unit: Unit, loaded: facts.Place) -> bool:
+    """Say whether a pointer is kept in a field that has lost its type, and any `const` with it."""
+    holder = unit.layouts[loaded.reference] if loaded.root == Root.FIELD else None
+    return bool(holder and holder.chain_at(loaded.detail)[2] != "pointer")

@@ -97,6 +97,8 @@ class Placer:
                 return _Choice(
                     followed.mode, f"it lies in {host.name}", followed.family, followed.is_optional
                 )
+        if usage.is_mapped:
+            return _Choice("share", "it is mapped into processes, as no private page may be", found)
         if self._heat.is_measured(found):
             return _Choice("share", "the profile shows many faults on it", found)
         if self._heat.is_busy_local(found):

@@ -47,6 +47,8 @@ class Usage:
     #: Some instance of it belongs to a module, and its address leaves that module.
     escapes: bool = False
     protected: bool = False
+    #: A module allocates it, and has its pages mapped into processes.
+    is_mapped: bool = False
     #: What modules may have others write or free: the first place that does, and its callee.
     grants: dict[Handover, tuple[Evidence, str]] = field(default_factory=dict)
 
@@ -94,6 +96,10 @@ class Usages(dict[Object, Usage]):
         for units in interface.units.values():
             for unit in units:
                 self._add_variables(unit, privacy)
+        for number in aliases.paged_in(knowledge.MAPPED).moved:
+            usage = self.get(aliases.addresses.all[number].target.object)
+            if usage and usage.maker() not in (None, CORE):
+                usage.is_mapped = usage.escapes = True
         self._add_guests_of_modules()
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:

@@ -38,6 +38,7 @@ size_t bulkhead_label_bytes(const struct kmem_cache *cache);
 void bulkhead_free_object(struct kmem_cache *cache, void *object);
 void bulkhead_free_objects(size_t count, void **objects);
 bool bulkhead_free_percpu(void __percpu *memory);
+void bulkhead_hand_page(struct page *page, unsigned long caller);
 void bulkhead_free_pages(struct page *page, unsigned int order);
 bool bulkhead_keep_table(struct page *page);
 void bulkhead_unmap_area(const struct vm_struct *area);
@@ -63,6 +64,7 @@ bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigne
 #define bulkhead_free_object(cache, object)		do { } while (0)
 #define bulkhead_free_objects(count, objects)		do { } while (0)
 #define bulkhead_free_percpu(memory)			false
+#define bulkhead_hand_page(page, caller)		do { } while (0)
 #define bulkhead_free_pages(page, order)		do { } while (0)
 #define bulkhead_keep_table(page)			false
 #define bulkhead_unmap_area(area)			do { } while (0)

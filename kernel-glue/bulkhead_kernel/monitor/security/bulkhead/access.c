@@ -114,6 +114,7 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	event->rule = "the memory has no label";
 	if (is_monitors(address, event))
 		return BULKHEAD_DENY;
+	address = bulkhead_mapped_at(address, event->size);
 	if (find_static(address, &instance) || find_percpu(address, &instance) ||
 	    bulkhead_find_page_struct(address, &instance))
 		return bulkhead_rows_allow(&instance, address, right, event) ? BULKHEAD_ALLOW :
@@ -121,7 +122,7 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	if (bulkhead_judge_page(address, event, may_retag, &verdict))
 		return verdict;
 	home = bulkhead_home_of(address);
-	if (is_own_init_data(address, event))
+	if (is_own_init_data(address, event) || bulkhead_mapped_pages_allow(address, event))
 		return BULKHEAD_ALLOW;
 	for (is_local = bulkhead_await_local(home, &instance); is_local;
 	     is_local = bulkhead_find_local(home, ++skip, &instance))

@@ -4,6 +4,7 @@
 #include <linux/memblock.h>
 #include <linux/vmalloc.h>
 
+#include "entry.h"
 #include "frames.h"
 #include "keys.h"
 #include "shadow.h"
@@ -50,6 +51,36 @@ void bulkhead_label_pages(struct page *page, unsigned int order,
 
 	for (i = 0; frames && i < BIT(order); i++)
 		WRITE_ONCE(frames[i].site, (long)site);
+}
+
+/* Pages that come in bulk are no call's result, and have no site. A module's are like a file's. */
+void bulkhead_hand_page(struct page *page, unsigned long caller)
+{
+	struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(page));
+
+	if (frame && caller == (unsigned long)bulkhead_return)
+		WRITE_ONCE(frame->owner, BULKHEAD_CORE + 1);
+}
+
+/* Block drivers reach vmalloc() memory by its pages, and only its own address has the label. */
+void bulkhead_note_mapping(void *start, size_t size)
+{
+	void *at;
+
+	for (at = PTR_ALIGN_DOWN(start, PAGE_SIZE); at < start + size; at += PAGE_SIZE)
+		WRITE_ONCE(vmalloc_to_page(at)->index, (unsigned long)at);
+}
+
+/* Returns that other address of some bytes, or their own. The page tables confirm the note. */
+unsigned long bulkhead_mapped_at(unsigned long address, size_t size)
+{
+	unsigned long noted;
+
+	if (!bulkhead_is_direct((void *)address) || size > PAGE_SIZE - offset_in_page(address))
+		return address;
+	noted = READ_ONCE(virt_to_page(address)->index) & PAGE_MASK;
+	return is_vmalloc_addr((void *)noted) && bulkhead_frame_at(noted) == PHYS_PFN(__pa(address)) ?
+	       noted + offset_in_page(address) : address;
 }
 
 static noinline void forget(struct page *page, struct bulkhead_frame *frames, unsigned long count)

@@ -46,6 +46,8 @@ static inline struct page *bulkhead_as_page(const void *address)
 
 void bulkhead_label_pages(struct page *page, unsigned int order,
 			  const struct bulkhead_site_label *site);
+void bulkhead_note_mapping(void *start, size_t size);
+unsigned long bulkhead_mapped_at(unsigned long address, size_t size);
 void bulkhead_recall_pages(u32 compartment);
 unsigned long bulkhead_lock_frames(void);
 void bulkhead_unlock_frames(unsigned long flags);

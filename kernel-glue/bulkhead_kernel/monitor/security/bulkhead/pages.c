@@ -11,6 +11,7 @@
 #include "frames.h"
 #include "heap.h"
 #include "keys.h"
+#include "ledger.h"
 #include "pages.h"
 #include "policy.h"
 #include "stats.h"
@@ -183,6 +184,29 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 	if (held)
 		folio_put(held);
 	return object;
+}
+
+/* The same pages may be mapped again, as vm_map_ram() does. No key changes there. */
+bool bulkhead_mapped_pages_allow(unsigned long address, const struct bulkhead_event *event)
+{
+	struct bulkhead_event piece = *event;
+	enum bulkhead_verdict verdict;
+	u64 left = event->size;
+
+	if (!is_vmalloc_addr((void *)address))
+		return false;
+	do {
+		long frame = bulkhead_frame_at(address);
+
+		piece.size = min_t(u64, left, PAGE_SIZE - offset_in_page(address));
+		if (!bulkhead_frame(frame) ||
+		    !bulkhead_judge_page((unsigned long)pfn_to_kaddr(frame) + offset_in_page(address),
+					 &piece, false, &verdict) || verdict != BULKHEAD_ALLOW)
+			return false;
+		address += piece.size;
+		left -= piece.size;
+	} while (left);
+	return true;
 }
 
 /* The `struct page` of a slab, a page table or the monitor's memory is no object of a policy. */

@@ -175,6 +175,13 @@ static noinline void label_range(void *start, const struct bulkhead_site_label *
 	kfree(new);
 }
 
+static noinline void label_mapping(void *start, const struct bulkhead_site_label *site, size_t size)
+{
+	label_range(start, site, size);
+	if (site->memory == BULKHEAD_PLAIN || site->memory == BULKHEAD_RANGE)
+		bulkhead_note_mapping(start, size);
+}
+
 /* A range in the direct map is freed with its first page. */
 static noinline void label_pages(void *start, const struct bulkhead_site_label *site, size_t size)
 {
@@ -209,7 +216,7 @@ void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t
 	/* No allocator returns a hole in the direct map. */
 	if (site->memory == BULKHEAD_PERCPU || PFN_DOWN((unsigned long)object - PAGE_OFFSET) >= max_pfn) {
 		if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object))
-			label_range(object, site, size);
+			label_mapping(object, site, size);
 		else if (bulkhead_as_page(object))
 			bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
 						     compound_order(object), site);

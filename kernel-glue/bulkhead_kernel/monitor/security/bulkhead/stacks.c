@@ -4,6 +4,7 @@
 #include <linux/mm.h>
 #include <linux/vmalloc.h>
 
+#include "frames.h"
 #include "keys.h"
 #include "stacks.h"
 #include "tags.h"
@@ -30,6 +31,7 @@ int bulkhead_provide_stacks(u32 compartment)
 			vfree(memory);
 			return -ENOMEM;
 		}
+		bulkhead_note_mapping(memory, BULKHEAD_STACK_SIZE);
 	}
 	return 0;
 }
