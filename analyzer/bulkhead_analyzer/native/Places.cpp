@@ -365,11 +365,12 @@ const DICompositeType *Places::usedAs(Value *V) {
       else if (isa<ReturnInst>(U) && F->getSubprogram())
         Consider(pointee(returnType(F->getSubprogram()->getType())));
       else if (Store && Store->getValueOperand() == Copies[I])
-        for (const Place &Where : locate(Store->getPointerOperand(), PointerSize, Store))
+        for (const Place &Where : locate(Store->getPointerOperand(), PointerSize, Store)) {
           if (SmallVector<Cell, 1> All = cells(Where); All.size() == 1)
             Consider(pointee(All[0].Type));
           else if (Where.Views.empty() && !Where.Host.Type)
             Consider(pointee(objectType(Where.Base)));
+        }
     }
   }
   return Largest;

@@ -1,7 +1,7 @@
 """Where the value of each pointer comes from, one step back: the edges for `aliases`."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
