@@ -230,7 +230,9 @@ def test_what_a_module_has_mapped_into_a_process_is_not_private(analyse):
         core="int nothing;",
         a="""
         struct card { struct status *status; char *scratch; };
-        void open(struct card *c) { c->status = kmalloc(4096, 0), c->scratch = kmalloc(4096, 0); }
+        void open(struct card *c) { c->status = kmalloc(4096, 0); }
+        void advance(struct card *c) { c->status->at++; }
+        void prepare(struct card *c) { c->scratch = kmalloc(4096, 0); }
         void fault(struct card *c, struct vm_fault *f) {
             f->page = (struct page *)vmemmap_base + (((u64)c->status - page_offset_base) >> 12);
         }

@@ -8,7 +8,7 @@ from pyroaring import BitMap
 
 from bulkhead_policy.model import CORE
 
-from .. import facts
+from .. import facts, knowledge
 from ..facts import NONE, Root
 from ..layouts import Layout
 from ..program import Program, Unit
@@ -68,6 +68,11 @@ def room(target: Target) -> int | None:
     return array.offset + (array.size or 0) - offset if array else 0
 
 
+def _knowing(program: Program, structs: Collection[str]) -> set[str]:
+    units = (u for u in program.units if any(layout.name in structs for layout in u.layouts))
+    return {unit.compartment for unit in units}
+
+
 class Addresses:
     """The table, and who may use which of its addresses."""
 
@@ -90,6 +95,17 @@ class Addresses:
             for other in {symbol.compartment for symbol in unit.symbols} - {CORE}:
                 self._related[unit.compartment].add(other)
                 self._related[other].add(unit.compartment)
+        self._packets = BitMap()
+        #: The compartments that know the struct of a packet; and the others that know that of a
+        #: block request, or build on a module that does.
+        self.of_packets = _knowing(program, knowledge.SHARED_BUFFER_HOLDERS)
+        blocks = _knowing(program, knowledge.CARVED) - {CORE}
+        self._of_blocks = blocks | {
+            unit.compartment
+            for unit in program.units
+            if any(symbol.compartment in blocks for symbol in unit.symbols)
+        }
+        self._of_blocks -= self.of_packets
 
     def at(self, unit: Unit, place: facts.Place, target: Target) -> int:
         """Return the number of the address of a place."""
@@ -125,6 +141,7 @@ class Addresses:
         for numbers, holds in (
             (self.structs, whole),
             (self.buffers, found.buffer),
+            (self._packets, found.buffer and found.buffer.mode == "share"),
             (self.paged, address.is_paged),
             (self.transient, is_heap or found.buffer or found.kind == "local"),
             (self.roomy, free != 0 or found.has_room or found.flexible or may_be_twin),
@@ -151,7 +168,11 @@ class Addresses:
         others = reach.open - self._scalars if own else reach.open
         if not own:
             others = others | self._heap_of_relatives(user, held)
-        return own | (others - self._protected)
+        return own | (others - self._protected - self._foreign_to(user))
+
+    def _foreign_to(self, user: str) -> BitMap:
+        """A block driver's scatterlists hold no packets."""
+        return self._packets if user in self._of_blocks else BitMap()
 
     def for_struct(self, user: str, reach: Reach, struct: Layout) -> BitMap:
         """Return where a struct may lie that a compartment takes a pointer for."""

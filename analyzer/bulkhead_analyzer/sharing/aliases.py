@@ -9,11 +9,11 @@ pointers to structs need not be followed.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from pyroaring import BitMap
 
-from .addresses import Reach
+from .addresses import Address, Reach
 from .flows import Derived, Flows, Link, Pointer, Source, Use
 from .objects import Object
 
@@ -150,9 +150,12 @@ class Aliases:
         """Return what the pointer that a place is reached through may hold."""
         return self._reach(self._flows.origins(use))
 
-    def paged_in(self, fields: Collection[str]) -> Reach:
-        """Return the memory whose pages are stored in some fields."""
-        return self._reach(Link(Derived("page", Link(held))) for held in self._flows.named(fields))
+    def paged_in(self, fields: Collection[str]) -> Iterator[Address]:
+        """Yield the addresses whose own provider stores their page in some fields."""
+        for held, storers in self._flows.named(fields).items():
+            numbers = self._reach([Link(Derived("page", Link(held)))]).moved
+            found = map(self.addresses.all.__getitem__, numbers)
+            yield from (address for address in found if address.provider in storers)
 
     def stored_in(self, buffer: Object) -> Reach:
         """Return what is stored in the pointers that a buffer is known by."""

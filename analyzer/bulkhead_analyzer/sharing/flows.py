@@ -133,9 +133,13 @@ class Flows:
                 return False
         return True
 
-    def named(self, fields: Collection[str]) -> list[Object]:
-        """Return what some fields point to, if anything is stored in them."""
-        return [p for p in self._stored if isinstance(p, Object) and p.name[1:] in fields]
+    def named(self, fields: Collection[str]) -> dict[Object, set[str]]:
+        """Return what some fields point to, each with the compartments that store there."""
+        return {
+            held: {use.unit.compartment for use in uses}
+            for held, uses in self._stored.items()
+            if isinstance(held, Object) and held.name[1:] in fields
+        }
 
     def held_at(self, number: int) -> Pointer:
         target = self.addresses.all[number].target

@@ -64,11 +64,6 @@ class Lodgings:
         self._objects, self._aliases = objects, aliases
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
-        self._packet_users = {
-            unit.compartment
-            for unit in program.units
-            if any(layout.name in knowledge.SHARED_BUFFER_HOLDERS for layout in unit.layouts)
-        }
         self._asked: set[tuple[object, ...]] = set()
         for unit in program.units:
             stored: dict[int, set[int]] = defaultdict(set)
@@ -97,7 +92,7 @@ class Lodgings:
         known = address.target.object.buffer
         if not known or known.mode != "share" or address.provider in (module, ANYONE):
             return True
-        return module in self._packet_users
+        return module in self._aliases.addresses.of_packets
 
     def _find(self, use: Use, guest: Layout) -> Iterator[Lodging]:
         unit, place, _ = use

@@ -134,7 +134,7 @@ class Placer:
 
     def _own_members(self, found: Object) -> set[str]:
         usage = self._usages[found]
-        members = {self._owners[found], *usage.writers}
+        members = {self._owners[found], *usage.writers, *[CORE] * usage.is_mapped}
         if usage.escapes and found.layout and found.kind != "type":
             same = self._usages.get(self._objects.of_type(found.layout))
             members |= same.writers if same else set()

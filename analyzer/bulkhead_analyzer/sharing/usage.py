@@ -96,10 +96,7 @@ class Usages(dict[Object, Usage]):
         for units in interface.units.values():
             for unit in units:
                 self._add_variables(unit, privacy)
-        for number in aliases.paged_in(knowledge.MAPPED).moved:
-            usage = self.get(aliases.addresses.all[number].target.object)
-            if usage and usage.maker() not in (None, CORE):
-                usage.is_mapped = usage.escapes = True
+        self._mark_mapped(aliases)
         self._add_guests_of_modules()
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:
@@ -130,6 +127,14 @@ class Usages(dict[Object, Usage]):
                 sites.append(Allocation(unit.compartment, whole, "the page allocator", False))
                 for other in [o for o in self.allocations if o.name == f"allocation in {function}"]:
                     sites += self.allocations.pop(other)
+
+    def _mark_mapped(self, aliases: Aliases) -> None:
+        for address in aliases.paged_in(knowledge.MAPPED):
+            found = address.target.object
+            hosts = () if found in self.allocations else self._writes.lodged.get(found, ())
+            for usage in filter(None, map(self.get, (found, *hosts))):
+                if usage.maker() == address.provider != CORE:
+                    usage.is_mapped = usage.escapes = True
 
     def _add_guests_of_modules(self) -> None:
         """The core lays its own structs out in memory that a module hands it."""

@@ -130,7 +130,10 @@ static enum bulkhead_verdict transfer(const struct bulkhead_object *object, unsi
 		return BULKHEAD_ALLOW;
 	bulkhead_retag_loosely((void *)(address & PAGE_MASK), PAGE_SIZE,
 			       target == BULKHEAD_CORE ? BULKHEAD_KEY_CORE : BULKHEAD_TAG_OF(target));
-	frame->owner = target == BULKHEAD_CORE ? 0 : target + 1;
+	frame->owner = target + 1;
+	/* A page that came in bulk has nothing else to say what it is. */
+	if (target == BULKHEAD_CORE && (frame->site || virt_to_folio((void *)address)->mapping))
+		frame->owner = 0;
 	bulkhead_count(target, BULKHEAD_TRANSFERRED);
 	return BULKHEAD_RETRY;
 }
