@@ -14,7 +14,7 @@ from ..interface import Interface
 from ..layouts import Field
 from ..program import Program, Symbol, Unit
 from ..summaries import Callee, Summaries, passes
-from . import aliases
+from . import flows
 from .aliases import Aliases
 from .objects import Object, Objects, Target
 from .privacy import Privacy
@@ -84,7 +84,7 @@ class Grants:
             yield self._objects.locate(unit, place)
         if place.struct == NONE and use != "changes":
             addresses = self._aliases.addresses
-            reach = self._aliases.behind(aliases.Use(unit, place, caller))
+            reach = self._aliases.behind(flows.Use(unit, place, caller))
             for to, _, is_private, _ in map(
                 addresses.all.__getitem__, addresses.for_bytes(source, reach)
             ):
