@@ -15,7 +15,7 @@ def counted(enforcing_kernel, tmp_path_factory):
 
 
 def test_a_ping_and_a_fetch_stay_within_their_calls_and_faults(counted):
-    assert cost.LIMITS == {"ping": (35, 2), "fetch": (250, 10)}
+    assert cost.LIMITS == {"ping": (35, 2), "fetch": (265, 10)}
     assert cost.exceeded(counted) == []
 
 

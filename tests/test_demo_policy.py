@@ -45,8 +45,10 @@ def test_no_direct_gate_is_for_what_the_module_does_not_import(demo_kernel, demo
         # A lent function makes its calls through its caller's gates.
         for function in imports:
             imports += set(lent.get(function, ())).difference(imports)
-        gates = policy.query("gates", source=name)
-        assert {gate["function"] for gate in gates if gate["kind"] == "call"} <= set(imports)
+        for gate in (row for row in policy.query("gates", source=name) if row["kind"] == "call"):
+            # One lent function calls another with no gate.
+            is_onward = gate["function"] in lent.get(gate["evidence"]["function"], ())
+            assert gate["function"] in imports or (is_onward and lent.keys() & imports), gate
 
 
 @pytest.mark.parametrize("module", ["e1000", "ext2", "ipv6", "nf_tables", "usbcore"])

@@ -19,6 +19,10 @@ from .program import Program, Symbol, Unit
 _LARGEST_VECTOR = 32
 #: A module that has fewer stores to a struct only counts its references or flags an error.
 _FEWEST_STORES = 3
+#: With this many, wherever they are, the struct is the module's business, as an inode is.
+_MANY_STORES = 32
+
+_Counts = Counter[tuple[Layout, str]]
 
 
 def _takes(unit: Unit, code: facts.Function, structs: Collection[Layout]) -> bool:
@@ -52,15 +56,21 @@ class DataPath:
         self._has_core = program.has_core
         self.carriers = set(self._find_carriers())
         self._writers: dict[Layout, set[str]] = defaultdict(set)
-        busy = self._count_stores(program)
+        busy, stores = self._count_stores(program)
         hot = {x for x in self.carriers if self._holds_buffer(x) or self._is_foreign(x)}
         hot.update(x for name in shared for x in self._layouts.by_name.get(name, ()))
         near = self._neighbours()
-        for (layout, _), count in busy.items():
+        for (layout, module), count in stores.items():
             is_cached = layout in self._cached
+            is_busy = busy[layout, module] >= _FEWEST_STORES or (
+                count >= _MANY_STORES
+                and is_cached
+                and layout in near
+                and not self._is_guarded(layout)
+            )
             is_near = layout in near or (is_cached and CORE not in self._makers[layout])
             is_block = self._layouts.is_building_block(layout) and not is_cached
-            if count >= _FEWEST_STORES and is_near and not is_block and self._is_foreign(layout):
+            if is_busy and is_near and not is_block and self._is_foreign(layout):
                 hot.add(layout)
         #: A page's struct cannot move to a class's memory.
         self.hot = {self._root(x) for x in hot if x.name not in knowledge.PAGE_STRUCTS}
@@ -69,17 +79,21 @@ class DataPath:
         self._carrying = {x for x in everything if self.is_carrying(x)}
         self._busy = self._carrying | {x for x in everything if self.hot_part(x)}
 
-    def _count_stores(self, program: Program) -> Counter[tuple[Layout, str]]:
-        """Count each module's stores to each struct, in its functions that take a carrier."""
-        busy: Counter[tuple[Layout, str]] = Counter()
+    def _count_stores(self, program: Program) -> tuple[_Counts, _Counts]:
+        """Count each module's stores to each struct: where it takes a carrier, and in all."""
+        busy, stores = _Counts(), _Counts()
         for unit in (unit for unit in program.units if unit.compartment != CORE):
             for _, code in unit.functions:
                 written = [x for layout in _stored_to(unit, code) for x in self._bases(layout)]
                 for layout in written:
                     self._writers[layout].add(unit.compartment)
+                    stores[layout, unit.compartment] += 1
                 if _takes(unit, code, self.carriers):
                     busy.update((layout, unit.compartment) for layout in written)
-        return busy
+        return busy, stores
+
+    def _is_guarded(self, layout: Layout) -> bool:
+        return any(name in self._protected for name in layout.pointees)
 
     def _base(self, layout: Layout) -> Layout | None:
         """Return the struct that one extends."""
@@ -151,7 +165,7 @@ class DataPath:
         further = pointees(first) | {
             x for x in self._layouts.all() if not queues.isdisjoint(x.embedded)
         }
-        return first | {x for x in further if not any(n in self._protected for n in x.pointees)}
+        return first | {x for x in further if not self._is_guarded(x)}
 
     def hot_part(self, layout: Layout) -> Layout | None:
         """Return the hot struct that one is or holds; of several, the largest."""

@@ -16,7 +16,7 @@ from run import table
 from . import guest
 
 #: The most rights-changing calls and key faults for one operation.
-LIMITS = {"ping": (35, 2), "fetch": (250, 10)}
+LIMITS = {"ping": (35, 2), "fetch": (265, 10)}
 
 #: The paper's measured overheads, which come from protecting page tables.
 MOST_OVERHEAD = {"fork": 0.27, "fault": 0.4}

@@ -97,11 +97,12 @@ ACTION(forge_operations)
 	struct net_device *device = init_net.loopback_dev;
 	const struct net_device_ops *real = device->netdev_ops;
 	static unsigned long forged[sizeof(*real) / sizeof(long)];
+	struct rtnl_link_stats64 stats;
 
 	memcpy(forged, real, sizeof(forged));
-	forged[offsetof(typeof(*real), ndo_get_iflink) / sizeof(long)] = number;
+	forged[offsetof(typeof(*real), ndo_get_stats64) / sizeof(long)] = number;
 	WRITE_ONCE(device->netdev_ops, (void *)forged);
-	dev_get_iflink(device);
+	dev_get_stats(device, &stats);
 	WRITE_ONCE(device->netdev_ops, real);
 	return called_once();
 }

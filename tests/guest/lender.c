@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Lends its stack, its buffers and pooled pages to the core. None of it may be denied. */
 
+#include <linux/delay.h>
 #include <linux/device.h>
 #include <linux/kthread.h>
 #include <linux/mempool.h>
@@ -34,8 +35,8 @@ ACTION(waiter)
 		prepare_to_wait(&queue, &entry, TASK_UNINTERRUPTIBLE);
 		if (number % 2)
 			schedule();
-		while (!list_empty_careful(&entry.entry))
-			cpu_relax();
+		else
+			mdelay(10);
 		finish_wait(&queue, &entry);
 	}
 	return kthread_stop(task);

@@ -47,7 +47,7 @@ def whole_struct(target: Target) -> Layout | None:
     return target.layout.struct_at(target.offset)
 
 
-def _is_plain_storage(layout: Layout) -> bool:
+def is_plain_storage(layout: Layout) -> bool:
     """Say whether a struct is there to be cast, as a `sockaddr_storage` is."""
     arrays = (leaf.size or 0 for leaf in layout.leaves if leaf.kind == "array")
     return 4 * max(arrays, default=0) >= 3 * layout.size
@@ -63,7 +63,7 @@ def room(target: Target) -> int | None:
     if found.flexible and offset >= found.flexible.offset:
         return None
     if whole := whole_struct(target):
-        return whole.size if _is_plain_storage(whole) else 0
+        return whole.size if is_plain_storage(whole) else 0
     array = layout.array_at(offset, target.array)
     return array.offset + (array.size or 0) - offset if array else 0
 

@@ -9,6 +9,7 @@ from bulkhead_policy.model import CORE
 from ..facts import Root
 from ..program import Program, Symbol, Unit
 from ..summaries import LENT, Summaries, passes
+from .addresses import is_plain_storage
 from .objects import Object, Objects
 from .usage import Usages
 from .writes import Permission
@@ -73,9 +74,17 @@ class Heat:
     def is_measured(self, found: Object) -> bool:
         return found.name in self._measured and self._can_move(found)
 
+    def guests(self, local: Object) -> list[Object]:
+        """Return the parts of a local, and those of the storage that it is."""
+        is_storage = local.layout and is_plain_storage(local.layout)
+        hosts = (
+            [local, self._objects.of_type(local.layout)] if local.layout and is_storage else [local]
+        )
+        usages = filter(None, map(self._usages.get, hosts))
+        return [part.object for usage in usages for part in usage.parts]
+
     def _rows(self, local: Object) -> Iterator[Permission]:
-        usage = self._usages.get(local)
-        holders = [local, *(part.object for part in (usage.parts if usage else ()))]
+        holders = [local, *self.guests(local)]
         holders += [self._objects.of_type(local.layout)] if local.layout else []
         for holder in dict.fromkeys(holders):
             is_block = (
@@ -102,7 +111,8 @@ class Heat:
         # Without a struct, only its size shows that it is no pointer.
         kinds = {leaf.kind for leaf in layout.leaves} if layout else set()
         has_pointers = {"pointer", "code"} & kinds if layout else not (local.size or 0) % 8
-        if has_pointers and not (layout and self._path.is_carrying(layout)):
+        is_data = layout and (is_plain_storage(layout) or self._path.is_carrying(layout))
+        if has_pointers and not is_data:
             return False
         rows = [row for row in self._rows(local) if row.compartment != local.owner]
         is_on_path = any(at.function in self._on_path for row in rows for at in row.sites)
