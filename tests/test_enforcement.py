@@ -43,8 +43,9 @@ def test_a_module_uses_the_cores_ordinary_services_with_no_denial(boot):
 
 def test_a_module_lends_its_stack_its_buffers_and_pooled_pages_with_no_denial(boot):
     run = boot(
-        "modprobe lender && cd /sys/module/lender/parameters && echo 40 >waiter && echo 9 >pool"
-        " && echo 5 >scatter && echo 17 >scatter && echo 3 >managed && echo 300 >managed"
+        "modprobe lender && cd /sys/module/lender/parameters && echo 200 >waiter && echo 9 >pool"
+        " && echo 5 >scatter && echo 17 >scatter && echo 3 >managed && echo 300 >managed",
+        seconds=120,
     )
     assert run.trouble == NO_TROUBLE, run.output
 

@@ -23,6 +23,7 @@
 
 struct frame {
 	unsigned long ip, sp, bp;
+	bool is_interrupted;
 };
 
 /* A frame that is aligned at run time addresses its locals from %rsp, and any other from %rbp. */
@@ -92,6 +93,27 @@ static bool find_in_frame(const struct frame *frame, unsigned long address, unsi
 	return false;
 }
 
+/*
+ * A function that is interrupted before it has a frame, or that has none, still has its caller's
+ * %rbp. Its return address is then the last word that was pushed, or the one before.
+ */
+static bool find_in_frameless(struct frame frame, unsigned long address, unsigned int skip,
+			      struct bulkhead_instance *found)
+{
+	unsigned long words[2];
+	unsigned int i;
+
+	if (copy_from_kernel_nofault(words, (void *)frame.sp, sizeof(words)))
+		return false;
+	for (i = 0; i < ARRAY_SIZE(words); i++) {
+		frame.ip = words[i];
+		frame.sp += sizeof(long);
+		if (address >= frame.sp && find_in_frame(&frame, address, skip, found))
+			return true;
+	}
+	return false;
+}
+
 static bool step_up(struct frame *frame)
 {
 	unsigned long record[2];
@@ -101,7 +123,7 @@ static bool step_up(struct frame *frame)
 	if (frame->bp & 1) {
 		if (copy_from_kernel_nofault(&regs, (void *)frame->bp - 1, sizeof(regs)))
 			return false;
-		*frame = (struct frame){ regs.ip + 1, regs.sp, regs.bp };
+		*frame = (struct frame){ regs.ip + 1, regs.sp, regs.bp, true };
 	} else {
 		if (copy_from_kernel_nofault(record, (void *)frame->bp, sizeof(record)))
 			return false;
@@ -118,7 +140,9 @@ static bool find_above(struct frame frame, unsigned long address, unsigned int s
 		unsigned long below = frame.sp;
 
 		if (!(frame.bp & 1) && address < frame.bp)
-			return find_in_frame(&frame, address, skip, found);
+			return find_in_frame(&frame, address, skip, found) ||
+			       (frame.is_interrupted &&
+				find_in_frameless(frame, address, skip, found));
 		if (!step_up(&frame) || frame.sp <= below)
 			return false;
 	}
