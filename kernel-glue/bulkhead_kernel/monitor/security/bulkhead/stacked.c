@@ -23,7 +23,6 @@
 
 struct frame {
 	unsigned long ip, sp, bp;
-	bool is_interrupted;
 };
 
 /* A frame that is aligned at run time addresses its locals from %rsp, and any other from %rbp. */
@@ -93,27 +92,6 @@ static bool find_in_frame(const struct frame *frame, unsigned long address, unsi
 	return false;
 }
 
-/*
- * A function that is interrupted before it has a frame, or that has none, still has its caller's
- * %rbp. Its return address is then the last word that was pushed, or the one before.
- */
-static bool find_in_frameless(struct frame frame, unsigned long address, unsigned int skip,
-			      struct bulkhead_instance *found)
-{
-	unsigned long words[2];
-	unsigned int i;
-
-	if (copy_from_kernel_nofault(words, (void *)frame.sp, sizeof(words)))
-		return false;
-	for (i = 0; i < ARRAY_SIZE(words); i++) {
-		frame.ip = words[i];
-		frame.sp += sizeof(long);
-		if (address >= frame.sp && find_in_frame(&frame, address, skip, found))
-			return true;
-	}
-	return false;
-}
-
 static bool step_up(struct frame *frame)
 {
 	unsigned long record[2];
@@ -123,7 +101,7 @@ static bool step_up(struct frame *frame)
 	if (frame->bp & 1) {
 		if (copy_from_kernel_nofault(&regs, (void *)frame->bp - 1, sizeof(regs)))
 			return false;
-		*frame = (struct frame){ regs.ip + 1, regs.sp, regs.bp, true };
+		*frame = (struct frame){ regs.ip + 1, regs.sp, regs.bp };
 	} else {
 		if (copy_from_kernel_nofault(record, (void *)frame->bp, sizeof(record)))
 			return false;
@@ -140,9 +118,7 @@ static bool find_above(struct frame frame, unsigned long address, unsigned int s
 		unsigned long below = frame.sp;
 
 		if (!(frame.bp & 1) && address < frame.bp)
-			return find_in_frame(&frame, address, skip, found) ||
-			       (frame.is_interrupted &&
-				find_in_frameless(frame, address, skip, found));
+			return find_in_frame(&frame, address, skip, found);
 		if (!step_up(&frame) || frame.sp <= below)
 			return false;
 	}
@@ -238,10 +214,26 @@ static unsigned long turn_of(const struct bulkhead_stack *stack, const struct ta
 	return 2 * (READ_ONCE(task->nvcsw) + READ_ONCE(task->nivcsw)) + READ_ONCE(task->on_cpu);
 }
 
+/* An interrupt may stop a function that has no frame, and so hide the locals of its caller. */
+static bool is_interrupted(unsigned long address)
+{
+	u32 i;
+
+	for (i = 0; i < READ_ONCE(bulkhead_root.nr_calls); i++) {
+		const struct bulkhead_call *call = &bulkhead_root.calls[i];
+
+		/* Pairs with the store in bulkhead_open_call(). */
+		if (smp_load_acquire(&call->task) && READ_ONCE(call->handler) &&
+		    address >= call->caller_sp && address < call->caller_top)
+			return call->task != current;
+	}
+	return false;
+}
+
 /*
  * A waiter can be running again before its waker has finished with its entry. Frames cannot be
- * walked while their code runs, so this waits until that stops, as it does to sleep, to take the
- * waker's lock or for an interrupt.
+ * walked while their code runs, so this waits until that stops, as it does to sleep or to take
+ * the waker's lock.
  */
 bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found)
 {
@@ -263,7 +255,7 @@ bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found
 			return true;
 		/* The same. */
 		smp_rmb();
-		if (!(turn & 1) && turn == turn_of(stack, task))
+		if (!(turn & 1) && !is_interrupted(address) && turn == turn_of(stack, task))
 			return false;
 		cpu_relax();
 	} while (rdtsc() < deadline);
