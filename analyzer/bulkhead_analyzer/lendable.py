@@ -53,7 +53,7 @@ class Lendable:
             for function, code in unit.functions:
                 places = (unit.facts.places[write.place] for write in code.writes)
                 self._written.update((unit.layout(p.layout), p.layout_offset) for p in places)
-                callees = (f for call, f in _direct_calls(function) if call.chance >= _RARE)
+                callees = (f for call, f in direct_calls(function) if call.chance >= _RARE)
                 if path.carries(function):
                     called.update(callees)
         costs = map(self._cost, sorted(called, key=lambda f: (f.name, f.file or "")))
@@ -82,7 +82,7 @@ class Lendable:
         if is_known or (name in knowledge.ALWAYS_SWITCH and not _is_helper(function)):
             return False
         written = [write.place for write in code.writes]
-        for call, callee in _direct_calls(function):
+        for call, callee in direct_calls(function):
             # Labelling an allocation takes the core's rights, and freeing would take a grant.
             frees = {"frees", "releases"} & {*knowledge.known_uses(callee.name).values()}
             if frees or knowledge.is_allocator(callee.name):
@@ -143,7 +143,8 @@ class Lendable:
         return _Cost(frozenset(functions), frozenset(gates), switches)
 
 
-def _direct_calls(function: Symbol) -> Iterator[tuple[facts.Call, Symbol]]:
+def direct_calls(function: Symbol) -> Iterator[tuple[facts.Call, Symbol]]:
+    """Yield each call that a function makes by name, with its callee."""
     for call in function.code.calls if function.code else ():
         if call.site == NONE and function.unit:
             yield call, function.unit.symbols[call.callee]

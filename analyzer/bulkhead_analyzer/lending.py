@@ -10,23 +10,16 @@ from collections.abc import Iterable, Iterator
 from bulkhead_policy.model import Lent
 
 from . import facts, knowledge
-from .facts import NONE
+from .lendable import direct_calls
 from .program import Symbol, Unit
 from .summaries import Summaries
-
-
-def _direct_calls(function: Symbol) -> Iterator[tuple[facts.Call, Symbol]]:
-    assert function.unit and function.code
-    for call in function.code.calls:
-        if call.site == NONE:
-            yield call, function.unit.symbols[call.callee]
 
 
 def reached(summaries: Summaries, called: Iterable[Symbol]) -> list[Symbol]:
     """Return the lent functions among some, and those that they call in turn."""
     found = list(dict.fromkeys(f for f in called if f in summaries.lent))
     for function in found:
-        callees = dict.fromkeys(callee for _, callee in _direct_calls(function))
+        callees = dict.fromkeys(callee for _, callee in direct_calls(function))
         found += [f for f in callees if f in summaries.lent and f not in found]
     return found
 
@@ -34,7 +27,7 @@ def reached(summaries: Summaries, called: Iterable[Symbol]) -> list[Symbol]:
 def onward(summaries: Summaries, function: Symbol) -> Iterator[tuple[Unit, facts.Call, Symbol]]:
     """Yield a lent function's direct calls that need a gate."""
     assert function.unit
-    for call, callee in _direct_calls(function):
+    for call, callee in direct_calls(function):
         is_real = callee.definition or callee.name not in knowledge.LINK_ERRORS
         if is_real and callee not in summaries.lent and summaries.why_not_borrowed(callee):
             yield function.unit, call, callee
