@@ -74,7 +74,7 @@ def test_audit_then_learn_then_enforce(cli, machine, installed, enforcing_kernel
     script += f"; sh {ROOT}/demo/traffic.sh; {STRAY_WRITE}"
     status, output = machine(tmp_path / "next", "bulkhead=enforce", script)
     assert status == 0, output
-    for said in ("mode: enforce", "\n0 problems", "fetched 300000 bytes", "write was denied"):
+    for said in ("mode: enforce", "\n0 problems", "fetched 300000 bytes", '"struct cred"'):
         assert said in output
 
 

@@ -21,8 +21,14 @@ for port in 4 5 6; do
 	stty raw -echo 115200 <&$port
 done
 
+# Waits until a port has sent everything, as stty does before it sets anything. A close would wait
+# too, but any signal ends that wait, and this process gets one whenever an orphan ends.
+drain() {
+	stty raw <&"$1"
+}
+
 finish() {
-	exec 6>&-
+	drain 6
 	reboot -nf
 }
 
@@ -55,8 +61,8 @@ for process in /proc/[0-9]*; do
 	esac
 done
 wait "$out" "$err"
-# The last close of a port waits until it has sent everything, so the status leaves last.
-exec 4>&- 5>&-
+drain 4
+drain 5
 echo "status $status" >&6
 if [ -e /.bulkhead/log ]; then
 	control log >/.bulkhead/log

@@ -100,6 +100,20 @@ def test_an_added_program_has_its_libraries_and_hides_the_applet(cli, demo_kerne
 
 
 @pytest.mark.kernel
+def test_a_process_that_ends_late_does_not_cost_the_status(cli, demo_kernel):
+    # The report's port is held up (TCXONC), and meanwhile init gets a SIGCHLD for an orphan.
+    script = """
+        flow() { /usr/bin/perl -e "open PORT, '/dev/ttyS3'; ioctl PORT, 0x540A, $1 or die"; }
+        flow 0 && mount -t tmpfs hidden /proc || exit
+        (sleep 1 &) >/dev/null 2>&1
+        (sleep 2; flow 1) >/dev/null 2>&1 &
+        exit 42
+    """
+    result = cli("vm", demo_kernel, "--add", "/usr/bin/perl", "--", "sh", "-c", script)
+    assert (result.returncode, result.stderr) == (42, "")
+
+
+@pytest.mark.kernel
 def test_an_unknown_command_gives_the_shells_status(cli, demo_kernel):
     result = cli("vm", demo_kernel, "--", "no-such-command")
     assert (result.returncode, result.stdout) == (127, "")
