@@ -34,11 +34,14 @@ class Cost:
     memory: int
 
 
-def _resident(pid: int) -> int:
+def _resident(pid: int, parent: bytes = b"") -> int:
     with suppress(OSError):  # It may have just ended.
+        # Between vfork and exec, a child reports its parent's memory as its own.
+        if (command := Path(f"/proc/{pid}/cmdline").read_bytes()) == parent:
+            return 0
         own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * resource.getpagesize()
         lists = (task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children"))
-        return own + sum(_resident(int(child)) for text in lists for child in text.split())
+        return own + sum(_resident(int(child), command) for text in lists for child in text.split())
     return 0
 
 

@@ -52,15 +52,15 @@ class Interface:
             if call.callee != NONE
         }
         called |= graph.called
-        linked = {binary.module for binary in program.binaries}
         for unit in units:
+            is_whole = program.is_whole(unit)
             for row, symbol in zip(unit.facts.symbols, unit.symbols, strict=True):
                 if symbol.unit is not unit:
                     continue
                 # Until a file is linked into a module, any other file can name its symbols.
-                visible = symbol.exported or (row.linkage != "local" and unit.module not in linked)
+                visible = symbol.exported or (row.linkage != "local" and not is_whole)
                 if symbol.code and (visible or symbol not in called):
-                    is_all_seen = program.has_whole_core and unit.module in linked
+                    is_all_seen = program.has_whole_core and is_whole
                     (self.entries if is_all_seen else self.called_unseen).add(symbol)
                 elif symbol.data and (symbol.data.collected or row.name in knowledge.MODULE_DATA):
                     self.handed.add(symbol)

@@ -79,6 +79,7 @@ STATIC_CALL_UPDATERS: list[str] = _DATA["static_calls"]["updaters"]
 INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
 
+DEVICE_TABLES = {row.function for row in allocators() if row.memory == "devices"}
 DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PAGE_STRUCTS: list[str] = _DATA["pages"]["structs"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]

@@ -105,6 +105,10 @@ class Unit:
     def evidence(self, line: int) -> Evidence:
         return Evidence(self.facts.source, 0) if line == NONE else Evidence(*self.facts.lines[line])
 
+    def is_device_table(self, allocation: int) -> bool:
+        allocator = self.symbols[self.facts.allocations[allocation].allocator]
+        return allocator.name in knowledge.DEVICE_TABLES
+
     def layout(self, index: int) -> Layout | None:
         return None if index == NONE else self.layouts[index]
 
@@ -178,6 +182,14 @@ class Program:
             for unit in self.units
             for symbol in _called_or_changed(unit)
         )
+
+    @cached_property
+    def _linked(self) -> set[str]:
+        return {binary.module for binary in self.binaries if binary.source.is_module}
+
+    def is_whole(self, unit: Unit) -> bool:
+        """Say whether all files of a unit's module are among the inputs, as after a build."""
+        return not unit.source.is_loose or unit.module in self._linked
 
     @cached_property
     def knows_core(self) -> bool:

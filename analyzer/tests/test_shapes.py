@@ -224,6 +224,46 @@ def test_an_allocation_has_the_type_of_the_pointer_that_it_is_stored_through(ana
     assert located(policy) == {("struct control", "value")}
 
 
+def test_a_subclass_lies_where_its_base_was_laid_out(analyse):
+    policy = analyse(
+        """struct card { long id; void *private; }; struct base { long state, flags; };
+        struct card *make(long); struct base *base_of(struct card *);""",
+        core="""struct card *make(long n) {
+            struct card *c = kmalloc(sizeof(*c) + n, 0); c->private = c + 1; return c; }""",
+        b="""struct base *base_of(struct card *c) {
+            struct base *b = c->private; b->state = 1; return b; }""",
+        a="""struct pod { struct base base; long volume; };
+            void f(struct card *c) { struct pod *p = (struct pod *)base_of(c); p->volume = 1; }""",
+    )
+    assert ("struct pod", "volume") in located(policy) and spots(policy) == []
+
+
+def test_a_struct_that_is_opaque_where_it_is_allocated(analyse):
+    policy = analyse(
+        "struct message; struct message *make(void);",
+        core="struct message *make(void) { return kmalloc(64, 0); }",
+        a="struct message { long id, state; }; void f(void) { make()->state = 1; }",
+    )
+    assert ("struct message", "state") in located(policy) and spots(policy) == []
+
+
+@pytest.mark.parametrize(
+    "keep", ["c->base = pcim_iomap_table(pci)[2]", "c->table = pcim_iomap_table(pci)"]
+)
+def test_registers_that_the_core_has_mapped_for_a_driver(analyse, keep):
+    store = "c->base[4] = 1" if "base" in keep else "((char *)c->table[n])[4] = 1"
+    policy = analyse(
+        "void *const *pcim_iomap_table(void *); struct card { char *base; void *const *table; };",
+        core="void keep(struct card *c) { static struct card *volatile kept; kept = c; }",
+        a=f"""void keep(struct card *); static struct card card;
+            void probe(void *pci) {{ struct card *c = &card; {keep}; keep(c); }}
+            void start(struct card *c, long n) {{ {store}; }}""",
+    )
+    assert spots(policy) == []
+    shared = {row["object"] for row in policy.query("classes")}
+    assert "allocation in probe" not in shared
+
+
 def test_what_a_module_has_mapped_into_a_process_is_not_private(analyse):
     policy = analyse(
         PAGES + "struct vm_fault { struct page *page; }; struct status { long at; };",

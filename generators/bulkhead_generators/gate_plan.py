@@ -12,7 +12,7 @@ from bulkhead_policy import knowledge
 from bulkhead_policy.model import CORE, Memory, Policy
 
 #: The core takes whole pages too often to label them all.
-_ON_DEMAND: tuple[Memory, ...] = ("order", "pages", "device")
+_ON_DEMAND: tuple[Memory, ...] = ("order", "pages", "device", "devices")
 
 
 class FilePlan(msgspec.Struct):

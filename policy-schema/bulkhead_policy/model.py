@@ -29,7 +29,9 @@ Origin = Literal["guard", "bound", "caller", "rule"]
 Use = Literal["changes", "writes", "releases", "frees"]
 Right = Literal["hand", "free"]
 #: What an allocator returns, in the order of the monitor's `enum bulkhead_memory`.
-Memory = Literal["plain", "other", "percpu", "cached", "range", "order", "pages", "device"]
+Memory = Literal[
+    "plain", "other", "percpu", "cached", "range", "order", "pages", "device", "devices"
+]
 Identifier = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(?!\n)$", max_length=256)]
 AllocatorArgument = Annotated[int, Meta(ge=0, le=4)]
 Confinement = Literal["calls", "writes", "values"]

@@ -19,11 +19,10 @@ class Entries:
         for crossing in boundary.crossings.values():
             self.names[crossing.callee].add(crossing.name)
             self.callers[crossing.callee].add(crossing.source)
-        linked = {binary.module for binary in program.binaries if binary.source.is_module}
         for unit in program.units:
             if unit.compartment == CORE:
                 continue
-            is_loose = unit.module != CORE and unit.module not in linked
+            is_loose = unit.module != CORE and not program.is_whole(unit)
             for function, code in unit.functions:
                 is_visible = unit.facts.symbols[code.symbol].linkage != "local"
                 if function.exported or (is_visible and (is_loose or not program.has_core)):

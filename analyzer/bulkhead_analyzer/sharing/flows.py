@@ -80,6 +80,7 @@ class Flows:
         indirect: list[tuple[Use, Use]] = []
         for unit in program.units:
             indirect += self._add_stores(unit)
+            self._add_device_tables(unit)
             sites, symbols = graph.sites[unit], unit.symbols
             for symbol, code in unit.functions:
                 for call in (call for call in code.calls if call.passes):
@@ -106,6 +107,13 @@ class Flows:
                     place = replace(use.place, flags=use.place.flags & ~facts.CONST)
                     use = use._replace(place=place)
                 self._stored[named].append(use)
+
+    def _add_device_tables(self, unit: Unit) -> None:
+        """A table of mappings stands for the registers that it leads to."""
+        for place in unit.facts.places if unit.facts.allocations else ():
+            if place.is_allocation and unit.is_device_table(place.detail):
+                table = self._objects.of_allocation(unit, place.detail)
+                self._stored[Derived("held", table)].append(Use(unit, place, None))
 
     def _add_indirect_stores(self, stores: list[tuple[Use, Use]]) -> None:
         for value, destination in stores:
@@ -202,8 +210,10 @@ class Flows:
         ]
 
     def _loaded(self, source: Source, is_void: bool) -> Source:
-        held = Derived("loaded", source) if isinstance(source, Link) else self.held_at(source[0])
-        return Link(held, False, is_void)
+        if not isinstance(source, Link):
+            return Link(self.held_at(source[0]), False, is_void)
+        # A table that is `const` says nothing of what its entries lead to.
+        return Link(Derived("loaded", source._replace(is_const=False)), False, is_void)
 
     def _buffer(self, known: knowledge.Buffer, provider: str) -> int:
         target = Target(self._objects.of_buffer(known), exact=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from bulkhead_policy.model import CORE
 
 from .. import facts, knowledge
-from ..facts import NONE, Root
+from ..facts import NONE, RETURNED, Root
 from ..layouts import Layout
 from ..program import Program, Symbol, Unit
 from ..summaries import Summaries
@@ -55,6 +55,28 @@ def _casts_for_writing(
             yield place, unit.layouts[guest]
 
 
+def _bases(struct: Layout) -> list[Layout]:
+    return [inner for inner, offset, _ in struct.parts if not offset]
+
+
+def _opaque_results(program: Program) -> Iterator[tuple[Use, Layout]]:
+    """A file may allocate and return a struct that only its callers have the members of."""
+    made: dict[Symbol, list[Use]] = defaultdict(list)
+    for unit in program.units:
+        places, rows = unit.facts.places, unit.facts.allocations
+        for what, where, holder, _ in unit.facts.stores:
+            place = places[what]
+            if where == RETURNED and place.is_allocation and rows[place.detail].layout == NONE:
+                function = unit.symbols[holder]
+                made[function].append(Use(unit, place, function))
+    for unit in program.units:
+        for place in unit.facts.places:
+            if place.root == Root.RESULT and place.layout != NONE:
+                for use in made.get(unit.symbols[place.reference], ()):
+                    if use.unit is not unit and place.layout_offset == place.offset:
+                        yield use, unit.layouts[place.layout]
+
+
 class Lodgings:
     """All such casts."""
 
@@ -73,6 +95,11 @@ class Lodgings:
                 for place, guest in _casts_for_writing(unit, code, summaries, stored[code.symbol]):
                     for lodging in self._find(Use(unit, place, function), guest):
                         self.all.setdefault(lodging, function)
+        for use, guest in _opaque_results(program):
+            for lodging in () if objects.has_home(guest) else self._find(use, guest):
+                assert use.function
+                self.all.setdefault(lodging, use.function)
+        self._add_subclasses(program)
         #: For each object, the structs at fixed offsets in it.
         self.parts: dict[Object, set[tuple[Layout, int]]] = defaultdict(set)
         for host, guest, floats, *_ in self.all:
@@ -81,10 +108,30 @@ class Lodgings:
                 start = host.offset + (outer.size or 0 if outer else 0)
                 self.parts[outer or host.object].add((guest, start))
 
+    def _add_subclasses(self, program: Program) -> None:
+        """A struct that nobody makes lies wherever the guest that it starts with does."""
+        grown: dict[Layout, dict[tuple[Layout, str], Symbol]] = defaultdict(dict)
+        for unit in (unit for unit in program.units if unit.compartment != CORE):
+            places = unit.facts.places
+            for function, code in unit.functions:
+                for index in {places[write.place].layout for write in code.writes} - {NONE}:
+                    struct = unit.layouts[index]
+                    for base in () if self._objects.has_home(struct) else _bases(struct):
+                        grown[base].setdefault((struct, unit.compartment), function)
+        work = list(self.all)
+        for lodging in work:
+            for (larger, user), function in grown.get(lodging.guest, {}).items():
+                if not (self._objects.is_common(lodging.guest) or lodging.host.object.buffer):
+                    new = lodging._replace(guest=larger, user=user)
+                    free = room(lodging.host)
+                    if new not in self.all and not (free and free < larger.size):
+                        self.all[new] = function
+                        work.append(new)
+
     def _is_made(self, struct: Layout | None) -> bool:
         """Say whether a struct, or one that it starts with, has allocations of its own."""
         while struct and struct not in self._objects.allocated:
-            struct = next((inner for inner, offset, _ in struct.parts if not offset), None)
+            struct = next(iter(_bases(struct)), None)
         return struct is not None
 
     def _may_parse(self, module: str, address: Address) -> bool:

@@ -32,9 +32,10 @@ class Privacy:
     def allocation(self, unit: Unit, index: int) -> bool:
         found = self._points_to.files.get(unit)
         struct = unit.layout(unit.facts.allocations[index].layout)
-        return unit.compartment != CORE and (
-            bool(found and index in found.allocations)
-            or self._exposure.is_private((unit, Root.RESULT, index), struct)
+        if unit.compartment == CORE or unit.is_device_table(index):
+            return False
+        return bool(found and index in found.allocations) or self._exposure.is_private(
+            (unit, Root.RESULT, index), struct
         )
 
     def place(self, unit: Unit, place: facts.Place) -> bool:

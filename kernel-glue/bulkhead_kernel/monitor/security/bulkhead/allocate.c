@@ -5,6 +5,7 @@
  */
 
 #include <linux/mm.h>
+#include <linux/pci_regs.h>
 #include <linux/slab.h>
 #include <linux/vmalloc.h>
 
@@ -47,25 +48,37 @@ static void key_pages(const struct order *order, void *start, size_t size)
 	bool has_pages = is_vmalloc_addr(start) ||
 			 (bulkhead_is_direct(start) && !virt_to_slab(start));
 
-	bulkhead_label(start, order->site, order->site->memory == BULKHEAD_DEVICE ? size : order->size, 0);
-	if (!has_pages || !PAGE_ALIGNED(start) || !bulkhead_tag_in_force(order->tag))
-		return;
-	if (order->site->memory == BULKHEAD_DEVICE)
-		bulkhead_retag_loosely(start, PAGE_ALIGN(size), order->tag);
-	else
+	bulkhead_label(start, order->site, order->size, 0);
+	if (has_pages && PAGE_ALIGNED(start) && bulkhead_tag_in_force(order->tag))
 		bulkhead_retag(start, PAGE_ALIGN(size), order->tag);
+}
+
+/* A mapping stays with whoever got it first. Any other address is a cookie for port I/O. */
+static void key_registers(const struct order *order, void *address)
+{
+	const struct vm_struct *area;
+
+	if (!is_vmalloc_addr(address) || bulkhead_key_at((unsigned long)address))
+		return;
+	area = find_vm_area(address);
+	if (!area || !(area->flags & VM_IOREMAP))
+		return;
+	bulkhead_label(area->addr, order->site, get_vm_area_size(area), 0);
+	if (bulkhead_tag_in_force(order->tag))
+		bulkhead_retag_loosely(area->addr, get_vm_area_size(area), order->tag);
 }
 
 static void place(const struct order *order, void *memory)
 {
-	const struct vm_struct *area;
+	unsigned int bar;
 
 	switch (order->site->memory) {
 	case BULKHEAD_DEVICE:
-		/* Anything else is a cookie for port I/O. */
-		area = is_vmalloc_addr(memory) ? find_vm_area(memory) : NULL;
-		if (area && area->flags & VM_IOREMAP)
-			key_pages(order, area->addr, get_vm_area_size(area));
+		key_registers(order, memory);
+		break;
+	case BULKHEAD_DEVICES:
+		for (bar = 0; bar < PCI_STD_NUM_BARS; bar++)
+			key_registers(order, ((void **)memory)[bar]);
 		break;
 	case BULKHEAD_ORDER:
 		key_pages(order, memory, PAGE_SIZE << (u32)order->size);

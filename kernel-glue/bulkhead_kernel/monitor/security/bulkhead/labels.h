@@ -51,6 +51,8 @@ enum bulkhead_memory {
 	BULKHEAD_PAGES,
 	/* The address of a device's registers. */
 	BULKHEAD_DEVICE,
+	/* A table of such addresses, one for each BAR of a PCI device. */
+	BULKHEAD_DEVICES,
 };
 
 #define BULKHEAD_ALLOCATOR_ARGUMENTS	5
