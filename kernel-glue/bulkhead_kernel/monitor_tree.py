@@ -14,9 +14,10 @@ from bulkhead_toolchain import cache, process
 SOURCES = Path(__file__).with_name("monitor")
 PATCHES = Path(__file__).with_name("patches")
 OPTIONS = {
-    # Frame pointers lead from one stack to the next, and to a frame's locals.
-    "CONFIG_UNWINDER_ORC": "n",
-    "CONFIG_UNWINDER_FRAME_POINTER": "y",
+    # Its tables lead to a frame's locals, at no cost to the code that runs.
+    "CONFIG_UNWINDER_FRAME_POINTER": "n",
+    "CONFIG_UNWINDER_GUESS": "n",
+    "CONFIG_UNWINDER_ORC": "y",
     # A cache can have a class's key only if it holds one kind of object.
     "CONFIG_SLAB_MERGE_DEFAULT": "n",
     "CONFIG_BULKHEAD": "y",

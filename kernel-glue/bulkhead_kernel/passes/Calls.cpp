@@ -1,5 +1,5 @@
-// Sends the calls that may leave a compartment through `bulkhead_gate`, with the target in %r10:
-// those of a module, and those of the core's functions that a module runs with its own rights.
+// Sends the calls that may leave a compartment through a gate, with the target in %r10: those of a
+// module, and those of the core's functions that a module runs with its own rights.
 
 #include "Unit.h"
 
@@ -10,28 +10,20 @@
 namespace bulkhead {
 namespace {
 
-/// As in the monitor's monitor.h.
+/// As in the monitor's state/layout.h.
 constexpr uint64_t ArgumentBytes = 256;
 /// The prefix of a static call's trampoline, whose target the monitor reads at each call.
 constexpr StringLiteral StaticCall = "__SCT__";
 
-/// At least as many bytes as a call passes on the stack.
-uint64_t stackBytes(const CallBase &Call, const DataLayout &Layout) {
-  uint64_t InRegisters = 0, ByValue = 0;
-  for (const Use &Argument : Call.args())
-    if (Type *Copied = Call.getParamByValType(Argument.getOperandNo()))
-      ByValue += alignTo(Layout.getTypeAllocSize(Copied), 8);
-    else
-      InRegisters += alignTo(Layout.getTypeAllocSize(Argument->getType()), 8);
-  return ByValue + std::max<uint64_t>(InRegisters, 6 * 8) - 6 * 8;
-}
-
 void gateCall(Unit &U, CallInst &Call) {
-  if (stackBytes(Call, U.M.getDataLayout()) > ArgumentBytes)
+  uint64_t OnStack = U.stackBytes(Call.args(), Call.getAttributes());
+  if (OnStack > ArgumentBytes)
     return U.M.getContext().emitError(&Call, "a gate passes at most 256 bytes on the stack");
   IRBuilder<> &Build = U.Build;
+  // The core itself makes most calls in its lent functions, and those need no gate.
+  StringRef Name = OnStack ? WideGate : U.isModule() ? Gate : "bulkhead_gate_if_lent";
   Value *Target = Call.getCalledOperand(),
-        *Gate = U.M.getOrInsertFunction("bulkhead_gate", Build.getVoidTy()).getCallee();
+        *Through = U.M.getOrInsertFunction(Name, Build.getVoidTy()).getCallee();
   // A `nest` argument goes into %r10, and leaves the others where they are.
   FunctionType *Old = Call.getFunctionType();
   SmallVector<Type *> Parameters{Target->getType()};
@@ -44,7 +36,7 @@ void gateCall(Unit &U, CallInst &Call) {
     Attributes.push_back(Call.getAttributes().getParamAttrs(Index));
   Build.SetInsertPoint(&Call);
   CallInst *Gated = Build.CreateCall(
-      FunctionType::get(Old->getReturnType(), Parameters, Old->isVarArg()), Gate, Arguments);
+      FunctionType::get(Old->getReturnType(), Parameters, Old->isVarArg()), Through, Arguments);
   Gated->setAttributes(
       AttributeList::get(Context, {}, Call.getAttributes().getRetAttrs(), Attributes));
   // A gate that refuses a call returns, even from a function that never does.

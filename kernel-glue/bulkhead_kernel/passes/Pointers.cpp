@@ -18,6 +18,8 @@ namespace {
 constexpr StringLiteral Mark = "bulkhead.mark";
 /// How many callers a pointer that is a parameter is followed to.
 constexpr unsigned MostCallers = 2;
+/// As in `bulkhead_pointer_label`, whose number of rows comes last.
+constexpr unsigned KnownTargets = 4, RowsOffset = 8 * KnownTargets + 20;
 
 /// The policy's name for a struct; empty if it has none, since its members count as its parent's.
 std::string policyName(const StructType &Struct) {
@@ -71,7 +73,8 @@ private:
   }
 
   GlobalVariable *newRecord(StringRef Struct, uint64_t Offset) {
-    return U.blank(".bulkhead.pointers", {U.string(Struct), U.Build.getInt64(Offset),
+    Constant *Known = Constant::getNullValue(ArrayType::get(U.Build.getPtrTy(), KnownTargets));
+    return U.blank(".bulkhead.pointers", {Known, U.string(Struct), U.Build.getInt64(Offset),
                                           U.Build.getInt32(0), U.Build.getInt32(0)});
   }
 
@@ -122,26 +125,35 @@ private:
   DenseMap<PHINode *, PHINode *> Choices;
 };
 
-/// The monitor answers with the pointer, or with a function that refuses.
+/// Unless the pointer holds what it first did, the monitor answers with it, or with a function that
+/// refuses.
 void check(Unit &U, CallInst &Marked) {
   Value *Record = Marked.getArgOperand(0), *Pointer = Marked.getArgOperand(1);
   IRBuilder<> &Build = U.Build;
   Type *Address = Build.getPtrTy();
+  MDNode *Seldom = MDBuilder(U.M.getContext()).createBranchWeights(1, 8);
   Build.SetInsertPoint(&Marked);
   Value *Rows =
-      Build.CreateLoad(Build.getInt32Ty(), Build.CreatePtrAdd(Record, Build.getInt64(20)));
+      Build.CreateLoad(Build.getInt32Ty(), Build.CreatePtrAdd(Record, Build.getInt64(RowsOffset)));
   BasicBlock *Unchecked = Marked.getParent();
-  Instruction *Then = SplitBlockAndInsertIfThen(Build.CreateIsNotNull(Rows), &Marked, false);
+  Instruction *Guarded = SplitBlockAndInsertIfThen(Build.CreateIsNotNull(Rows), &Marked, false);
+  Build.SetInsertPoint(Guarded);
+  Value *IsNew = Build.CreateICmpNE(Pointer, Build.CreateLoad(Address, Record));
+  BasicBlock *Usual = Guarded->getParent();
+  Instruction *Then = SplitBlockAndInsertIfThen(IsNew, Guarded, false, Seldom);
   Build.SetInsertPoint(Then);
   CallInst *Answer =
       Build.CreateCall(U.M.getOrInsertFunction("bulkhead_check_pointer", Address, Address, Address),
                        {Record, Pointer});
+  auto *Compared = PHINode::Create(Address, 2, "", Guarded->getParent()->begin());
   auto *Checked = PHINode::Create(Address, 2, "", Marked.getParent()->begin());
   DominatorTree Tree(*Marked.getFunction());
   Pointer->replaceUsesWithIf(Checked,
                              [&](const Use &Where) { return Tree.dominates(Checked, Where); });
+  Compared->addIncoming(Pointer, Usual);
+  Compared->addIncoming(Answer, Then->getParent());
   Checked->addIncoming(Pointer, Unchecked);
-  Checked->addIncoming(Answer, Then->getParent());
+  Checked->addIncoming(Compared, Guarded->getParent());
 }
 
 } // namespace

@@ -49,8 +49,10 @@ void addStub(Unit &In, Function &Body) {
   Build.SetInsertPoint(BasicBlock::Create(M.getContext(), "", Stub));
   Build.SetCurrentDebugLocation({});
   auto *Shape = FunctionType::get(Build.getVoidTy(), {Build.getPtrTy()}, false);
-  Build.CreateCall(InlineAsm::get(Shape, "leaq ${0:c}(%rip), %r10\njmp bulkhead_gate", "i", true),
-                   {&Body});
+  bool IsWide =
+      Body.isVarArg() || In.stackBytes(make_pointer_range(Body.args()), Body.getAttributes());
+  std::string Text = ("leaq ${0:c}(%rip), %r10\njmp " + (IsWide ? WideGate : Gate)).str();
+  Build.CreateCall(InlineAsm::get(Shape, Text, "i", true), {&Body});
   Build.CreateUnreachable();
   for (StringRef Name : Names)
     In.record(".bulkhead.entries", {Stub, &Body, In.string(Name)});

@@ -14,6 +14,9 @@
 namespace bulkhead {
 using namespace llvm;
 
+/// The monitor's gates. Only the second passes on arguments that lie on the stack.
+constexpr StringLiteral Gate = "bulkhead_gate", WideGate = "bulkhead_gate_wide";
+
 /// A part of the file that BULKHEAD_PLACEMENT names.
 struct Placement {
   std::vector<std::string> Locals;
@@ -57,6 +60,17 @@ public:
   bool isChecked(const Value &F) const { return is_contained(placement().Checked, F.getName()); }
 
   const Allocator *asAllocator(const Function *F) const;
+
+  /// At least as many bytes as some arguments take on the stack.
+  template <typename Range> uint64_t stackBytes(Range Arguments, AttributeList Attributes) const {
+    uint64_t InRegisters = 0, ByValue = 0, Index = 0;
+    for (const Value *Argument : Arguments) {
+      Type *Copied = Attributes.getParamByValType(Index++);
+      uint64_t Size = M.getDataLayout().getTypeAllocSize(Copied ? Copied : Argument->getType());
+      (Copied ? ByValue : InRegisters) += alignTo(Size, 8);
+    }
+    return ByValue + std::max<uint64_t>(InRegisters, 6 * 8) - 6 * 8;
+  }
 
   Module &M;
   IRBuilder<> Build;

@@ -10,6 +10,7 @@ struct elf64_hdr;
 struct elf64_shdr;
 struct kmem_cache;
 struct module;
+struct orc_entry;
 struct page;
 struct pt_regs;
 struct slab;
@@ -38,12 +39,22 @@ size_t bulkhead_label_bytes(const struct kmem_cache *cache);
 void bulkhead_free_object(struct kmem_cache *cache, void *object);
 void bulkhead_free_objects(size_t count, void **objects);
 bool bulkhead_free_percpu(void __percpu *memory);
-void bulkhead_hand_page(struct page *page, unsigned long caller);
+void bulkhead_hand_page(struct page *page);
 void bulkhead_free_pages(struct page *page, unsigned int order);
 bool bulkhead_keep_table(struct page *page);
 void bulkhead_unmap_area(const struct vm_struct *area);
 
-bool bulkhead_cross_stacks(struct unwind_state *state, unsigned long *frame, size_t size);
+/* The monitor's assembly that changes rights or stacks. */
+extern const u8 bulkhead_text_start[], bulkhead_text_end[];
+
+static inline bool bulkhead_is_gate(unsigned long ip)
+{
+	return ip >= (unsigned long)bulkhead_text_start && ip < (unsigned long)bulkhead_text_end;
+}
+
+struct orc_entry *bulkhead_gate_orc(unsigned long ip);
+const struct orc_entry *bulkhead_find_orc(unsigned long ip);
+bool bulkhead_cross_stacks(struct unwind_state *state, void *address);
 bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigned long *stack,
 			 const char *level);
 
@@ -64,11 +75,13 @@ bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigne
 #define bulkhead_free_object(cache, object)		do { } while (0)
 #define bulkhead_free_objects(count, objects)		do { } while (0)
 #define bulkhead_free_percpu(memory)			false
-#define bulkhead_hand_page(page, caller)		do { } while (0)
+#define bulkhead_hand_page(page)			do { } while (0)
 #define bulkhead_free_pages(page, order)		do { } while (0)
 #define bulkhead_keep_table(page)			false
 #define bulkhead_unmap_area(area)			do { } while (0)
-#define bulkhead_cross_stacks(state, frame, size)	false
+#define bulkhead_is_gate(ip)				false
+#define bulkhead_gate_orc(ip)				NULL
+#define bulkhead_cross_stacks(state, address)		false
 #define bulkhead_show_trace(task, regs, stack, level)	false
 
 #endif /* CONFIG_BULKHEAD */

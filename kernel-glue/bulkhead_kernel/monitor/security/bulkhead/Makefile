@@ -1,11 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
 
-obj-y := access.o allocate.o arguments.o binary.o blob.o boot.o branches.o calls.o checks.o \
-	 code.o control.o dispatch.o domains.o entries.o entry.o frames.o gates.o grants.o heap.o \
-	 inspect.o interrupts.o keys.o labels.o ledger.o load.o locals.o log.o mediate.o module.o \
-	 pages.o paging.o percpu.o placing.o pointers.o policy.o preempt_count.o privileged.o \
-	 quick.o registry.o roots.o rows.o shadow.o shootdown.o signature.o spaces.o stacked.o \
-	 stacks.o stats.o strays.o tables.o tags.o takeover.o traps.o unwind.o worker.o
+# Each folder uses only those before it.
+obj-y += $(addprefix policy/,blob.o entries.o)
+obj-y += $(addprefix state/,keys.o ledger.o log.o lookup.o places.o preempt_count.o root.o \
+	stats.o)
+obj-y += $(addprefix memory/,code.o domains.o registry.o roots.o shootdown.o spaces.o \
+	stacks.o switches.o tables.o tags.o)
+obj-y += $(addprefix objects/,access.o frames.o grants.o heap.o labels.o pages.o rows.o \
+	shadow.o stacked.o)
+obj-y += $(addprefix entry/,dispatch.o entry.o instructions.o interrupts.o mediate.o \
+	pointers.o privileged.o routes.o)
+obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o gate.o interrupt.o \
+	quick.o relay.o supply.o thunks.o worker.o)
+obj-y += $(addprefix client/,allocate.o frames.o heap.o locals.o paging.o patching.o \
+	percpu.o pointers.o retag.o shadow.o tasks.o traps.o unwind.o)
+obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o inspect.o load.o module.o \
+	placing.o report.o signature.o strays.o stubs.o takeover.o)
 
-# It changes stacks in ways that objtool cannot follow.
+ccflags-y := -I$(srctree)/$(src)
+asflags-y := $(ccflags-y)
+
+# These change stacks in ways that objtool cannot follow.
 OBJECT_FILES_NON_STANDARD_entry.o := y
+OBJECT_FILES_NON_STANDARD_gate.o := y
+OBJECT_FILES_NON_STANDARD_instructions.o := y
+OBJECT_FILES_NON_STANDARD_interrupt.o := y

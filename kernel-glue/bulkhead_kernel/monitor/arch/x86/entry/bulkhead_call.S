@@ -1,9 +1,17 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Calls an interrupt's or exception's handler, with the core's rights. entry_64.S includes this. */
+/*
+ * Calls an interrupt's or exception's handler, with the core's rights. entry_64.S includes this.
+ * A module can choose %r10 too, so that leads to a table of the handlers, and not to one of them.
+ */
 
 .macro BULKHEAD_CALL wrapper:req handler:req
 #ifdef CONFIG_BULKHEAD
-	leaq	\handler(%rip), %r10
+	.pushsection .bulkhead.handlers, "a"
+	.balign 8
+.Lhandler_\@:
+	.quad	\handler
+	.popsection
+	leaq	.Lhandler_\@(%rip), %r10
 	call	\wrapper
 #else
 	call	\handler

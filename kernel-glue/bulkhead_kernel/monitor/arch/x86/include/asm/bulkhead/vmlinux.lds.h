@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Where the compiler's tables go in vmlinux. The monitor sorts them and fills them in. */
+/* Where the monitor's assembly goes in vmlinux, and the tables that it sorts and fills in. */
 
 #ifndef _ASM_X86_BULKHEAD_LDS_H
 #define _ASM_X86_BULKHEAD_LDS_H
+
+#define BULKHEAD_TEXT							\
+	bulkhead_text_start = .;					\
+	*(.text..bulkhead)						\
+	bulkhead_text_end = .;
 
 #define BULKHEAD_TABLE(name)						\
 	__start_bulkhead_##name = .;					\
@@ -15,6 +20,8 @@
 		BULKHEAD_TABLE(variables)				\
 		BULKHEAD_TABLE(locals)					\
 		BULKHEAD_TABLE(callbacks)				\
+		BULKHEAD_TABLE(handlers)				\
+		BULKHEAD_TABLE(marks)					\
 		BULKHEAD_TABLE(sites)					\
 		BULKHEAD_TABLE(movables)				\
 		BULKHEAD_TABLE(pointers)				\

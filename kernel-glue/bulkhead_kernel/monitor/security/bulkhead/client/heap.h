@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Makes the heaps, and allocates from them. */
+
+#ifndef _BULKHEAD_CLIENT_HEAP_H
+#define _BULKHEAD_CLIENT_HEAP_H
+
+#include "objects/heap.h"
+
+/* An allocation, and how many bytes the module has to clear, since the core could not. */
+struct bulkhead_block {
+	void *memory;
+	size_t uncleared;
+};
+
+int bulkhead_create_heap(u32 tag);
+void bulkhead_shrink_heap(u32 tag);
+struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags);
+void bulkhead_claim_cache(struct slab *slab, u32 key);
+
+#endif /* _BULKHEAD_CLIENT_HEAP_H */

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Checks a function pointer before it is called, with its caller's rights. */
+
+#include "client/pointers.h"
+#include "entry/pointers.h"
+#include "entry/services.h"
+#include "state/modules.h"
+
+static long refused(void)
+{
+	return -EPERM;
+}
+
+static noinline void *check_anew(const struct bulkhead_pointer_label *label, unsigned long target,
+				 unsigned long ip)
+{
+	struct bulkhead_refusal refusal = { label->rows.first, target, ip };
+	bool may_ask = !in_nmi() && !bulkhead_is_monitor(), allowed;
+	unsigned long flags;
+
+	/* A module that is being unloaded stays until a grace period has passed. */
+	raw_local_irq_save(flags);
+	allowed = bulkhead_is_target(label, target);
+	if (may_ask && !allowed)
+		bulkhead_service(BULKHEAD_REFUSE_POINTER, &refusal);
+	else if (may_ask && !label->known[ARRAY_SIZE(label->known) - 1] && bulkhead_is_lasting(target))
+		bulkhead_ask(BULKHEAD_REMEMBER_POINTER, label, target);
+	raw_local_irq_restore(flags);
+	return allowed || !READ_ONCE(bulkhead_root.enforcing) ? (void *)target : (void *)refused;
+}
+
+/* Returns what the caller is to call. It has compared with the first known target itself. */
+void *bulkhead_check_pointer(const struct bulkhead_pointer_label *label, void *target)
+{
+	unsigned int i;
+
+	for (i = 1; i < ARRAY_SIZE(label->known); i++)
+		if (READ_ONCE(label->known[i]) == (unsigned long)target)
+			return target;
+	return target ? check_anew(label, (unsigned long)target, _RET_IP_) : NULL;
+}
+EXPORT_SYMBOL(bulkhead_check_pointer);
+
+/* Turns on the checks that the policy has a row for. Structs in several files may share a name. */
+void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartment)
+{
+	const struct bulkhead_pointer *row;
+	size_t i;
+
+	for (i = 0; i < labels->nr_pointers; i++) {
+		struct bulkhead_pointer_label *label = &labels->pointers[i];
+		struct bulkhead_slice run = bulkhead_find_pointers(label->object);
+		u32 first = BULKHEAD_NONE, end = 0;
+
+		bulkhead_for_each(row, pointers, run)
+			if (row->offset == label->offset &&
+			    bulkhead_is_among(row->callers, compartment)) {
+				end = row - bulkhead_root.policy.pointers + 1;
+				first = min(first, end - 1);
+			}
+		if (!end)
+			continue;
+		label->rows.first = first;
+		/* The code that the compiler adds tests this. */
+		smp_store_release(&label->rows.length, end - first);
+	}
+}
+
+static void forget_in(const struct bulkhead_labels *labels, const struct bulkhead_module *gone)
+{
+	unsigned long *known;
+	size_t i, n;
+
+	for (i = 0; i < labels->nr_pointers; i++) {
+		known = labels->pointers[i].known;
+		for (n = 0; n < ARRAY_SIZE(labels->pointers->known); n++)
+			if (bulkhead_spans(gone->resident, known[n]) ||
+			    bulkhead_spans(gone->stubs, known[n]))
+				break;
+		/* The monitor fills them in from the first on. */
+		for (; n < ARRAY_SIZE(labels->pointers->known); n++)
+			WRITE_ONCE(known[n], 0);
+	}
+}
+
+/* For a module that has been unlinked. The caller holds bulkhead_mutex. */
+void bulkhead_forget_pointers(const struct bulkhead_module *gone)
+{
+	struct bulkhead_labels core = bulkhead_core_labels();
+	const struct bulkhead_module *module;
+
+	forget_in(&core, gone);
+	bulkhead_for_each_module(module)
+		forget_in(&module->labels, gone);
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Checks function pointers. */
+
+#ifndef _BULKHEAD_CLIENT_POINTERS_H
+#define _BULKHEAD_CLIENT_POINTERS_H
+
+#include "objects/labels.h"
+
+void *bulkhead_check_pointer(const struct bulkhead_pointer_label *label, void *target);
+void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartment);
+void bulkhead_forget_pointers(const struct bulkhead_module *gone);
+
+#endif /* _BULKHEAD_CLIENT_POINTERS_H */

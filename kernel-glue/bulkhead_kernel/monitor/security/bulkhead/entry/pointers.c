@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Checks a function pointer against the targets of the member that it was loaded from. That covers
+ * pointers to tables of operations too: a forged table can hold only what a true one may.
+ */
+
+#include <linux/kallsyms.h>
+#include <linux/uaccess.h>
+
+#include "entry/pointers.h"
+#include "objects/labels.h"
+#include "state/calls.h"
+#include "state/keys.h"
+#include "state/log.h"
+#include "state/modules.h"
+
+static bool may_hold(const struct bulkhead_pointer_label *label, u32 function)
+{
+	const struct bulkhead_pointer *row;
+
+	bulkhead_for_each(row, pointers, label->rows)
+		if (row->offset == label->offset &&
+		    bulkhead_run_has(bulkhead_root.policy.targets, row->targets, function))
+			return true;
+	return false;
+}
+
+static noinline bool is_callback(unsigned long target)
+{
+	const unsigned long *known;
+
+	for (known = __start_bulkhead_callbacks; known < __stop_bulkhead_callbacks; known++)
+		if (*known == target)
+			return true;
+	return false;
+}
+
+bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(target);
+	const struct bulkhead_entry *entry;
+	u32 probes = 0;
+
+	/* It runs as a part of the core, which only `audit` allows. */
+	if (module && module->compartment == BULKHEAD_CORE)
+		return true;
+	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
+		/* Behind its stub, a module's function would run with its caller's rights. */
+		if (module && entry->body == target)
+			return false;
+		/* Which members a module without IR fills in is not known. Its gates still hold. */
+		if (module && bulkhead_root.policy.compartments[module->compartment].binary)
+			return true;
+		if (may_hold(label, entry->function))
+			return true;
+	}
+	return is_callback(target);
+}
+
+long bulkhead_refuse_pointer(u32 source, const void *argument)
+{
+	char name[KSYM_SYMBOL_LEN];
+	const struct bulkhead_pointer *row;
+	struct bulkhead_event event = {
+		.kind = "pointer",
+		.compartment = source,
+		.function = name,
+		.size = sizeof(void *),
+		.rule = "the pointer holds none of its targets",
+	};
+	struct bulkhead_refusal refusal;
+
+	if (copy_from_kernel_nofault(&refusal, argument, sizeof(refusal)) ||
+	    refusal.row >= bulkhead_root.policy.nr_pointers)
+		return -EINVAL;
+	row = &bulkhead_root.policy.pointers[refusal.row];
+	bulkhead_name_function(name, refusal.target);
+	event.ip = refusal.ip;
+	event.object = bulkhead_string(row->object);
+	event.field = bulkhead_string(row->field);
+	event.offset = row->offset;
+	return bulkhead_deny(&event) ? -EPERM : 0;
+}
+
+static bool is_label(const struct bulkhead_pointer_label *label)
+{
+	const struct bulkhead_module *module = bulkhead_module_at((unsigned long)label);
+	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
+	size_t offset = (unsigned long)label - (unsigned long)labels.pointers;
+
+	return offset < labels.nr_pointers * sizeof(*label) && !(offset % sizeof(*label));
+}
+
+/* The lock orders this before the unlinking of the target's module, or after. */
+void bulkhead_remember_pointer(struct bulkhead_pointer_label *label, unsigned long target)
+{
+	unsigned int i = 0;
+
+	arch_spin_lock(&bulkhead_root.lock);
+	if (is_label(label) && bulkhead_is_lasting(target) && bulkhead_is_target(label, target)) {
+		bulkhead_require_core_memory((unsigned long)label, sizeof(*label));
+		while (i < ARRAY_SIZE(label->known) && label->known[i] && label->known[i] != target)
+			i++;
+		if (i < ARRAY_SIZE(label->known))
+			WRITE_ONCE(label->known[i], target);
+	}
+	arch_spin_unlock(&bulkhead_root.lock);
+}

@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Decides how one compartment's calls of one address go. That is done at the first call, so the
+ * switchboard holds only what is in use, and a later policy needs no new code.
+ */
+
+#include <linux/kallsyms.h>
+#include <linux/static_call.h>
+#include <asm/text-patching.h>
+#include <asm/unaligned.h>
+
+#include "entry/routes.h"
+#include "entry/services.h"
+#include "memory/spaces.h"
+#include "objects/labels.h"
+#include "state/keys.h"
+#include "state/log.h"
+
+#define REGISTERS	6
+
+#define for_each_route(route) \
+	for (route = bulkhead_switchboard.routes; route < bulkhead_switchboard.routes + ROUTES; route++)
+
+struct destination {
+	u32 compartment;
+	unsigned long body;
+	/* NULL if the source has none. */
+	const struct bulkhead_gate *gate;
+	/* NULL unless the policy names the function. */
+	const struct bulkhead_entry *entry;
+};
+
+/* A static call's trampoline is a jump, and then three bytes that mark it. */
+static unsigned long follow_static_call(unsigned long address)
+{
+	static const u8 mark[] = { 0x0f, 0xb9, 0xcc };
+	const u8 *code = (const u8 *)address;
+
+	if (address < __START_KERNEL_map || !IS_ALIGNED(address, 4) || bulkhead_key_at(address) < 0 ||
+	    bulkhead_key_at(address + JMP32_INSN_SIZE + sizeof(mark) - 1) < 0 ||
+	    memcmp(code + JMP32_INSN_SIZE, mark, sizeof(mark)))
+		return address;
+	/* It returns at once, or is being changed. */
+	if (code[0] != JMP32_INSN_OPCODE)
+		return (unsigned long)bulkhead_do_nothing;
+	return address + JMP32_INSN_SIZE + (s32)get_unaligned_le32(code + 1);
+}
+
+static struct destination find_entry(u32 source, unsigned long address)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(address);
+	struct destination to = { module ? module->compartment : BULKHEAD_CORE, address };
+	const struct bulkhead_entries *entries = bulkhead_entries_of(module);
+	const struct bulkhead_entry *entry;
+	u32 probes = 0;
+
+	while ((entry = bulkhead_next_entry(entries, address, &probes))) {
+		to.entry = entry;
+		to.body = entry->body;
+		if (to.compartment != source)
+			to.gate = bulkhead_find_gate(source, entry->function);
+		if (to.gate || (to.compartment == source && entry->is_ruled))
+			break;
+	}
+	return to;
+}
+
+/* What a static call holds while it is turned off. */
+static bool does_nothing(unsigned long address)
+{
+#ifdef CONFIG_RETHUNK
+	if (address == (unsigned long)x86_return_thunk)
+		return true;
+#endif
+	return address == (unsigned long)bulkhead_do_nothing ||
+	       address == (unsigned long)__static_call_return0;
+}
+
+static bool keeps_rights(const struct bulkhead_gate *gate)
+{
+	return gate && gate->id == BULKHEAD_NONE;
+}
+
+/* Says whether a compartment may branch straight to an address of the core's. */
+bool bulkhead_needs_no_gate(u32 source, unsigned long address)
+{
+	struct destination to = find_entry(source, address);
+
+	return does_nothing(address) ||
+	       (to.compartment == BULKHEAD_CORE && keeps_rights(to.gate) && !to.entry->is_ruled);
+}
+
+enum scrutiny {
+	/* The gate passes it on as it is. */
+	UNCHECKED,
+	/* Only arguments in registers are looked at. */
+	CHECKED,
+	/* It needs all that bulkhead_cross() does. */
+	WHOLE,
+};
+
+static enum scrutiny scrutiny_of(u32 source, u32 function)
+{
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
+	const struct bulkhead_check *check;
+	enum scrutiny most;
+
+	if (function == BULKHEAD_NO_FUNCTION)
+		return UNCHECKED;
+	most = source != BULKHEAD_CORE && callee->uses ? CHECKED : UNCHECKED;
+	bulkhead_for_each(check, checks, callee->checks)
+		if (bulkhead_check_applies(check, callee, source))
+			most = max(most, check->argument < REGISTERS ? CHECKED : WHOLE);
+	return most;
+}
+
+static void choose_way(struct bulkhead_route *route, u32 source, const struct destination *to)
+{
+	enum scrutiny scrutiny = scrutiny_of(source, route->errand.function);
+	bool is_ruled = to->entry && to->entry->is_ruled && source != BULKHEAD_CORE;
+	u32 target = keeps_rights(to->gate) ? source : to->compartment;
+
+	if (target == source && !is_ruled) {
+		route->way = WAY_JUMP;
+		return;
+	}
+	route->way = WAY_CROSS;
+	route->target = bulkhead_party_of(target);
+	if (source == BULKHEAD_CORE && bulkhead_is_near(target) && scrutiny == UNCHECKED)
+		route->way = WAY_ENTER;
+	if (target != BULKHEAD_CORE)
+		return;
+	if (bulkhead_is_near(source) && scrutiny != WHOLE) {
+		route->way = route->source;
+		route->caller = route->source;
+		route->callee = scrutiny || route->errand.allocates ? bulkhead_root.checked : to->body;
+	}
+	if (to->gate && to->entry->quick && !is_ruled) {
+		route->way = WAY_QUICK;
+		route->quick = to->entry->quick;
+	}
+}
+
+enum verdict {
+	/* The route holds for every such call. */
+	LASTING,
+	/* It holds for this one. */
+	PASSING,
+	/* It holds only in `audit`. */
+	NO_GATE,
+};
+
+static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long address)
+{
+	unsigned long followed = follow_static_call(address);
+	struct destination to = find_entry(source, address);
+	struct bulkhead_instance made;
+	bool allocates = source != BULKHEAD_CORE && bulkhead_describe_site((void *)address, &made);
+	bool is_known = true;
+
+	/* It stands for a call of the site's allocator, and needs that gate. */
+	if (allocates) {
+		to = find_entry(source, (unsigned long)made.site->allocator);
+		to = (struct destination){
+			BULKHEAD_CORE, address, made.owner == source ? to.gate : NULL, to.entry
+		};
+	} else if (does_nothing(followed)) {
+		to = (struct destination){ source, followed };
+	} else if (!to.gate && address != bulkhead_root.reschedule) {
+		to = find_entry(source, followed);
+		is_known = to.entry;
+	}
+	*route = (struct bulkhead_route){
+		.address = address,
+		.source = bulkhead_party_of(source),
+		.errand = { to.body, to.entry ? to.entry->function : BULKHEAD_NONE, allocates },
+		.caller = NOBODY,
+		.target = NOBODY,
+		.gate = to.gate ? to.gate - bulkhead_root.policy.gates : BULKHEAD_NONE,
+	};
+	choose_way(route, source, &to);
+	/* Any module may give up the CPU. */
+	if (!to.gate && to.compartment != source && address != bulkhead_root.reschedule)
+		return NO_GATE;
+	return is_known && followed == address && bulkhead_is_lasting(address) ? LASTING : PASSING;
+}
+
+/* With no room, each such call asks again. */
+static void remember(const struct bulkhead_route *new)
+{
+	struct bulkhead_route *route;
+	u32 probe;
+
+	if (bulkhead_find_route(new->source, new->address))
+		return;
+	for (probe = 0; probe < 1 << ROUTE_PROBE_BITS; probe++) {
+		route = bulkhead_probe(new->source, new->address, probe);
+		if (route->source != NOBODY || route == bulkhead_switchboard.routes)
+			continue;
+		route->address = new->address;
+		route->errand = new->errand;
+		route->callee = new->callee;
+		route->quick = new->quick;
+		route->gate = new->gate;
+		/* A gate believes the rest once it has read one of those that follow. */
+		smp_wmb();
+		WRITE_ONCE(route->target, new->target);
+		WRITE_ONCE(route->caller, new->caller);
+		WRITE_ONCE(route->way, new->way);
+		/* Pairs with the load in bulkhead_find_route(). */
+		smp_store_release(&route->source, new->source);
+		return;
+	}
+}
+
+/* Returns where a call goes on with its caller's rights, or 0 if it has to cross. */
+unsigned long bulkhead_find_way(u32 source, unsigned long address, unsigned long ip)
+{
+	const struct bulkhead_module *caller = bulkhead_module_at(ip);
+	struct bulkhead_route route;
+	enum verdict verdict;
+
+	if (address < __START_KERNEL_map)
+		return 0;
+	arch_spin_lock(&bulkhead_root.lock);
+	verdict = plan(&route, source, address);
+	if (verdict == LASTING)
+		remember(&route);
+	arch_spin_unlock(&bulkhead_root.lock);
+	/* A function that was lent its caller's rights calls only others of its kind. */
+	if (verdict == NO_GATE && source != BULKHEAD_CORE && !route.errand.allocates && caller &&
+	    caller->compartment != source && bulkhead_module_at(address))
+		return route.errand.body;
+	return route.way == WAY_JUMP ? route.errand.body : 0;
+}
+
+static bool refuse_call(const struct bulkhead_attempt *attempt, bool is_final)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(attempt->address);
+	unsigned long address = attempt->address;
+	struct bulkhead_instance made;
+	char name[KSYM_SYMBOL_LEN];
+	struct bulkhead_event event = {
+		.kind = "call",
+		.compartment = attempt->source,
+		.ip = attempt->ip,
+		.object = name,
+		.rule = "there is no gate",
+		.is_final = is_final,
+	};
+
+	if (bulkhead_describe_site((void *)address, &made)) {
+		address = (unsigned long)made.site->allocator;
+		module = NULL;
+	}
+	event.owner = bulkhead_compartment_name(module ? module->compartment : BULKHEAD_CORE);
+	bulkhead_name_function(name, address);
+	return bulkhead_deny(&event);
+}
+
+/* Puts the route of one call into the CPU's own place. Returns 0, or the caller's error. */
+long bulkhead_admit_call(struct bulkhead_cpu *cpu, const struct bulkhead_attempt *asked)
+{
+	struct bulkhead_attempt attempt = *asked;
+	struct bulkhead_route route;
+	bool is_code;
+
+	barrier_data(&attempt);
+	if (attempt.source >= bulkhead_root.policy.nr_compartments)
+		return -EINVAL;
+	is_code = attempt.address >= __START_KERNEL_map;
+	if ((!is_code || plan(&route, attempt.source, attempt.address) == NO_GATE) &&
+	    refuse_call(&attempt, !is_code))
+		return -EPERM;
+	cpu->route = route;
+	return 0;
+}
+
+/* A gate may have read one and not yet used it, so none is used again before a grace period. */
+void bulkhead_retire_routes(const struct bulkhead_module *module)
+{
+	u32 party = bulkhead_root.domains[module->compartment].nr_modules ?
+			    NOBODY : bulkhead_party_of(module->compartment) ?: NOBODY;
+	struct bulkhead_route *route;
+	unsigned int cpu;
+
+	for_each_route(route) {
+		if (route->source >= RETIRED ||
+		    (route->source != party && !bulkhead_spans(module->resident, route->address) &&
+		     !bulkhead_spans(module->stubs, route->address)))
+			continue;
+		WRITE_ONCE(route->source, RETIRED);
+		WRITE_ONCE(route->way, NOBODY);
+		WRITE_ONCE(route->caller, NOBODY);
+		WRITE_ONCE(route->target, NOBODY);
+	}
+	for_each_possible_cpu(cpu) {
+		route = &bulkhead_cpu(cpu)->route;
+		if (bulkhead_spans(module->resident, route->errand.body) ||
+		    bulkhead_spans(module->init, route->errand.body))
+			WRITE_ONCE(route->target, NOBODY);
+	}
+}
+
+void bulkhead_reclaim_routes(void)
+{
+	struct bulkhead_route *route;
+
+	for_each_route(route)
+		if (route->source == RETIRED)
+			WRITE_ONCE(route->source, NOBODY);
+}

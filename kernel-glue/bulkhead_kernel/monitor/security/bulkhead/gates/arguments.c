@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A gated function writes and frees with its own rights, so its caller could use it on memory that
+ * is not the caller's. The policy says what each function does with each pointer.
+ */
+
+#include "entry/services.h"
+#include "gates/arguments.h"
+#include "objects/access.h"
+#include "objects/heap.h"
+#include "state/keys.h"
+#include "state/lookup.h"
+
+#define REGISTERS	6
+
+static enum bulkhead_use use_of(u32 uses)
+{
+	return uses & (BIT(BULKHEAD_USE_BITS) - 1);
+}
+
+static noinline bool may_pass(const struct bulkhead_passing *passing,
+			      const struct bulkhead_function *callee, enum bulkhead_use use,
+			      unsigned long pointer)
+{
+	struct bulkhead_event event = {
+		.kind = use >= BULKHEAD_USE_RELEASES ? "free" : "argument",
+		.compartment = bulkhead_passing_source(passing),
+		.size = 1,
+	};
+	unsigned long flags;
+	bool allowed;
+
+	/* No module, and none of its labels, goes away meanwhile. */
+	raw_local_irq_save(flags);
+	if (use >= BULKHEAD_USE_RELEASES)
+		allowed = bulkhead_may_free(pointer, &event);
+	else
+		allowed = (use == BULKHEAD_USE_WRITES ? bulkhead_may_hand : bulkhead_may_show)(pointer, &event);
+	if (!allowed) {
+		event.ip = bulkhead_passing_ip(passing);
+		event.function = bulkhead_string(callee->name);
+		allowed = !bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+	}
+	raw_local_irq_restore(flags);
+	return allowed;
+}
+
+/* Returns 0, or the caller's error. */
+long bulkhead_check_pointers(const struct bulkhead_passing *passing,
+			     const struct bulkhead_function *callee)
+{
+	const unsigned long *arguments = passing->arguments;
+	const struct slab *slab;
+	unsigned long freed = 0;
+	u32 n, uses = callee->uses;
+
+	for (n = 0; uses && n < REGISTERS; n++, uses >>= BULKHEAD_USE_BITS) {
+		enum bulkhead_use use = use_of(uses);
+		unsigned long pointer = arguments[n];
+
+		if (use == BULKHEAD_USE_NONE ||
+		    (use < BULKHEAD_USE_RELEASES && pointer >= PAGE_OFFSET &&
+		     bulkhead_may_write(passing->running, pointer)) ||
+		    pointer < PAGE_SIZE || IS_ERR_VALUE(pointer))
+			continue;
+		/* kvfree_call_rcu() takes a member of the object, and then that member's offset. */
+		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
+		    use_of(uses >> BULKHEAD_USE_BITS) == use && arguments[n + 1] < PAGE_SIZE)
+			pointer -= arguments[n + 1];
+		if (!may_pass(passing, callee, use, pointer))
+			return -EPERM;
+		if (use == BULKHEAD_USE_FREES)
+			freed = pointer;
+	}
+	slab = freed ? bulkhead_slab_at(freed) : NULL;
+	if (slab && cache_state(slab->slab_cache) & HAS_LABELS)
+		bulkhead_service_for(BULKHEAD_VACATE_SLOT, freed);
+	return 0;
+}

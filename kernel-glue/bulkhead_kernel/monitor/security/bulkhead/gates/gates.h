@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What the gates' assembly and their C have of each other. */
+
+#ifndef _BULKHEAD_GATES_GATES_H
+#define _BULKHEAD_GATES_GATES_H
+
+#include "entry/services.h"
+
+/* A call that no gate can pass on by itself. */
+struct bulkhead_request {
+	unsigned long arguments[6];
+	unsigned long address;
+	/* The caller's, and afterwards the callee's. */
+	unsigned long flags;
+};
+
+static_assert(offsetof(struct bulkhead_request, flags) == REQUEST_FLAGS);
+
+typedef void bulkhead_handler_t(struct pt_regs *regs, unsigned long error_code);
+
+/* What stands for a module's allocations. Its last argument is the site. */
+extern unsigned long bulkhead_allocator;
+
+asmlinkage void bulkhead_gate_wide(void);
+asmlinkage void bulkhead_checked(void);
+asmlinkage void bulkhead_preempt(void);
+asmlinkage struct bulkhead_answer bulkhead_call_across(long a0, long a1, long a2, long a3, long a4,
+						       const void *address);
+asmlinkage struct bulkhead_answer bulkhead_relay(struct pt_regs *regs, unsigned long error_code,
+						 bulkhead_handler_t *const *handler);
+asmlinkage struct bulkhead_answer bulkhead_enter_for(struct bulkhead_request *request,
+						     const struct bulkhead_route *route, int index,
+						     u32 stack, const void *stack_arguments);
+
+asmlinkage unsigned long bulkhead_ask_the_way(unsigned long address, unsigned long ip);
+asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call);
+asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *request, u32 running);
+asmlinkage void bulkhead_reschedule(void);
+asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
+				bulkhead_handler_t *const *handler, u32 rights);
+
+bool bulkhead_is_handler(unsigned long address);
+struct bulkhead_answer bulkhead_run_handler(struct bulkhead_call *call,
+					    const struct bulkhead_request *request);
+
+#endif /* _BULKHEAD_GATES_GATES_H */

@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What stands in for each handler of an interrupt or an exception. The entry code has saved all
+ * registers, and %r10 leads to the handler's address.
+ */
+
+#include "entry/macros.h"
+
+#define PF_PK		32
+#define PT_REGS_CX	(11 * 8)
+#define PT_REGS_IP	(16 * 8)
+
+/*
+ * From @start to @last, a gate has rights that nothing yet says are due. It starts again, unless it
+ * is about to find that another MSR was written.
+ */
+.macro RESTART start:req last:req
+	cmpq	$\start, PT_REGS_IP(%rdi)
+	jb	.Loutside_\@
+	cmpq	$\last, PT_REGS_IP(%rdi)
+	ja	.Loutside_\@
+	cmpl	$MSR_PKRS, PT_REGS_CX(%rdi)
+	jne	.Loutside_\@
+	movq	$\start, PT_REGS_IP(%rdi)
+.Loutside_\@:
+.endm
+
+	.section .text..bulkhead, "ax"
+
+/* The frame does not say who was interrupted, since a module can write it. PKRS does. */
+SYM_CODE_START(bulkhead_interrupt)
+	UNWIND	UNWIND_CALLED
+	IF_INACTIVE .Lhandle
+	READ_RIGHTS
+	cmpl	ROOT(CORE_RIGHTS), %eax
+	jne	1f
+	CHECK_GS %ecx, %rcx, 2f
+	cmpl	$0, RUNNING
+	jne	2f
+	testl	$PF_PK, %esi
+	jz	.Lhandle
+	cmpq	$exc_page_fault, (%r10)
+	je	3f
+.Lhandle:
+	movq	(%r10), %r10
+	JMP_NOSPEC r10
+	/* The monitor handles its own faults. Anyone else with its rights has just forged them. */
+1:	cmpl	$RIGHTS_MONITOR, %eax
+	jne	3f
+	THIS_CPU
+	cmpl	$0, CPU_BUSY(%r11)
+	jne	.Lhandle
+2:	movl	$RIGHTS_MONITOR, %eax
+3:	movq	%r10, %rdx
+	movl	%eax, %ecx
+	jmp	bulkhead_divert
+SYM_CODE_END(bulkhead_interrupt)
+
+/* Runs the handler in %r10 as the core, whoever is running. */
+SYM_CODE_START_LOCAL(bulkhead_handle_here)
+	OPEN_FRAME
+	movl	RUNNING, %eax
+	pushq	%rax
+	pushq	%rdi
+	movl	$0, RUNNING
+	CALL_NOSPEC r10
+	popq	%rdi
+	popq	%rax
+	movl	%eax, RUNNING
+	CLOSE_FRAME
+	RET
+SYM_CODE_END(bulkhead_handle_here)
+
+/* For a handler that has a stack of its own and may arrive anywhere, even inside the monitor. */
+SYM_CODE_START(bulkhead_paranoid)
+	IF_INACTIVE .Lhandle
+	movq	(%r10), %r10
+	/* A module cannot take a fault off its stack. Nothing of it is needed again. */
+	cmpq	$exc_double_fault, %r10
+	jne	1f
+	cmpl	$0, RUNNING
+	je	1f
+	movq	%rdi, %rsi
+	movl	$SERVICE_LEFT_STACK, %edi
+	jmp	bulkhead_give_up
+1:	READ_RIGHTS
+	cmpl	ROOT(CORE_RIGHTS), %eax
+	je	bulkhead_handle_here
+	cmpq	$exc_debug, %r10
+	jne	2f
+	THIS_CPU
+	cmpl	$0, CPU_STEPPING(%r11)
+	je	2f
+	movq	%rdi, %rsi
+	movl	$SERVICE_STEPPED, %edi
+	jmp	bulkhead_ask
+
+2:	TAKE_CORE_RIGHTS
+	/* Whoever jumps here must be on one of this CPU's exception stacks, which all can write. */
+	shlq	$CPU_SHIFT, %rcx
+	addq	ROOT(CPUS), %rcx
+	movq	%rsp, %rax
+	subq	CPU_EXCEPTION_STACKS(%rcx), %rax
+	cmpq	CPU_EXCEPTION_BYTES(%rcx), %rax
+	jae	bulkhead_forged_rights
+	pushq	$0
+	popfq
+	leaq	8(%rsp), %rdi
+	cmpq	$exc_nmi, %r10
+	je	3f
+	cmpq	$exc_debug, %r10
+	je	3f
+#ifdef CONFIG_X86_MCE
+	cmpq	$exc_machine_check, %r10
+	je	3f
+#endif
+	movq	$exc_double_fault, %r10
+3:	call	bulkhead_handle_here
+	RESTART	bulkhead_opening, bulkhead_opened
+	RESTART	bulkhead_entering, bulkhead_entered
+	RESTART	bulkhead_resuming, bulkhead_resumed
+	DUE_RIGHTS
+	movl	%edx, %eax
+	TAKE_DUE_RIGHTS
+	RET
+SYM_CODE_END(bulkhead_paranoid)

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * An interrupt in a module is a call into the core, whose handler gets a copy of the registers. So
+ * preemption happens as the core, and a task saves no rights.
+ */
+
+#include <linux/extable.h>
+#include <linux/kdebug.h>
+#include <linux/uaccess.h>
+#include <asm/extable.h>
+#include <asm/traps.h>
+
+#include "entry/interrupts.h"
+#include "gates/gates.h"
+#include "gates/supply.h"
+
+extern bulkhead_handler_t *const __start_bulkhead_handlers[], *const __stop_bulkhead_handlers[];
+
+static void write_denied(struct pt_regs *regs, unsigned long error_code)
+{
+	pr_alert("bulkhead: denied a write by %pS; `bulkheadctl log` has the object\n",
+		 (void *)regs->ip);
+	die("write denied", regs, error_code);
+}
+
+/* A read that may fail, such as one of /proc/kcore, just fails. */
+static void read_denied(struct pt_regs *regs, unsigned long error_code)
+{
+	if (fixup_exception(regs, X86_TRAP_PF, error_code, read_cr2()))
+		return;
+	pr_alert("bulkhead: denied a read of code by %pS\n", (void *)regs->ip);
+	die("read denied", regs, error_code);
+}
+
+static bulkhead_handler_t *const denials[] __section(".bulkhead.handlers") = {
+	write_denied, read_denied
+};
+
+bool bulkhead_is_handler(unsigned long address)
+{
+	return address >= (unsigned long)__start_bulkhead_handlers &&
+	       address < (unsigned long)__stop_bulkhead_handlers && IS_ALIGNED(address, sizeof(long));
+}
+
+/* Runs as the core. If the handler has moved the copy on, it answers with that and with its fixup. */
+struct bulkhead_answer bulkhead_run_handler(struct bulkhead_call *call,
+					    const struct bulkhead_request *request)
+{
+	bulkhead_handler_t *handler = *(bulkhead_handler_t **)request->address;
+	struct pt_regs *copy = (void *)call->gap;
+	unsigned long ip;
+
+	if (!bulkhead_is_on_stack(call->running, request->arguments[0], sizeof(*copy)))
+		return (struct bulkhead_answer){};
+	*copy = *(struct pt_regs *)request->arguments[0];
+	copy->cs = __KERNEL_CS;
+	ip = copy->ip;
+	this_cpu_inc(bulkhead_supplies[call->running >> 16]->interrupts);
+	handler(copy, request->arguments[1]);
+	if (copy->ip == ip)
+		return (struct bulkhead_answer){};
+	return (struct bulkhead_answer){ (long)copy, (long)search_exception_tables(ip) };
+}
+
+/* Of what a handler did to its copy, only what the interrupted instruction asked for is kept. */
+static void relay(struct pt_regs *regs, unsigned long error_code, bulkhead_handler_t *const *handler)
+{
+	struct bulkhead_answer answer = bulkhead_relay(regs, error_code, handler);
+	const struct exception_table_entry *entry = (void *)answer.value;
+	const struct pt_regs *copy = (void *)answer.error;
+
+	if (!copy)
+		return;
+	/* A warning goes on behind its ud2. A static key is a breakpoint while it is patched. */
+	if (((void *)*handler == exc_invalid_op && copy->ip == regs->ip + LEN_UD2) ||
+	    (void *)*handler == exc_int3) {
+		regs->ip = copy->ip;
+	} else if (entry && (unsigned long)&entry->insn + entry->insn == regs->ip) {
+		/* A fixup may put an error into any general register. */
+		memcpy(regs, copy, offsetof(struct pt_regs, orig_ax));
+		regs->ip = (unsigned long)&entry->fixup + entry->fixup;
+	}
+}
+
+static enum bulkhead_trap trap_of(void *handler)
+{
+	if (handler == exc_page_fault)
+		return BULKHEAD_PAGE_FAULT;
+	return handler == exc_int3 ? BULKHEAD_BREAKPOINT : BULKHEAD_OTHER_TRAP;
+}
+
+/*
+ * Runs with the interrupted code's @rights, for all but what the core takes with its own. Within a
+ * gate they may be forged, and the monitor then puts them right.
+ */
+asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
+				bulkhead_handler_t *const *handler, u32 rights)
+{
+	enum bulkhead_outcome outcome = BULKHEAD_FOR_LINUX;
+	enum bulkhead_trap trap = trap_of(*handler);
+
+	if (rights == bulkhead_root.core_rights && user_mode(regs)) {
+		/* A CPU may check a kernel page's key first. Linux expects a plain fault there. */
+		if (read_cr2() >= TASK_SIZE_MAX)
+			error_code &= ~X86_PF_PK;
+	} else if (rights == bulkhead_root.core_rights ? !in_nmi() :
+		   trap || bulkhead_is_gate(regs->ip) || rights != bulkhead_own_rights()) {
+		outcome = bulkhead_ask(BULKHEAD_INTERRUPT, regs, (u64)trap << 32 | (u32)error_code).error;
+	}
+	if (outcome == BULKHEAD_HANDLED)
+		return;
+	if (outcome != BULKHEAD_FOR_LINUX)
+		handler = &denials[outcome - BULKHEAD_WRITE_DENIED];
+	if (this_cpu_read(bulkhead_running))
+		relay(regs, error_code, handler);
+	else
+		(*handler)(regs, error_code);
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Finds the local at an address, by walking up from where its stack's code has stopped: at a call
+ * to another compartment, in an interrupt or in the scheduler.
+ */
+
+#include <linux/kallsyms.h>
+#include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
+#include <linux/uaccess.h>
+#include <asm/switch_to.h>
+#include <asm/tsc.h>
+#include <asm/unaligned.h>
+
+#include "objects/stacked.h"
+#include "state/calls.h"
+#include "state/modules.h"
+#include "state/places.h"
+
+/* Code that runs for longer without stopping is taken to have no local there. */
+#define PATIENCE_MS	2000
+#define STILL_WALKS	8
+#define MOST_FRAMES	256
+
+/* The functions of recent return addresses, each good until the next module is linked. */
+static DEFINE_PER_CPU(struct function {
+	unsigned long ip, start;
+	u64 nr_links;
+}, functions[64]);
+
+/* A frame addresses its locals from %rsp or from %rbp. */
+static unsigned long local_address(const struct bulkhead_local_label *label,
+				   const struct bulkhead_place *frame)
+{
+	const u8 *lea = label->lea;
+
+	switch (lea[2]) {
+	case 0x45:
+		return frame->bp + (s8)lea[3];
+	case 0x85:
+		return frame->bp + (s32)get_unaligned_le32(&lea[3]);
+	case 0x04:
+		return frame->sp;
+	case 0x44:
+		return frame->sp + (s8)lea[4];
+	case 0x84:
+		return frame->sp + (s32)get_unaligned_le32(&lea[4]);
+	default:
+		return 0;
+	}
+}
+
+/* Returns the start of the function that an address returns to, or 0. kallsyms is slow. */
+static unsigned long function_of(unsigned long ip)
+{
+	struct function *known = this_cpu_ptr(&functions[hash_64(ip, ilog2(ARRAY_SIZE(functions)))]);
+	u64 nr_links = READ_ONCE(bulkhead_root.nr_links);
+	unsigned long size, offset;
+
+	if (known->ip != ip || known->nr_links != nr_links) {
+		if (!kallsyms_lookup_size_offset(ip - 1, &size, &offset))
+			return 0;
+		*known = (struct function){ ip, ip - 1 - offset, nr_links };
+	}
+	return known->start;
+}
+
+/* Locals whose lifetimes are apart may share their bytes, so the caller may ask for another. */
+static bool find_in_frame(const struct bulkhead_place *frame, unsigned long address,
+			  unsigned int skip, struct bulkhead_instance *found)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
+	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
+	unsigned long function = function_of(frame->ip);
+	size_t i = 0;
+
+	if (!function)
+		return false;
+	if (!module)
+		i = bulkhead_bisect(&function, labels.locals, labels.nr_locals,
+				    sizeof(*labels.locals), bulkhead_compare_addresses);
+	for (; i < labels.nr_locals && (module || labels.locals[i].function == function); i++) {
+		const struct bulkhead_local_label *label = &labels.locals[i];
+		unsigned long start = local_address(label, frame);
+
+		if (label->function != function || address - start >= label->size || skip--)
+			continue;
+		*found = (struct bulkhead_instance){
+			start, label->size, module ? module->compartment : BULKHEAD_CORE,
+			label->name, label->type
+		};
+		return true;
+	}
+	return false;
+}
+
+/* Walks up as far as one party's code goes. Only that party can have written the frames. */
+static bool find_above(struct bulkhead_place place, unsigned long address, unsigned int skip,
+		       struct bulkhead_instance *found)
+{
+	unsigned int count;
+
+	/* Once past the address, it can only get further away. */
+	for (count = 0; count < MOST_FRAMES && place.sp - address - 1 >= THREAD_SIZE; count++) {
+		struct bulkhead_place frame = place;
+
+		if (!bulkhead_step_up(&place))
+			return false;
+		if (place.sp - frame.sp < THREAD_SIZE && address - frame.sp < place.sp - frame.sp)
+			return find_in_frame(&frame, address, skip, found);
+	}
+	return false;
+}
+
+static bool find_on_module_stack(u16 slot, unsigned long address, unsigned int skip,
+				 struct bulkhead_instance *found)
+{
+	const struct bulkhead_leaving *leaving = bulkhead_leaving_of(slot);
+
+	return leaving && find_above((struct bulkhead_place){
+		leaving->ip, (unsigned long)leaving->arguments, leaving->bp
+	}, address, skip, found);
+}
+
+/* The core's frames that lie above each of a task's calls. They may be ending on another CPU. */
+static bool find_in_callers(const struct bulkhead_call *call, unsigned long address,
+			    unsigned int skip, struct bulkhead_instance *found)
+{
+	unsigned long *bp, record[2];
+	unsigned int count;
+
+	for (count = 0; call && count < MOST_FRAMES; count++) {
+		if (get_kernel_nofault(bp, (unsigned long **)&call->bp) ||
+		    copy_from_kernel_nofault(record, bp, sizeof(record)) ||
+		    get_kernel_nofault(call, (const struct bulkhead_call **)&call->outer))
+			return false;
+		if (find_above((struct bulkhead_place){ record[1], (unsigned long)(bp + 2), record[0] },
+			       address, skip, found))
+			return true;
+	}
+	return false;
+}
+
+static bool is_stack_of(const struct task_struct *task, unsigned long address)
+{
+	return address - (unsigned long)READ_ONCE(task->stack) < THREAD_SIZE;
+}
+
+/* With interrupts off, no task that is on the list is freed. */
+static const struct task_struct *task_at(unsigned long address)
+{
+	const struct task_struct *process, *thread;
+
+	if (!is_vmalloc_addr((void *)address))
+		return NULL;
+	for_each_process_thread(process, thread)
+		if (is_stack_of(thread, address))
+			return thread;
+	return NULL;
+}
+
+static bool find_in_other_task(unsigned long address, unsigned int skip,
+			       struct bulkhead_instance *found)
+{
+	const struct task_struct *task = task_at(address);
+	struct inactive_task_frame saved;
+	unsigned long sp;
+
+	if (!task)
+		return false;
+	if (READ_ONCE(task->on_cpu))
+		return find_in_callers(per_cpu(bulkhead_top, task_cpu(task)), address, skip, found);
+	sp = READ_ONCE(task->thread.sp);
+	if (copy_from_kernel_nofault(&saved, (void *)sp, sizeof(saved)))
+		return false;
+	return find_above((struct bulkhead_place){ saved.ret_addr, sp + sizeof(saved), saved.bp },
+			  address, skip, found) ||
+	       find_in_callers(READ_ONCE(*bulkhead_saved_top(task)), address, skip, found);
+}
+
+bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found)
+{
+	u16 slot = bulkhead_stack_at(address);
+
+	if (slot)
+		return find_on_module_stack(slot, address, skip, found);
+	return find_in_callers(this_cpu_read(bulkhead_top), address, skip, found) ||
+	       find_in_other_task(address, skip, found);
+}
+
+/* Changes when a stack's code starts or stops, and is odd while it runs on another CPU. */
+static unsigned long turn_of(u16 slot, const struct task_struct *task)
+{
+	unsigned long state;
+
+	if (slot) {
+		state = READ_ONCE(bulkhead_head_of(slot)->state);
+		return state < STACK_FREE ? state != smp_processor_id() : state & ~1;
+	}
+	if (!task || task == current)
+		return 0;
+	return 2 * (READ_ONCE(task->nvcsw) + READ_ONCE(task->nivcsw)) + READ_ONCE(task->on_cpu);
+}
+
+/*
+ * A waiter can be running again before its waker has finished with its entry. Frames cannot be
+ * walked while their code runs, so this waits until that stops, as it does to sleep or to take
+ * the waker's lock.
+ */
+bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found)
+{
+	u16 slot = bulkhead_stack_at(address);
+	const struct task_struct *task;
+	unsigned int still = 0;
+	unsigned long turn;
+	u64 deadline;
+
+	if (bulkhead_find_local(address, 0, found))
+		return true;
+	task = slot ? NULL : task_at(address);
+	deadline = rdtsc() + (u64)PATIENCE_MS * tsc_khz;
+	do {
+		turn = turn_of(slot, task);
+		/* The turn is read before and after the frames. */
+		smp_rmb();
+		if (bulkhead_find_local(address, 0, found))
+			return true;
+		/* The same. */
+		smp_rmb();
+		/* A loop can run, and stop at the same place again, within one walk. */
+		still = !(turn & 1) && turn == turn_of(slot, task) ? still + 1 : 0;
+		cpu_relax();
+	} while (still < STILL_WALKS && rdtsc() < deadline);
+	return false;
+}
+
+/* A binary module's locals have no labels, so all of its stack that is in use counts as one. */
+bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found)
+{
+	u16 slot = bulkhead_stack_at(address);
+	const struct bulkhead_leaving *leaving = slot ? bulkhead_leaving_of(slot) : NULL;
+	unsigned long start = leaving ? (unsigned long)leaving->arguments : ULONG_MAX;
+
+	if (address < start || !bulkhead_root.policy.compartments[bulkhead_owner_of(slot)].binary)
+		return false;
+	*found = (struct bulkhead_instance){
+		start, (unsigned long)bulkhead_head_of(slot) - start, bulkhead_owner_of(slot),
+		"local stack in module", ""
+	};
+	return address - start < found->size;
+}

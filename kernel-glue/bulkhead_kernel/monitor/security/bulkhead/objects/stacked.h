@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Finds the local at an address, in the frames of any task. */
+
+#ifndef _BULKHEAD_OBJECTS_STACKED_H
+#define _BULKHEAD_OBJECTS_STACKED_H
+
+#include "objects/labels.h"
+
+bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found);
+bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found);
+bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found);
+
+#endif /* _BULKHEAD_OBJECTS_STACKED_H */

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * Open calls into modules. Each has a frame on the core's stack, and a stack of the module's. The
+ * monitor keeps neither, and believes of each only what its writer could do anyway.
+ */
+
+#ifndef _BULKHEAD_STATE_CALLS_H
+#define _BULKHEAD_STATE_CALLS_H
+
+#include <linux/bulkhead_tasks.h>
+
+#include "state/root.h"
+
+/* As gates/gate.S pushes it. The module's calls into the core run on the stack below. */
+struct bulkhead_call {
+	/* Whatever a callee takes for its stack arguments lies here. */
+	unsigned long gap[BULKHEAD_ARGUMENT_BYTES / sizeof(long)];
+	/* The module's latest call into the core. The arguments are kept only if they are checked. */
+	unsigned long outgoing[6];
+	struct bulkhead_errand errand;
+	struct bulkhead_call *outer;
+	/* What &bulkhead_running is for it. */
+	unsigned long running;
+	/* The start of the route that it came by. */
+	s32 address;
+	u16 source, way;
+	struct bulkhead_errand incoming;
+	unsigned long arguments[6];
+	/* The caller's frame record. */
+	const unsigned long *bp;
+};
+
+/* What a module pushes when it leaves for the core. */
+struct bulkhead_leaving {
+	unsigned long r15, r14, r13, r12, bx, bp, ip;
+	unsigned long arguments[];
+};
+
+/* Only the stack's owner writes it. */
+struct bulkhead_head {
+	/* STACK_FREE, the number of the CPU that runs on it, or its &struct bulkhead_leaving. */
+	long state;
+	/* What the module has added to its task's pagefault_disabled. */
+	unsigned int faults_off;
+};
+
+/* The core's own memory. It is 0 while the core runs, and else a party << 16 | its stack's slot. */
+DECLARE_PER_CPU(u32, bulkhead_running);
+
+#define bulkhead_for_each_call(call) \
+	for (call = this_cpu_read(bulkhead_top); call; call = call->outer)
+
+static inline u32 bulkhead_owner_of(u16 slot)
+{
+	return bulkhead_from_party(bulkhead_switchboard.owners[slot]);
+}
+
+static inline struct bulkhead_head *bulkhead_head_of(u16 slot)
+{
+	return (void *)bulkhead_root.heads + ((size_t)slot << STACK_SLOT_SHIFT);
+}
+
+static inline unsigned long bulkhead_base_of(u16 slot)
+{
+	return (unsigned long)bulkhead_head_of(slot) + STACK_HEAD_SIZE - THREAD_SIZE;
+}
+
+static inline bool bulkhead_is_on_stack(u16 slot, unsigned long address, size_t size)
+{
+	return address - bulkhead_base_of(slot) <= THREAD_SIZE - size;
+}
+
+/* Returns the slot of the module's stack at an address, or 0. */
+static inline u16 bulkhead_stack_at(unsigned long address)
+{
+	unsigned long offset = address - bulkhead_base_of(0), slot = offset >> STACK_SLOT_SHIFT;
+
+	if (slot >= STACK_SLOTS || offset & THREAD_SIZE)
+		return 0;
+	return READ_ONCE(bulkhead_switchboard.owners[slot]) ? slot : 0;
+}
+
+/* Returns where a stack's code has stopped, or NULL. */
+static inline const struct bulkhead_leaving *bulkhead_leaving_of(u16 slot)
+{
+	long state = READ_ONCE(bulkhead_head_of(slot)->state);
+
+	return bulkhead_is_on_stack(slot, state, sizeof(struct bulkhead_leaving)) ? (void *)state : NULL;
+}
+
+/* The PKRS of whoever runs, but for the monitor. */
+static inline u32 bulkhead_own_rights(void)
+{
+	u16 slot = this_cpu_read(bulkhead_running);
+
+	return slot ? bulkhead_switchboard.rights[slot] : bulkhead_root.core_rights;
+}
+
+/* The compartment that the monitor is serving. */
+static inline u32 bulkhead_asker(void)
+{
+	return bulkhead_cpu(smp_processor_id())->asker;
+}
+
+#endif /* _BULKHEAD_STATE_CALLS_H */

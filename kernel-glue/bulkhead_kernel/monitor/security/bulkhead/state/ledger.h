@@ -1,0 +1,162 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The monitor's own record of each page of RAM: what it is, whose, and how often it is mapped. */
+
+#ifndef _BULKHEAD_STATE_LEDGER_H
+#define _BULKHEAD_STATE_LEDGER_H
+
+#include <linux/mm.h>
+
+#include "state/root.h"
+
+#define ENTRY_KEY_SHIFT	_PAGE_BIT_PKEY_BIT0
+#define ENTRY_KEY_MASK	_PAGE_PKEY_MASK
+
+/* Beyond the keys, which are the same in every space, a tag names a compartment. */
+#define BULKHEAD_TAG_OF(compartment)	(BULKHEAD_KEYS + (compartment))
+#define BULKHEAD_MAX_COMPARTMENTS	(U16_MAX - BULKHEAD_KEYS)
+
+/* For a table, its level is added. Level 1 holds PTEs. */
+enum bulkhead_kind {
+	/* The core may map it anywhere. */
+	BULKHEAD_OPEN = 0,
+	/* It gets no further mapping that could change it, or that could read code. */
+	BULKHEAD_GUARDED = 8,
+	BULKHEAD_USER_TABLE = 16,
+	BULKHEAD_KERNEL_TABLE = 24,
+	/* An address space's copy of a kernel table, or a spare page for one. */
+	BULKHEAD_COPY = 32,
+};
+
+#define BULKHEAD_LEVEL_MASK	7
+
+struct bulkhead_page {
+	/* The leaves that let it be written, or that have a key. */
+	atomic_t mappings;
+	union {
+		/* Of a table, the entries and CPUs that lead to it. Any other's tag is fixed. */
+		atomic_t links;
+		u32 space;
+	};
+	union {
+		/* The frame of a kernel table's next copy, or 0. */
+		u32 next_copy;
+		/* The entries of a user table that are not zero. */
+		u32 nr_used;
+	};
+	u16 tag;
+	u8 kind;
+	/* Guards a user table's entries. &bulkhead_root.tables_lock guards all else. */
+	u8 is_locked;
+};
+
+/* Returns NULL until a policy is loaded, and for a device's memory. */
+static inline struct bulkhead_page *bulkhead_page(unsigned long frame)
+{
+	return frame < bulkhead_root.nr_pages ? &bulkhead_root.pages[frame] : NULL;
+}
+
+static inline u32 bulkhead_kind_of(unsigned long frame)
+{
+	return frame < bulkhead_root.nr_pages ? READ_ONCE(bulkhead_root.pages[frame].kind) : 0;
+}
+
+static inline u32 bulkhead_tag_of(unsigned long frame)
+{
+	return frame < bulkhead_root.nr_pages ? READ_ONCE(bulkhead_root.pages[frame].tag) : 0;
+}
+
+static inline unsigned int bulkhead_top_level(void)
+{
+	return pgtable_l5_enabled() ? 5 : 4;
+}
+
+static inline unsigned long bulkhead_master(void)
+{
+	return PHYS_PFN(__pa_symbol(swapper_pg_dir));
+}
+
+static inline u64 *bulkhead_table(unsigned long frame)
+{
+	return pfn_to_kaddr(frame);
+}
+
+static inline unsigned long pages_at_level(unsigned int level)
+{
+	return BIT(9 * (level - 1));
+}
+
+static inline unsigned int index_at_level(unsigned long address, unsigned int level)
+{
+	return address >> (PAGE_SHIFT + 9 * (level - 1)) & (PTRS_PER_PTE - 1);
+}
+
+/* Returns the address that an entry maps, in a table that starts at @base. */
+static inline unsigned long address_at(unsigned long base, unsigned int index, unsigned int level)
+{
+	base += index * pages_at_level(level) * PAGE_SIZE;
+	return level == bulkhead_top_level() ? __canonical_address(base, 12 + 9 * level) : base;
+}
+
+static inline bool entry_is_leaf(u64 entry, unsigned int level)
+{
+	return level == 1 || entry & _PAGE_PSE;
+}
+
+static inline bool entry_is_link(u64 entry, unsigned int level)
+{
+	return entry & _PAGE_PRESENT && !entry_is_leaf(entry, level);
+}
+
+static inline unsigned long linked_frame(u64 entry)
+{
+	return PHYS_PFN(entry & PTE_PFN_MASK);
+}
+
+/* In a large page's entry, the lowest of those bits has another use. */
+static inline unsigned long leaf_frame(u64 entry, unsigned int level)
+{
+	return linked_frame(entry) & -pages_at_level(level);
+}
+
+static inline u32 entry_key(u64 entry)
+{
+	return (entry & ENTRY_KEY_MASK) >> ENTRY_KEY_SHIFT;
+}
+
+static inline u64 entry_with_key(u64 entry, u32 key)
+{
+	return (entry & ~ENTRY_KEY_MASK) | (u64)key << ENTRY_KEY_SHIFT;
+}
+
+/* Says whether a leaf is in &bulkhead_page.mappings. A user page's key is not one of PKS. */
+static inline bool leaf_counts(u64 entry, bool is_user)
+{
+	return entry & _PAGE_PRESENT && entry & (is_user ? _PAGE_RW : _PAGE_RW | ENTRY_KEY_MASK);
+}
+
+/* Returns the leaf for an address, or the entry that is not present. */
+static __always_inline u64 *bulkhead_walk(unsigned long root, unsigned long address,
+					  unsigned int *level)
+{
+	u64 *table = bulkhead_table(root), *entry, value;
+	unsigned int at;
+
+#pragma unroll
+	for (at = CONFIG_PGTABLE_LEVELS; at; at--) {
+		if (at > bulkhead_top_level())
+			continue;
+		entry = table + index_at_level(address, at);
+		value = READ_ONCE(*entry);
+		*level = at;
+		if (!entry_is_link(value, at))
+			break;
+		table = __va(value & PTE_PFN_MASK);
+	}
+	return entry;
+}
+
+long bulkhead_frame_at(unsigned long address);
+void bulkhead_count_entry(u64 entry, unsigned int level, bool is_user, int step);
+void bulkhead_begin_ledger(struct bulkhead_page *pages);
+
+#endif /* _BULKHEAD_STATE_LEDGER_H */

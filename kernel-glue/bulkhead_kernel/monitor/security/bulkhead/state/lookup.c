@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Looks things up in the loaded policy. The parser has checked that its tables are sorted. */
+
+#include <linux/string.h>
+
+#include "state/lookup.h"
+
+#define ORDER(a, b) ({ u64 _a = (a), _b = (b); (_a > _b) - (_a < _b); })
+
+struct key {
+	const char *name;
+	u32 number;
+};
+
+/* Returns the index of the first item that is not below @key. */
+size_t bulkhead_bisect(const void *key, const void *table, size_t count, size_t size,
+		       int (*compare)(const void *key, const void *item))
+{
+	size_t low = 0, high = count, middle;
+
+	while (low < high) {
+		middle = low + (high - low) / 2;
+		if (compare(key, table + middle * size) > 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* Orders records that start with an address. */
+int bulkhead_compare_addresses(const void *first, const void *second)
+{
+	return ORDER(*(const unsigned long *)first, *(const unsigned long *)second);
+}
+
+static struct bulkhead_slice find_run(const struct key *key, const void *table, u32 count,
+				      size_t size, int (*compare)(const void *, const void *))
+{
+	struct bulkhead_slice run = { bulkhead_bisect(key, table, count, size, compare) };
+
+	while (run.first + run.length < count &&
+	       !compare(key, table + (run.first + run.length) * size))
+		run.length++;
+	return run;
+}
+
+#define FIND_RUN(table, compare, ...)							\
+	find_run(&(struct key){ __VA_ARGS__ }, bulkhead_root.policy.table,		\
+		 bulkhead_root.policy.nr_##table, sizeof(*bulkhead_root.policy.table), compare)
+
+/* Returns the compartment that holds a module, or BULKHEAD_NONE if not exactly one does. */
+u32 bulkhead_compartment_of(const char *module)
+{
+	u32 i, found = BULKHEAD_NONE, count = 0;
+	const u32 *name;
+
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		bulkhead_for_each(name, names, bulkhead_root.policy.compartments[i].modules)
+			if (!strcmp(bulkhead_string(*name), module)) {
+				found = i;
+				count++;
+			}
+	return count == 1 ? found : BULKHEAD_NONE;
+}
+
+static int compare_function(const void *wanted, const void *item)
+{
+	const struct bulkhead_function *function = item;
+	const struct key *key = wanted;
+
+	return ORDER(key->number, function->compartment) ?:
+	       strcmp(key->name, bulkhead_string(function->name));
+}
+
+struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name)
+{
+	return FIND_RUN(functions, compare_function, name, compartment);
+}
+
+/* Says whether a rule checks the values of a function, which may be BULKHEAD_NONE. */
+bool bulkhead_is_ruled(u32 function)
+{
+	const struct bulkhead_check *check;
+
+	if (function == BULKHEAD_NONE)
+		return false;
+	bulkhead_for_each(check, checks, bulkhead_root.policy.functions[function].checks)
+		if (check->origin == BULKHEAD_ORIGIN_RULE)
+			return true;
+	return false;
+}
+
+static u64 name_key(const char *name)
+{
+	u64 key = 0;
+
+	while (*name)
+		key = 31 * key + *name++;
+	return key;
+}
+
+/* Only the first object of each name is entered. */
+void bulkhead_index_objects(u32 *slots)
+{
+	const struct bulkhead_object *objects = bulkhead_root.policy.objects;
+	u32 i, count = bulkhead_root.policy.nr_objects;
+
+	bulkhead_root.object_index = bulkhead_new_index(slots, count);
+	for (i = 0; i < count; i++)
+		if (!i || objects[i].name != objects[i - 1].name)
+			bulkhead_index_add(&bulkhead_root.object_index,
+					   name_key(bulkhead_string(objects[i].name)), i);
+}
+
+struct bulkhead_slice bulkhead_find_objects(const char *name)
+{
+	const struct bulkhead_object *objects = bulkhead_root.policy.objects;
+	u32 first, end, probes = 0;
+	u64 key = name_key(name);
+
+	do {
+		first = bulkhead_index_next(&bulkhead_root.object_index, key, &probes);
+		if (first == U32_MAX)
+			return (struct bulkhead_slice){};
+	} while (strcmp(name, bulkhead_string(objects[first].name)));
+	end = first + 1;
+	while (end < bulkhead_root.policy.nr_objects && objects[end].name == objects[first].name)
+		end++;
+	return (struct bulkhead_slice){ first, end - first };
+}
+
+static int compare_site(const void *wanted, const void *item)
+{
+	const struct bulkhead_site *site = item;
+	const struct key *key = wanted;
+
+	return strcmp(key->name, bulkhead_string(site->function)) ?: ORDER(key->number, site->line);
+}
+
+struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line)
+{
+	return FIND_RUN(sites, compare_site, function, line);
+}
+
+static int compare_pointer(const void *wanted, const void *item)
+{
+	const struct bulkhead_pointer *pointer = item;
+	const struct key *key = wanted;
+
+	return strcmp(key->name, bulkhead_string(pointer->object));
+}
+
+struct bulkhead_slice bulkhead_find_pointers(const char *object)
+{
+	return FIND_RUN(pointers, compare_pointer, object);
+}
+
+/* Says whether a run of members or targets has a number. */
+bool bulkhead_run_has(const u32 *table, struct bulkhead_slice run, u32 number)
+{
+	u32 low = run.first, high = run.first + run.length, middle;
+
+	while (low < high) {
+		middle = low + (high - low) / 2;
+		if (table[middle] == number)
+			return true;
+		if (table[middle] < number)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return false;
+}
+
+/* Returns the key of a shared object's class, or 0 if it has none that is in use. */
+u32 bulkhead_key_of_object(const struct bulkhead_object *object)
+{
+	u32 key;
+
+	if (object->mode != BULKHEAD_MODE_SHARE)
+		return 0;
+	key = bulkhead_root.policy.classes[object->sharing_class].key;
+	return bulkhead_root.idle_keys & BIT(key) ? 0 : key;
+}
+
+void bulkhead_index_gates(u32 *slots)
+{
+	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
+	u32 i, count = bulkhead_root.policy.nr_gates;
+
+	bulkhead_root.gate_index = bulkhead_new_index(slots, count);
+	for (i = 0; i < count; i++)
+		bulkhead_index_add(&bulkhead_root.gate_index,
+				   bulkhead_gate_key(gates[i].source, gates[i].function), i);
+}

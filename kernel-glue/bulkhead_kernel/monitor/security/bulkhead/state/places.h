@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Walks up a stack by the unwinder's tables. */
+
+#ifndef _BULKHEAD_STATE_PLACES_H
+#define _BULKHEAD_STATE_PLACES_H
+
+#include <linux/types.h>
+
+/* Where some code has stopped. */
+struct bulkhead_place {
+	/* One past the start of the instruction there, as a return address is. */
+	unsigned long ip;
+	unsigned long sp, bp;
+};
+
+bool bulkhead_step_up(struct bulkhead_place *place);
+
+#endif /* _BULKHEAD_STATE_PLACES_H */

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The state itself. */
+
+#include <asm/processor.h>
+
+#include "state/calls.h"
+
+#define CPUID_7_ECX_PKS	BIT(31)
+
+struct bulkhead_root bulkhead_root __page_aligned_bss;
+struct bulkhead_switchboard bulkhead_switchboard __page_aligned_bss;
+DEFINE_PER_CPU(u32, bulkhead_running);
+DEFINE_PER_CPU(struct bulkhead_call *, bulkhead_top);
+DEFINE_MUTEX(bulkhead_mutex);
+bool bulkhead_is_turned_off __ro_after_init;
+struct irq_work bulkhead_alarm;
+
+#define CHECK(type, member, offset) static_assert(offsetof(struct bulkhead_##type, member) == (offset))
+
+CHECK(root, active, ROOT_ACTIVE);
+CHECK(root, core_rights, ROOT_CORE_RIGHTS);
+CHECK(root, cpus, ROOT_CPUS);
+CHECK(root, cr4_pins, ROOT_CR4_PINS);
+CHECK(root, heads, ROOT_HEADS);
+CHECK(root, enforcing, ROOT_ENFORCING);
+CHECK(cpu, sp, CPU_SP);
+CHECK(cpu, bp, CPU_BP);
+CHECK(cpu, busy, CPU_BUSY);
+CHECK(cpu, stepping, CPU_STEPPING);
+CHECK(cpu, rights, CPU_RIGHTS);
+CHECK(cpu, gs_base, CPU_GS_BASE);
+CHECK(cpu, exception_stacks, CPU_EXCEPTION_STACKS);
+CHECK(cpu, exception_bytes, CPU_EXCEPTION_BYTES);
+CHECK(cpu, route, CPU_ROUTE);
+CHECK(route, address, ROUTE_ADDRESS);
+CHECK(route, source, ROUTE_SOURCE);
+CHECK(route, way, ROUTE_WAY);
+CHECK(route, errand, ROUTE_ERRAND);
+CHECK(route, callee, ROUTE_CALLEE);
+CHECK(route, quick, ROUTE_QUICK);
+CHECK(route, caller, ROUTE_CALLER);
+CHECK(route, target, ROUTE_TARGET);
+CHECK(switchboard, rights, BOARD_RIGHTS);
+CHECK(switchboard, owners, BOARD_OWNERS);
+CHECK(switchboard, routes, BOARD_ROUTES);
+CHECK(switchboard, gs_bases, BOARD_GS_BASES);
+CHECK(call, outgoing, CALL_OUTGOING);
+CHECK(call, errand, CALL_ERRAND);
+CHECK(call, outer, CALL_OUTER);
+static_assert(sizeof(struct bulkhead_head) == STACK_HEAD_SIZE);
+
+/* Returns why no policy can be enforced, or NULL if one can. */
+const char *bulkhead_why_unavailable(void)
+{
+	if (bulkhead_is_turned_off)
+		return "the kernel was booted with bulkhead=off";
+	if (cpuid_eax(0) < 7 || !(cpuid_ecx(7) & CPUID_7_ECX_PKS))
+		return "this CPU has no supervisor protection keys (PKS)";
+	return NULL;
+}
