@@ -15,14 +15,24 @@
  * is about to find that another MSR was written.
  */
 .macro RESTART start:req last:req
-	cmpq	$\start, PT_REGS_IP(%rdi)
-	jb	.Loutside_\@
-	cmpq	$\last, PT_REGS_IP(%rdi)
+	leaq	\start(%rip), %rax
+	movq	PT_REGS_IP(%rdi), %rdx
+	subq	%rax, %rdx
+	leaq	\last(%rip), %rcx
+	subq	%rax, %rcx
+	cmpq	%rcx, %rdx
 	ja	.Loutside_\@
 	cmpl	$MSR_PKRS, PT_REGS_CX(%rdi)
 	jne	.Loutside_\@
-	movq	$\start, PT_REGS_IP(%rdi)
+	movq	%rax, PT_REGS_IP(%rdi)
 .Loutside_\@:
+.endm
+
+/* An absolute address could hold privileged bytes at some offset of KASLR. It changes %r11. */
+.macro IF_HANDLER name:req jump:req label:req handler=%r10
+	leaq	\name(%rip), %r11
+	cmpq	%r11, \handler
+	\jump	\label
 .endm
 
 	.section .text..bulkhead, "ax"
@@ -39,8 +49,7 @@ SYM_CODE_START(bulkhead_interrupt)
 	jne	2f
 	testl	$PF_PK, %esi
 	jz	.Lhandle
-	cmpq	$exc_page_fault, (%r10)
-	je	3f
+	IF_HANDLER exc_page_fault, je, 3f, (%r10)
 .Lhandle:
 	movq	(%r10), %r10
 	JMP_NOSPEC r10
@@ -76,8 +85,7 @@ SYM_CODE_START(bulkhead_paranoid)
 	IF_INACTIVE .Lhandle
 	movq	(%r10), %r10
 	/* A module cannot take a fault off its stack. Nothing of it is needed again. */
-	cmpq	$exc_double_fault, %r10
-	jne	1f
+	IF_HANDLER exc_double_fault, jne, 1f
 	cmpl	$0, RUNNING
 	je	1f
 	movq	%rdi, %rsi
@@ -86,8 +94,7 @@ SYM_CODE_START(bulkhead_paranoid)
 1:	READ_RIGHTS
 	cmpl	ROOT(CORE_RIGHTS), %eax
 	je	bulkhead_handle_here
-	cmpq	$exc_debug, %r10
-	jne	2f
+	IF_HANDLER exc_debug, jne, 2f
 	THIS_CPU
 	cmpl	$0, CPU_STEPPING(%r11)
 	je	2f
@@ -106,15 +113,12 @@ SYM_CODE_START(bulkhead_paranoid)
 	pushq	$0
 	popfq
 	leaq	8(%rsp), %rdi
-	cmpq	$exc_nmi, %r10
-	je	3f
-	cmpq	$exc_debug, %r10
-	je	3f
+	IF_HANDLER exc_nmi, je, 3f
+	IF_HANDLER exc_debug, je, 3f
 #ifdef CONFIG_X86_MCE
-	cmpq	$exc_machine_check, %r10
-	je	3f
+	IF_HANDLER exc_machine_check, je, 3f
 #endif
-	movq	$exc_double_fault, %r10
+	leaq	exc_double_fault(%rip), %r10
 3:	call	bulkhead_handle_here
 	RESTART	bulkhead_opening, bulkhead_opened
 	RESTART	bulkhead_entering, bulkhead_entered

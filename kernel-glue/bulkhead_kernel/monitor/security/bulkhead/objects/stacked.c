@@ -23,10 +23,12 @@
 #define MOST_FRAMES	256
 
 /* The functions of recent return addresses, each good until the next module is linked. */
-static DEFINE_PER_CPU(struct function {
+struct function {
 	unsigned long ip, start;
 	u64 nr_links;
-}, functions[64]);
+};
+
+static DEFINE_PER_CPU(struct function, functions[64]);
 
 /* A frame addresses its locals from %rsp or from %rbp. */
 static unsigned long local_address(const struct bulkhead_local_label *label,

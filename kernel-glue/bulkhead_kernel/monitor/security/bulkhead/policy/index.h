@@ -5,6 +5,7 @@
 #define _BULKHEAD_POLICY_INDEX_H
 
 #include <linux/hash.h>
+#include <linux/limits.h>
 #include <linux/log2.h>
 
 struct bulkhead_index {
