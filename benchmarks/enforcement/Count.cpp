@@ -1,15 +1,16 @@
-// A QEMU TCG plugin that counts instructions and writes of PKRS.
+// A QEMU TCG plugin that counts instructions, and the slow ones among them by kind.
 //
-//   -plugin count.so,out=FILE
+//   -plugin count.so -d plugin -D FILE
 //
-// At each marker of workload.c it adds a line to FILE: the kernel's instructions, those of user
-// space, and the writes of PKRS, all since the boot. The state has no lock: use one TCG thread.
+// At each marker of workload.c it adds a line to QEMU's log: `mark`, and NAME=COUNT for each kind,
+// over all CPUs since the boot. The state has no lock: use one TCG thread.
 
 #include "../../tests/call_trace/QemuPlugin.h"
 
-#include <cinttypes>
-#include <cstdio>
+#include <iterator>
+#include <optional>
 #include <set>
+#include <string>
 #include <string_view>
 
 namespace {
@@ -18,13 +19,18 @@ using namespace std::string_view_literals;
 
 constexpr std::string_view Marker = "\x0f\x1f\x80"
                                     "BULK";
-constexpr std::string_view Wrmsr = "\x0f\x30", SelectPkrs = "\xb9\xe1\x06\0\0"sv;
+constexpr std::string_view SelectPkrs = "\xb9\xe1\x06\0\0"sv;
 /// A plugin cannot read %ecx, so a wrmsr is one of PKRS if it follows `mov $0x6e1, %ecx` closely.
 constexpr uint64_t MostBytesBetween = 32;
 
-uint64_t Kernel, User, Writes;
+enum Kind { Any, PkrsWrite, OtherWrmsr, Rdmsr, Lsl, Invlpg, Cr3Load, OtherCrLoad, Kinds };
+/// As events.py has them.
+constexpr const char *Names[] = {"instructions", "pkrs_writes", "other_wrmsr", "rdmsr",
+                                 "lsl",          "invlpg",      "cr3_loads",   "other_cr_loads"};
+static_assert(std::size(Names) == Kinds);
+
+uint64_t Counts[Kinds];
 std::set<uint64_t> Selections;
-std::FILE *Out;
 
 std::string_view bytes(const Instruction *I) {
   return {static_cast<const char *>(qemu_plugin_insn_data(I)), qemu_plugin_insn_size(I)};
@@ -36,9 +42,41 @@ bool isRepeated(std::string_view Code) {
          "\xa4\xa5\xaa\xab"sv.find(Code.back()) != Code.npos;
 }
 
+bool isPrefix(char Byte) {
+  return (Byte & 0xf0) == 0x40 || "\x26\x2e\x36\x3e\x64\x65\x66\x67"sv.find(Byte) != ""sv.npos;
+}
+
+std::optional<Kind> slowKind(std::string_view Code, uint64_t Address) {
+  while (!Code.empty() && isPrefix(Code.front()))
+    Code.remove_prefix(1);
+  if (Code.size() < 2 || Code[0] != '\x0f')
+    return {};
+  uint8_t Next = Code.size() > 2 ? Code[2] : 0, Register = Next >> 3 & 7;
+  switch (Code[1]) {
+  case 0x01:
+    return Register == 7 && Next < 0xc0 ? std::optional(Invlpg) : std::nullopt;
+  case 0x03:
+    return Lsl;
+  case 0x22:
+    return Register == 3 ? Cr3Load : OtherCrLoad;
+  case 0x30:
+    return Selections.lower_bound(Address - MostBytesBetween) != Selections.lower_bound(Address)
+               ? PkrsWrite
+               : OtherWrmsr;
+  case 0x32:
+    return Rdmsr;
+  case 0x38: // INVPCID
+    return Next == 0x82 ? std::optional(Invlpg) : std::nullopt;
+  default:
+    return {};
+  }
+}
+
 void onMarker(unsigned, void *) {
-  std::fprintf(Out, "%" PRIu64 " %" PRIu64 " %" PRIu64 "\n", Kernel, User, Writes);
-  std::fflush(Out);
+  std::string Line = "mark";
+  for (int K = 0; K < Kinds; ++K)
+    Line += std::string(" ") + Names[K] + "=" + std::to_string(Counts[K]);
+  qemu_plugin_outs((Line + "\n").c_str());
 }
 
 void onTranslate(uint64_t, Block *B) {
@@ -47,23 +85,19 @@ void onTranslate(uint64_t, Block *B) {
     uint64_t Address = qemu_plugin_insn_vaddr(I);
     std::string_view Code = bytes(I);
     if (Index || !isRepeated(Code))
-      qemu_plugin_register_vcpu_insn_exec_inline(I, AddTo, Address >> 63 ? &Kernel : &User, 1);
+      qemu_plugin_register_vcpu_insn_exec_inline(I, AddTo, &Counts[Any], 1);
     if (Code == Marker)
       qemu_plugin_register_vcpu_insn_exec_cb(I, onMarker, NoRegisters, nullptr);
     if (Code == SelectPkrs)
       Selections.insert(Address);
-    if (Code == Wrmsr &&
-        Selections.lower_bound(Address - MostBytesBetween) != Selections.lower_bound(Address))
-      qemu_plugin_register_vcpu_insn_exec_inline(I, AddTo, &Writes, 1);
+    if (std::optional<Kind> K = slowKind(Code, Address))
+      qemu_plugin_register_vcpu_insn_exec_inline(I, AddTo, &Counts[*K], 1);
   }
 }
 
 } // namespace
 
-int qemu_plugin_install(uint64_t Id, const void *, int Count, char **Arguments) {
-  std::string_view Option = Count == 1 ? Arguments[0] : "", Key = "out=";
-  if (Option.substr(0, Key.size()) != Key || !(Out = std::fopen(&Option[Key.size()], "w")))
-    return 1;
+int qemu_plugin_install(uint64_t Id, const void *, int, char **) {
   qemu_plugin_register_vcpu_tb_trans_cb(Id, onTranslate);
   return 0;
 }

@@ -1,19 +1,82 @@
-# Runs each operation of the workload, as root, in a guest or on a test machine:
+# Runs operations of the workload, as root, in a guest or on a test machine:
 #
-#   sh cost.sh WORKLOAD SCALE [COMMAND]
+#   [OPERATIONS='ping nginx ...'] sh cost.sh WORKLOAD SCALE [COMMAND]
 #
 # SCALE multiplies the counts, and COMMAND runs before and after each operation's measured part.
-# It uses the nft table `bulkhead_cost` and a new RAM disk, and removes both.
+# The operations nginx, redis and sqlite need those programs, and run only if they are named.
+# It uses the nft table `bulkhead_cost`, a new RAM disk and the ports 8080 and 8079, and frees them.
 set -eu
-workload=$(realpath "$1") scale=$2
-shift 2
+workload=$(realpath "$1") scale=$2 around=${3:-true}
+operations=${OPERATIONS:-ping fetch syscall fork fault file}
 if [ -e /dev/ram0 ]; then
 	echo 'cost.sh: /dev/ram0 exists, and may hold data. Unload brd first.' >&2
 	exit 2
 fi
-folder=$(mktemp -d)
-trap 'set +e; cd /; umount "$folder"; rmdir "$folder"; rmmod brd
+folder=$(mktemp -d) server=
+disk=$folder/disk
+trap 'set +e; stop; cd /; umount "$disk" && rmmod brd; rm -r "$folder"
 	/usr/sbin/nft delete table inet bulkhead_cost' EXIT
+
+wanted() { case " $operations " in *" $1 "*) ;; *) false ;; esac; }
+# run OPERATION COUNT
+run() { if wanted "$1"; then "$workload" "$1" $(($2 * scale)) "$around"; fi; }
+
+# application NAME COUNT CLIENT: a shell command that does $count operations. It runs once to warm
+# up, once for a few operations, and once for COUNT more. The difference leaves out its start.
+application() {
+	count=$(($2 / 4)) sh -c "$3"
+	for count in $(($2 / 4)) $(($2 / 4 + $2 * scale)); do
+		count=$count CLIENT=$3 "$workload" "$1" "$count" "$around"
+	done
+}
+# await COMMAND...: until a server answers.
+await() {
+	for _ in $(seq 50); do "$@" >/dev/null 2>&1 && return; sleep 0.1; done
+	"$@"
+}
+stop() {
+	[ -z "$server" ] || { kill "$server" && wait "$server"; }
+	server=
+}
+
+# As Debian configures it, but for the paths, the port and the user.
+nginx_() {
+	head -c 102400 /dev/urandom >page
+	cat >nginx.conf <<-END
+		daemon off; user root root; worker_processes auto; pid nginx.pid;
+		events { worker_connections 768; }
+		http {
+			sendfile on; tcp_nopush on; access_log access.log;
+			$(printf '%s_temp_path temp; ' client_body proxy fastcgi uwsgi scgi)
+			server { listen [::1]:8080; root .; }
+		}
+	END
+	nginx -p "$folder" -c nginx.conf -e stderr &
+	server=$!
+	await ab 'http://[::1]:8080/page'
+	application nginx 400 'ab -q -k -c 8 -n $count "http://[::1]:8080/page" >said &&
+		grep -q "^HTML transferred: *$((count * 102400)) " said'
+	stop
+}
+
+# Under this name, the program is the server.
+redis_() {
+	ln -s "$(command -v redis-check-rdb)" redis-server
+	./redis-server --bind ::1 --port 8079 --save '' --loglevel warning >&2 &
+	server=$!
+	await redis-cli -h ::1 -p 8079 ping
+	application redis 1600 \
+		'redis-benchmark -h ::1 -p 8079 -c 8 -d 100 -r 100 -t set,get -n $((count / 2)) -q >said'
+	[ "$(redis-cli -h ::1 -p 8079 dbsize)" -gt 50 ]
+	stop
+}
+
+sqlite_() {
+	sqlite3 disk/db 'create table t(id integer primary key, name, data); create index i on t(name)'
+	each="replace into t values(\1, 'row \1', zeroblob(100)); select id from t where name = 'row \1';"
+	seq $((10 + 40 * scale)) | sed "s/\(.*\)/$each/" >sql
+	application sqlite 40 '[ "$(head -n $count sql | sqlite3 -bail disk/db | wc -l)" = $count ]'
+}
 
 modprobe -a crc32c_generic ipv6 nf_tables
 ip link set lo up
@@ -29,23 +92,29 @@ ip link set lo up
 		}
 	}
 END
-"$workload" ping $((200 * scale)) "$@"
-"$workload" fetch $((40 * scale)) "$@"
-/usr/sbin/nft list chain inet bulkhead_cost web | grep -q 'counter packets [1-9]'
-"$workload" syscall $((20000 * scale)) "$@"
+run ping 200
+run fetch 40
+! wanted fetch || /usr/sbin/nft list chain inet bulkhead_cost web | grep -q 'counter packets [1-9]'
+run syscall 20000
 # A process's random layout decides how many pages and tables these touch.
 for _ in $(seq 9); do
-	"$workload" fork $((100 * scale)) "$@"
-	"$workload" fault $((2000 * scale)) "$@"
+	run fork 100
+	run fault 2000
 done
 
 modprobe brd rd_nr=1 rd_size=8192
 modprobe ext2
 /usr/sbin/mke2fs -q -t ext2 -b 4096 /dev/ram0
-mount -t ext2 /dev/ram0 "$folder"
-cd "$folder"
-"$workload" file $((20 * scale)) "$@"
+mkdir "$disk"
+mount -t ext2 /dev/ram0 "$disk"
+cd "$disk"
+run file 20
 
 # Free pages wait in lists for each CPU too.
 awk '/^(MemFree|Buffers|Cached|AnonPages):/ { kib += $2 } /^ +count:/ { kib += 4 * $2 }
 	END { print "free, user and page-cache memory:", kib, "KiB" }' /proc/meminfo /proc/zoneinfo
+
+cd "$folder"
+for name in nginx redis sqlite; do
+	if wanted $name; then ${name}_; fi
+done

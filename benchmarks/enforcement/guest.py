@@ -33,13 +33,21 @@ def prepare(guest: vm.Guest, script: str, work: Path) -> tuple[vm.Guest, list[st
     return guest, ["sh", str(HERE / script), str(workload)]
 
 
-def run(guest: vm.Guest, script: str, arguments: Sequence[str], work: Path, first: str) -> str:
-    """Run a shell command and then such a script, and return its output. A denial is an error."""
+def run(
+    guest: vm.Guest,
+    script: str,
+    arguments: Sequence[str],
+    work: Path,
+    first: str = "true",
+    last: str = "true",
+) -> str:
+    """Run such a script between two shell commands, and return the output. A denial is an error."""
     guest, command = prepare(guest, script, work)
     guest = replace(guest, audit_log=work / "log" if has_monitor(guest.build) else None)
     out, errors = bytearray(), bytearray()
-    both = ["sh", "-c", f'{first} && exec "$@"', "sh", *command, *arguments]
-    status = vm.run(guest, both, out.extend, errors.extend)
+    # The output waits in a file, so that no work of the serial port is counted.
+    steps = f'{first} && "$@" >/run/output && cat /run/output && {last}'
+    status = vm.run(guest, ["sh", "-c", steps, "sh", *command, *arguments], out.extend, errors.extend)
     if guest.audit_log and (log := guest.audit_log.read_text()):
         raise BulkheadError(f"{guest.build}: the monitor denied the workload:\n{log}")
     if status:

@@ -4,6 +4,9 @@
 //
 // COMMAND runs just before and just after the measured part, which starts and ends with a marker
 // that Count.cpp knows. `file` works in the current folder. Every operation checks its result.
+//
+// If the environment has CLIENT, that shell command is the measured part. It must do COUNT
+// operations, and OPERATION only names them.
 
 #define _GNU_SOURCE
 #include <cpuid.h>
@@ -156,7 +159,9 @@ static long pageFaults(void) {
   return Own.ru_minflt + Children.ru_minflt;
 }
 
-static void measure(const struct Operation *Chosen, long Count, const char *Command) {
+static void client(void) { CHECK(!system(getenv("CLIENT"))); }
+
+static void warmUp(const struct Operation *Chosen, long Count) {
   for (size_t I = 0; I < BodyBytes; ++I)
     Body[I] = I % 251;
   if (Chosen->Prepare)
@@ -164,11 +169,14 @@ static void measure(const struct Operation *Chosen, long Count, const char *Comm
   // Routes, caches and pools fill first.
   for (long I = 0; I < Count / 4 + 1; ++I)
     Chosen->Run();
+}
+
+static void measure(const struct Operation *Chosen, long Runs, long Count, const char *Command) {
   CHECK(!Command || !system(Command));
   long Faults = pageFaults();
   double Start = nanoseconds();
   MARK();
-  for (long I = 0; I < Count; ++I)
+  for (long I = 0; I < Runs; ++I)
     Chosen->Run();
   MARK();
   double Each = (nanoseconds() - Start) / Count;
@@ -181,9 +189,15 @@ static void measure(const struct Operation *Chosen, long Count, const char *Comm
 int main(int Count, char **Arguments) {
   char *End = "";
   long Repeats = Count == 3 || Count == 4 ? strtol(Arguments[2], &End, 10) : 0;
-  for (size_t I = 0; Repeats > 0 && !*End && I < sizeof(Operations) / sizeof(*Operations); ++I)
+  int IsValid = Repeats > 0 && !*End;
+  if (IsValid && getenv("CLIENT")) {
+    measure(&(struct Operation){Arguments[1], client, 0}, 1, Repeats, Arguments[3]);
+    return 0;
+  }
+  for (size_t I = 0; IsValid && I < sizeof(Operations) / sizeof(*Operations); ++I)
     if (!strcmp(Arguments[1], Operations[I].Name)) {
-      measure(&Operations[I], Repeats, Arguments[3]);
+      warmUp(&Operations[I], Repeats);
+      measure(&Operations[I], Repeats, Repeats, Arguments[3]);
       return 0;
     }
   errx(2, "usage: workload ping|fetch|file|syscall|fork|fault COUNT [COMMAND]");

@@ -19,6 +19,7 @@ Instruction *qemu_plugin_tb_get_insn(const Block *, size_t Index);
 uint64_t qemu_plugin_insn_vaddr(const Instruction *);
 size_t qemu_plugin_insn_size(const Instruction *);
 const void *qemu_plugin_insn_data(const Instruction *);
+void qemu_plugin_outs(const char *Text);
 
 int qemu_plugin_version = 1;
 int qemu_plugin_install(uint64_t Id, const void *Info, int Count, char **Arguments);
