@@ -31,7 +31,7 @@ application() {
 }
 # await COMMAND...: until a server answers.
 await() {
-	for _ in $(seq 50); do "$@" >/dev/null 2>&1 && return; sleep 0.1; done
+	for _ in $(seq 300); do "$@" >/dev/null 2>&1 && return; sleep 0.1; done
 	"$@"
 }
 stop() {
