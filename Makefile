@@ -92,9 +92,9 @@ benchmark-distribution: tools
 	.venv/bin/python benchmarks/distribution.py
 
 benchmark-enforcement: enforcing
-	@$(INSTALL) test
-	status=0; for part in cost exposure; do \
-		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/demo build/enforcing || status=$$?; \
+	@$(INSTALL) test cost
+	status=0; for part in 'cost build/guest' 'exposure build/demo'; do \
+		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/enforcing || status=$$?; \
 	done; exit $$status
 
 test-drivers: test-tools

@@ -34,7 +34,9 @@ def prepare(work: Path) -> tuple[list[Path], str]:
     """Return the files to add to a guest, and a shell command to run there before cost.sh."""
     programs = [Path("/usr/bin", name) for name in _PROGRAMS]
     if missing := sorted({_PROGRAMS[path.name] for path in programs if not path.is_file()}):
-        raise BulkheadError(f"The applications are missing. Run: apt-get install {' '.join(missing)}")
+        raise BulkheadError(
+            f"The applications are missing. Run: apt-get install {' '.join(missing)}"
+        )
     nginx = _nginx(work)
     accounts = "mkdir -p /etc && echo root:x:0:0::/: >/etc/passwd && echo root:x:0: >/etc/group"
     return [*programs, nginx], f"{accounts} && PATH=$PATH:{shlex.quote(str(nginx.parent))}"

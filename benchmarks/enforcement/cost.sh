@@ -14,7 +14,7 @@ if [ -e /dev/ram0 ]; then
 fi
 folder=$(mktemp -d) server=
 disk=$folder/disk
-trap 'set +e; stop; cd /; umount "$disk" && rmmod brd; rm -r "$folder"
+trap 'set +e; stop; cd /; umount "$disk"; rmmod brd; rm -r "$folder"
 	/usr/sbin/nft delete table inet bulkhead_cost' EXIT
 
 wanted() { case " $operations " in *" $1 "*) ;; *) false ;; esac; }

@@ -75,7 +75,11 @@ def counting(work: Path) -> Iterator[tuple[list[str], list[Counter[str]]]]:
     os.mkfifo(pipe)
     parts: list[Counter[str]] = []
     # While this end is open, the reader neither waits for QEMU to start nor ends before it has.
-    with pipe.open("r+b", buffering=0) as held, pipe.open("rb") as log, ThreadPoolExecutor() as pool:
+    with (
+        pipe.open("r+b", buffering=0) as held,
+        pipe.open("rb") as log,
+        ThreadPoolExecutor() as pool,
+    ):
         reader = pool.submit(parse, log)
         try:
             yield ["-plugin", str(plugin), "-d", "plugin,int", "-D", str(pipe)], parts

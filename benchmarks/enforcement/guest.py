@@ -47,7 +47,9 @@ def run(
     out, errors = bytearray(), bytearray()
     # The output waits in a file, so that no work of the serial port is counted.
     steps = f'{first} && "$@" >/run/output && cat /run/output && {last}'
-    status = vm.run(guest, ["sh", "-c", steps, "sh", *command, *arguments], out.extend, errors.extend)
+    status = vm.run(
+        guest, ["sh", "-c", steps, "sh", *command, *arguments], out.extend, errors.extend
+    )
     if guest.audit_log and (log := guest.audit_log.read_text()):
         raise BulkheadError(f"{guest.build}: the monitor denied the workload:\n{log}")
     if status:

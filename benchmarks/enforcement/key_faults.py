@@ -23,5 +23,7 @@ _DISK = (
 def count(build: Path, work: Path) -> dict[str, float]:
     """Return the mean for each operation, from its first run under the kernel's own policy."""
     machine = vm.Guest(build, added=[*map(Path, _PROGRAMS)], qemu_arguments=_DISK)
-    rows = (line.split(" ", 2) for line in guest.run(machine, "key_faults.sh", [], work).splitlines())
+    rows = (
+        line.split(" ", 2) for line in guest.run(machine, "key_faults.sh", [], work).splitlines()
+    )
     return {name: int(faults) / int(repeats) for faults, repeats, name in rows}
