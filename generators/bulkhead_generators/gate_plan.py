@@ -43,6 +43,8 @@ class Knowledge(msgspec.Struct):
 
     allocators: dict[str, AllocatorPlan]
     largest_local: int = knowledge.LARGEST_LOCAL
+    #: The functions that any module may call.
+    open: tuple[str, ...] = tuple(knowledge.DATA["functions"]["open"])
 
 
 def known(policy: Policy) -> Knowledge:

@@ -15,49 +15,11 @@ constexpr uint64_t ArgumentBytes = 256;
 /// The prefix of a static call's trampoline, whose target the monitor reads at each call.
 constexpr StringLiteral StaticCall = "__SCT__";
 
-void gateCall(Unit &U, CallInst &Call) {
-  uint64_t OnStack = U.stackBytes(Call.args(), Call.getAttributes());
-  if (OnStack > ArgumentBytes)
-    return U.M.getContext().emitError(&Call, "a gate passes at most 256 bytes on the stack");
-  IRBuilder<> &Build = U.Build;
-  // The core itself makes most calls in its lent functions, and those need no gate.
-  StringRef Name = OnStack ? WideGate : U.isModule() ? Gate : "bulkhead_gate_if_lent";
-  Value *Target = Call.getCalledOperand(),
-        *Through = U.M.getOrInsertFunction(Name, Build.getVoidTy()).getCallee();
-  // A `nest` argument goes into %r10, and leaves the others where they are.
-  FunctionType *Old = Call.getFunctionType();
-  SmallVector<Type *> Parameters{Target->getType()};
-  SmallVector<Value *> Arguments{Target};
-  append_range(Parameters, Old->params());
-  append_range(Arguments, Call.args());
-  LLVMContext &Context = U.M.getContext();
-  SmallVector<AttributeSet> Attributes{AttributeSet().addAttribute(Context, Attribute::Nest)};
-  for (unsigned Index = 0; Index < Call.arg_size(); ++Index)
-    Attributes.push_back(Call.getAttributes().getParamAttrs(Index));
-  Build.SetInsertPoint(&Call);
-  CallInst *Gated = Build.CreateCall(
-      FunctionType::get(Old->getReturnType(), Parameters, Old->isVarArg()), Through, Arguments);
-  Gated->setAttributes(
-      AttributeList::get(Context, {}, Call.getAttributes().getRetAttrs(), Attributes));
-  // A gate that refuses a call returns, even from a function that never does.
-  if (isa<UnreachableInst>(Call.getNextNode()))
-    Build.CreateIntrinsic(Intrinsic::trap, {}, {});
-  Call.replaceAllUsesWith(Gated);
-  Call.eraseFromParent();
-}
-
-/// `preempt_enable()` calls the scheduler from assembly, with all registers kept.
-void gatePreemption(CallInst &Call) {
-  auto *Old = cast<InlineAsm>(Call.getCalledOperand());
-  StringRef Text = Old->getAsmString();
-  if (Text.starts_with("call preempt_schedule") || Text.starts_with("call __SCT__preempt_sched"))
-    Call.setCalledOperand(InlineAsm::get(Old->getFunctionType(), "call bulkhead_preempt",
-                                         Old->getConstraintString(), true));
-}
-
 /// Returns the functions that it has gated by name.
 SetVector<Function *> gateCallsIn(Unit &U, ArrayRef<Function *> Callers,
                                   function_ref<bool(const Function &)> NeedsGate) {
+  // The core itself makes most calls in its lent functions, and those need no gate.
+  StringRef Narrow = U.isModule() ? Gate : "bulkhead_gate_if_lent";
   SetVector<Function *> Named;
   SmallVector<CallInst *> Calls;
   for (Function *F : Callers)
@@ -71,10 +33,10 @@ SetVector<Function *> gateCallsIn(Unit &U, ArrayRef<Function *> Callers,
     } else if (isa<GlobalAlias>(Call->getCalledOperand())) {
       continue;
     } else if (!Known || Known->getName().starts_with(StaticCall)) {
-      gateCall(U, *Call);
+      gateCall(U, *Call, Narrow);
     } else if (NeedsGate(*Known)) {
       Named.insert(Known);
-      gateCall(U, *Call);
+      gateCall(U, *Call, Narrow);
     } else if ((Known->isDeclaration() || U.isChecked(*Known)) && !Known->isIntrinsic()) {
       // The callee may be a stub, and the gate tells by the return address whose code is calling.
       Call->setTailCall(false);
@@ -112,6 +74,50 @@ void gateLentFunctions(Unit &U) {
 }
 
 } // namespace
+
+CallInst *gateCall(Unit &U, CallInst &Call, StringRef Narrow) {
+  uint64_t OnStack = U.stackBytes(Call.args(), Call.getAttributes());
+  if (OnStack > ArgumentBytes)
+    U.M.getContext().emitError(&Call, "a gate passes at most 256 bytes on the stack");
+  IRBuilder<> &Build = U.Build;
+  StringRef Name = OnStack ? StringRef(WideGate) : Narrow;
+  Value *Target = Call.getCalledOperand(),
+        *Through = U.M.getOrInsertFunction(Name, Build.getVoidTy()).getCallee();
+  // A `nest` argument goes into %r10, and leaves the others where they are.
+  FunctionType *Old = Call.getFunctionType();
+  SmallVector<Type *> Parameters{Target->getType()};
+  SmallVector<Value *> Arguments{Target};
+  append_range(Parameters, Old->params());
+  append_range(Arguments, Call.args());
+  LLVMContext &Context = U.M.getContext();
+  SmallVector<AttributeSet> Attributes{AttributeSet().addAttribute(Context, Attribute::Nest)};
+  for (unsigned Index = 0; Index < Call.arg_size(); ++Index)
+    Attributes.push_back(Call.getAttributes().getParamAttrs(Index));
+  Build.SetInsertPoint(&Call);
+  CallInst *Gated = Build.CreateCall(
+      FunctionType::get(Old->getReturnType(), Parameters, Old->isVarArg()), Through, Arguments);
+  Gated->setAttributes(
+      AttributeList::get(Context, {}, Call.getAttributes().getRetAttrs(), Attributes));
+  // A gate that refuses a call returns, even from a function that never does.
+  if (isa<UnreachableInst>(Call.getNextNode()))
+    Build.CreateIntrinsic(Intrinsic::trap, {}, {});
+  Call.replaceAllUsesWith(Gated);
+  Call.eraseFromParent();
+  return Gated;
+}
+
+/// `preempt_enable()` calls the scheduler from assembly, with all registers kept.
+bool isPreemption(const CallBase &Call) {
+  StringRef Text = cast<InlineAsm>(Call.getCalledOperand())->getAsmString();
+  return Text.starts_with("call preempt_schedule") || Text.starts_with("call __SCT__preempt_sched");
+}
+
+void gatePreemption(CallInst &Call) {
+  auto *Old = cast<InlineAsm>(Call.getCalledOperand());
+  if (isPreemption(Call))
+    Call.setCalledOperand(InlineAsm::get(Old->getFunctionType(), "call bulkhead_preempt",
+                                         Old->getConstraintString(), true));
+}
 
 /// Keeps the calls that will need a gate, and their arguments, as the source has them.
 void prepareCalls(Unit &U) {

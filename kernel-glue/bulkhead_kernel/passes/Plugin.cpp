@@ -26,6 +26,8 @@ void beforeOptimising(Unit &U) {
 
 void afterOptimising(Unit &U) {
   checkPointers(U);
+  if (!U.isModule())
+    addQuickTwins(U);
   listVariables(U);
   for (Function &F : U.M)
     if (!F.isDeclarationForLinker()) {

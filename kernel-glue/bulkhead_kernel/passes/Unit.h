@@ -39,6 +39,8 @@ struct Allocator {
 struct Knowledge {
   std::map<std::string, Allocator> Allocators;
   uint64_t LargestLocal = 0;
+  /// The functions that any module may call.
+  std::vector<std::string> Open;
 };
 
 class Unit {
@@ -85,6 +87,12 @@ private:
 /// The name that a policy has for the struct that a type is, or is an array of.
 std::string structName(const DIType *Type);
 
+/// Replaces a call by one of a gate: `Narrow`, unless it has arguments on the stack.
+CallInst *gateCall(Unit &U, CallInst &Call, StringRef Narrow);
+/// These two take a call of assembly.
+bool isPreemption(const CallBase &Call);
+void gatePreemption(CallInst &Call);
+
 // Before optimisation.
 void prepareSites(Unit &U);
 void prepareCalls(Unit &U);
@@ -94,6 +102,7 @@ void listVariables(Unit &U);
 void listLocals(Unit &U, Function &F);
 void listSites(Unit &U, Function &F);
 void checkPointers(Unit &U);
+void addQuickTwins(Unit &U);
 void gateCalls(Unit &U);
 void addStubs(Unit &U);
 void moveVariables(Unit &U);

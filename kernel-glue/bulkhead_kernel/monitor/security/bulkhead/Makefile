@@ -6,14 +6,14 @@ obj-y += $(addprefix state/,keys.o ledger.o log.o lookup.o places.o preempt_coun
 	stats.o)
 obj-y += $(addprefix memory/,code.o domains.o registry.o roots.o shootdown.o spaces.o \
 	stacks.o switches.o tables.o tags.o)
-obj-y += $(addprefix objects/,access.o frames.o grants.o heap.o labels.o pages.o rows.o \
-	shadow.o stacked.o)
+obj-y += $(addprefix objects/,access.o frames.o grants.o heap.o labels.o pages.o \
+	protection.o rows.o shadow.o stacked.o)
 obj-y += $(addprefix entry/,dispatch.o entry.o instructions.o interrupts.o mediate.o \
-	pointers.o privileged.o routes.o)
+	pointers.o privileged.o routes.o stores.o)
 obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o gate.o interrupt.o \
-	quick.o relay.o supply.o thunks.o worker.o)
+	relay.o supply.o thunks.o worker.o)
 obj-y += $(addprefix client/,allocate.o frames.o heap.o locals.o paging.o patching.o \
-	percpu.o pointers.o retag.o shadow.o tasks.o traps.o unwind.o)
+	percpu.o pointers.o retag.o shadow.o tasks.o traps.o twins.o unwind.o)
 obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o inspect.o load.o module.o \
 	placing.o report.o signature.o strays.o stubs.o takeover.o)
 

@@ -16,6 +16,7 @@
 #include "client/retag.h"
 #include "client/shadow.h"
 #include "gates/gates.h"
+#include "objects/protection.h"
 #include "state/keys.h"
 
 struct order {
@@ -129,11 +130,16 @@ static struct bulkhead_block allocate_for_module(long a0, long a1, long a2, long
 						 const struct bulkhead_site_label *site)
 {
 	struct bulkhead_instance instance;
+	struct bulkhead_block block;
 	u32 tag = 0;
 
 	if (bulkhead_describe_site(site, &instance) && instance.owner != BULKHEAD_CORE)
 		tag = instance.info->class_key ?: BULKHEAD_TAG_OF(instance.owner);
-	return allocate(site, tag, (long []){ a0, a1, a2, a3, a4 });
+	block = allocate(site, tag, (long []){ a0, a1, a2, a3, a4 });
+	/* The module labels this one itself. */
+	if (block.uncleared && instance.info->is_protected)
+		bulkhead_mark_protected(block.memory, block.uncleared);
+	return block;
 }
 
 /* Runs with the module's rights, so that it can write what the core cannot. */

@@ -131,12 +131,18 @@ size_t bulkhead_label_bytes(const struct kmem_cache *cache)
 
 void bulkhead_free_object(struct kmem_cache *cache, void *object)
 {
-	const void **label = bulkhead_label_in(object, cache->object_size);
+	const void **own = bulkhead_label_in(object, cache->object_size);
+	s32 *label;
 
-	if (!(cache_state(cache) & HAS_LABELS))
-		bulkhead_unlabel_object(object);
-	else if (READ_ONCE(*label))
-		WRITE_ONCE(*label, NULL);
+	if (unlikely(cache_state(cache) & HAS_LABELS)) {
+		if (READ_ONCE(*own))
+			WRITE_ONCE(*own, NULL);
+		return;
+	}
+	label = label_of((struct slab *)page_folio(pfn_to_page(PFN_DOWN(object - (void *)PAGE_OFFSET))),
+			 object, false);
+	if (label)
+		WRITE_ONCE(*label, 0);
 }
 
 /* SLUB chains a batch's objects together before it frees any. */

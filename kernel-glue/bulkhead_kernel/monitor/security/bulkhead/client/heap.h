@@ -17,4 +17,10 @@ void bulkhead_shrink_heap(u32 tag);
 struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags);
 void bulkhead_claim_cache(struct slab *slab, u32 key);
 
+/* Says whether that would change nothing. @frame is one of the slab's. */
+static __always_inline bool bulkhead_is_claimed(const struct slab *slab, unsigned long frame, u32 key)
+{
+	return cache_state(slab->slab_cache) == (key ?: UNSHARED) && bulkhead_tag_of(frame) == key;
+}
+
 #endif /* _BULKHEAD_CLIENT_HEAP_H */

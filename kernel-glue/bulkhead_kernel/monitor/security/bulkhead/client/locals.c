@@ -11,6 +11,8 @@
 #include "state/keys.h"
 #include "state/lookup.h"
 
+static_assert(BULKHEAD_CPU_SLOTS == 2 * BITS_PER_LONG);
+
 #define CPU_BYTES	(BULKHEAD_CPU_SLOTS * BULKHEAD_SLOT_SIZE)
 
 /* With no slot free, the local stays on its stack, and the stores to it are mediated. */
@@ -18,7 +20,7 @@ void *bulkhead_borrow_slot(const struct bulkhead_movable_label *label, void *loc
 {
 	/* Pairs with the store in bulkhead_place_locals(). */
 	u32 key = smp_load_acquire(&label->key);
-	unsigned long *used, slot = 0;
+	unsigned long *used, slot;
 	void *memory;
 
 	/* The function may have been lent to a compartment outside the class. */
@@ -26,9 +28,11 @@ void *bulkhead_borrow_slot(const struct bulkhead_movable_label *label, void *loc
 		return local;
 	used = bulkhead_root.slots[key] + raw_smp_processor_id() * CPU_BYTES;
 	do {
-		slot = find_next_zero_bit(used, BULKHEAD_CPU_SLOTS, slot + 1);
-		if (slot >= BULKHEAD_CPU_SLOTS)
+		unsigned long low = ~READ_ONCE(used[0]) & ~1UL, high = ~READ_ONCE(used[1]);
+
+		if (unlikely(!low && !high))
 			return local;
+		slot = likely(low) ? __ffs(low) : BITS_PER_LONG + __ffs(high);
 	} while (test_and_set_bit_lock(slot, used));
 	memory = (void *)used + slot * BULKHEAD_SLOT_SIZE;
 	*(void **)(memory + BULKHEAD_SLOT_SIZE - sizeof(local)) = local;

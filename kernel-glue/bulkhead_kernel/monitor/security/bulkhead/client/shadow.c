@@ -6,14 +6,7 @@
 #include "client/frames.h"
 #include "client/heap.h"
 #include "client/shadow.h"
-
-void bulkhead_unlabel_object(void *object)
-{
-	s32 *label = label_of(virt_to_slab(object), object, false);
-
-	if (label)
-		WRITE_ONCE(*label, 0);
-}
+#include "objects/protection.h"
 
 void bulkhead_unlabel_slab(struct slab *slab)
 {
@@ -54,37 +47,79 @@ static noinline unsigned long header_of(const struct slab *slab, void *object)
 	return words <= HEADER_MASK ? words : 0;
 }
 
-/* @size is as the allocator takes it. @class_key is that of the site's class, or 0. */
-void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t size,
-		    u32 class_key)
+/* Until a policy is loaded, no object is known to be protected. Loading it marks the older ones. */
+static __always_inline bool is_protected(const struct bulkhead_site_label *site)
 {
+	struct bulkhead_instance made;
+
+	if (!READ_ONCE(bulkhead_root.active))
+		return false;
+	if (likely(site < __stop_bulkhead_sites))
+		return bulkhead_root.site_info[site - __start_bulkhead_sites].is_protected;
+	return bulkhead_describe_site(site, &made) && made.info->is_protected;
+}
+
+static noinline void label_outside_slabs(void *object, const struct bulkhead_site_label *site,
+					 size_t size)
+{
+	if (ZERO_OR_NULL_PTR(object) || IS_ERR(object) || slab_state < UP)
+		return;
+	/* No allocator returns a hole in the direct map. */
+	if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object))
+		label_mapping(object, site, size);
+	else if (PFN_DOWN((unsigned long)object - PAGE_OFFSET) < max_pfn)
+		label_pages(object, site, size);
+	else if (bulkhead_as_page(object))
+		bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
+					     compound_order(object), site);
+	if (site->memory != BULKHEAD_PERCPU && is_protected(site))
+		bulkhead_mark_protected(object, site->memory == BULKHEAD_ORDER ? PAGE_SIZE << (u32)size :
+										 size ?: 1);
+}
+
+static noinline void label_in_slab(void *object, const struct bulkhead_site_label *site,
+				   struct slab *slab, u32 class_key)
+{
+	s32 *label = slab_state >= UP ? label_of(slab, object, true) : NULL;
+
+	if (!label)
+		return;
+	WRITE_ONCE(*label, (long)site | (site->memory == BULKHEAD_OTHER ? header_of(slab, object) : 0));
+	if (site->memory == BULKHEAD_CACHED)
+		bulkhead_claim_cache(slab, class_key);
+	if (is_protected(site))
+		bulkhead_mark_protected(slab_address(slab), slab_size(slab));
+}
+
+/* @size is as the allocator takes it. @class_key is that of the site's class, or 0. */
+static __always_inline void label(void *object, const struct bulkhead_site_label *site, size_t size,
+				  u32 class_key)
+{
+	unsigned long frame = PFN_DOWN((unsigned long)object - PAGE_OFFSET);
 	struct slab *slab;
 	s32 *label;
 
-	/* No allocator returns a hole in the direct map. */
-	if (site->memory == BULKHEAD_PERCPU || PFN_DOWN((unsigned long)object - PAGE_OFFSET) >= max_pfn) {
-		if (site->memory == BULKHEAD_PERCPU || is_vmalloc_addr(object))
-			label_mapping(object, site, size);
-		else if (bulkhead_as_page(object))
-			bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
-						     compound_order(object), site);
-		return;
-	}
-	slab = virt_to_slab(object);
-	if (!slab) {
-		label_pages(object, site, size);
-		return;
-	}
-	label = label_of(slab, object, true);
-	if (label)
-		WRITE_ONCE(*label, (long)site |
-				   (site->memory == BULKHEAD_OTHER ? header_of(slab, object) : 0));
-	if (site->memory == BULKHEAD_CACHED)
-		bulkhead_claim_cache(slab, class_key);
+	if (frame >= max_pfn || site->memory == BULKHEAD_PERCPU)
+		return label_outside_slabs(object, site, size);
+	slab = (struct slab *)page_folio(pfn_to_page(frame));
+	if (!folio_test_slab(slab_folio(slab)))
+		return label_outside_slabs(object, site, size);
+	label = label_of(slab, object, false);
+	if (!label || site->memory == BULKHEAD_OTHER || site >= __stop_bulkhead_sites ||
+	    (site->memory == BULKHEAD_CACHED && !bulkhead_is_claimed(slab, frame, class_key)))
+		return label_in_slab(object, site, slab, class_key);
+	WRITE_ONCE(*label, (long)site);
+	if (is_protected(site) && !bulkhead_frames[frame].holds_protected)
+		label_in_slab(object, site, slab, class_key);
+}
+
+void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t size,
+		    u32 class_key)
+{
+	label(object, site, size, class_key);
 }
 
 void bulkhead_label_object(void *object, const struct bulkhead_site_label *site, size_t size)
 {
-	if (!ZERO_OR_NULL_PTR(object) && !IS_ERR(object) && slab_state >= UP)
-		bulkhead_label(object, site, size, 0);
+	label(object, site, size, 0);
 }

@@ -11,6 +11,5 @@ void bulkhead_label_object(void *object, const struct bulkhead_site_label *site,
 
 void bulkhead_label(void *object, const struct bulkhead_site_label *site, size_t size,
 		    u32 class_key);
-void bulkhead_unlabel_object(void *object);
 
 #endif /* _BULKHEAD_CLIENT_SHADOW_H */

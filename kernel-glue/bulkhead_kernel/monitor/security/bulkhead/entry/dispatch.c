@@ -137,6 +137,8 @@ static struct bulkhead_answer end_task(struct bulkhead_cpu *cpu, const char *wha
 	frame[0] = X86_EFLAGS_FIXED;
 	frame[1] = (unsigned long)bulkhead_end_task;
 	cpu->sp = (unsigned long)frame;
+	if (bulkhead_switchboard.owners[(u16)cpu->running])
+		bulkhead_head_of(cpu->running)->state = STACK_DEAD;
 	cpu->running = 0;
 	cpu->stepping = false;
 	cpu->rights = bulkhead_root.core_rights;
@@ -158,6 +160,7 @@ static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, un
 		event.object = "its stack pointer";
 		event.rule = "a module stays on its own stack";
 	}
+	bulkhead_check_cpu_number();
 	bulkhead_deny(&event);
 	return end_task(cpu, service == SERVICE_LEFT_STACK ? "a module that left its stack" :
 							     "a jump into the monitor");

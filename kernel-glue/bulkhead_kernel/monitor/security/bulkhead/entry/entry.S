@@ -39,15 +39,27 @@ SYM_INNER_LABEL(bulkhead_opened, SYM_L_GLOBAL)
 	movq	%rax, %r8
 	movq	%rdx, %r9
 	movl	CPU_RIGHTS - (1 << CPU_SHIFT)(%rsp), %eax
+	movl	CPU_STEPPING - (1 << CPU_SHIFT)(%rsp), %r10d
+	leaq	CPU_STEP - (1 << CPU_SHIFT)(%rsp), %rsi
 	movl	$0, CPU_BUSY - (1 << CPU_SHIFT)(%rsp)
 	movq	CPU_SP - (1 << CPU_SHIFT)(%rsp), %rsp
 	UNWIND	UNWIND_PUSHED
 	TAKE_DUE_RIGHTS
+	testl	%r10d, %r10d
+	jnz	.Lstep
 	movq	%r8, %rax
 	movq	%r9, %rdx
 	popfq
 	UNWIND	UNWIND_CALLED
 	RET
+	/* A key is open, so the asker does not get the CPU back. The one instruction does. */
+.Lstep:
+	movq	%rsi, %rsp
+	.irp reg, r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi
+	popq	%\reg
+	.endr
+	addq	$8, %rsp
+	iretq
 .Lright_gs:
 	movq	CPU_GS_BASE(%r11), %rax
 	wrgsbase %rax

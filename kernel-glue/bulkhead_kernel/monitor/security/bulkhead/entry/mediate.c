@@ -11,6 +11,7 @@
 #include <asm/insn-eval.h>
 
 #include "entry/mediate.h"
+#include "entry/stores.h"
 #include "memory/code.h"
 #include "objects/access.h"
 #include "state/calls.h"
@@ -18,47 +19,12 @@
 #include "state/stats.h"
 
 #define STEP_FLAGS	(X86_EFLAGS_TF | X86_EFLAGS_IF)
+#define KEPT_FLAGS	(X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | \
+			 X86_EFLAGS_SF | X86_EFLAGS_OF | X86_EFLAGS_DF | X86_EFLAGS_AC)
 #define OPCODE_MOV	0x88
 #define OPCODE_MOV_NUMBER 0xc6
-#define OPCODE_MOVS	0xa4
-#define OPCODE_STOS	0xaa
-/* Larger than anything but a save of vector state can store. */
-#define UNKNOWN_SIZE	64
-
-/* A fault tells where a store starts, and only its instruction tells how long it is. */
-static size_t store_size(const struct insn *insn)
-{
-	u8 first = insn->opcode.bytes[0], second = insn->opcode.bytes[1];
-
-	if (insn->vex_prefix.nbytes || (first >= 0xd8 && first <= 0xdf))
-		return UNKNOWN_SIZE;
-	/* In the one-byte opcodes that store, the lowest bit is clear for a byte. */
-	if (first != 0x0f)
-		return first == 0x8c ? 2 : first & 1 ? insn->opnd_bytes : 1;
-	switch (second) {
-	case 0x90 ... 0x9f:			/* setcc */
-	case 0xb0: case 0xc0:			/* cmpxchg and xadd of a byte */
-		return 1;
-	case 0xa4: case 0xa5: case 0xac: case 0xad:	/* shld, shrd */
-	case 0xab: case 0xb3: case 0xba: case 0xbb:	/* bts, btr, btc */
-	case 0xb1: case 0xc1: case 0xc3:		/* cmpxchg, xadd, movnti */
-		return insn->opnd_bytes;
-	case 0xc7:				/* cmpxchg8b, cmpxchg16b; or xsaves */
-		return X86_MODRM_REG(insn->modrm.value) == 1 ? 2 * insn->opnd_bytes : 0;
-	case 0xae:				/* fxsave, xsave */
-		return 0;
-	default:
-		return UNKNOWN_SIZE;
-	}
-}
-
-static bool is_forward_string(struct insn *insn, const struct pt_regs *regs)
-{
-	u8 opcode = insn->opcode.bytes[0] & ~1;
-
-	return (opcode == OPCODE_MOVS || opcode == OPCODE_STOS) && insn_has_rep_prefix(insn) &&
-	       insn->addr_bytes == sizeof(long) && !(regs->flags & X86_EFLAGS_DF);
-}
+/* What another fault pushes, and the way from there into the monitor. */
+#define FAULT_ROOM	512
 
 /* Stepping would trap once for each element. Returns false if it has to be stepped after all. */
 static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const struct pt_regs *was,
@@ -84,36 +50,64 @@ static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const 
 }
 
 /* Spares a second exception. Returns false if it has to be stepped after all. */
-static bool emulate_move(struct insn *insn, struct pt_regs *regs, struct pt_regs *was,
-			 unsigned long address, size_t size)
+static bool emulate_move(struct bulkhead_store *store, struct pt_regs *regs, struct pt_regs *was)
 {
+	struct insn *insn = &store->insn;
 	u8 opcode = insn->opcode.bytes[0] & ~1;
 	long value = insn->immediate.value;
 
-	/* At the start of a page, the fault may be for the second part of a store. */
-	if (!offset_in_page(address) || size > PAGE_SIZE - offset_in_page(address) ||
-	    !IS_ALIGNED(address, size) || (opcode != OPCODE_MOV && opcode != OPCODE_MOV_NUMBER))
+	if (insn->vex_prefix.nbytes || !IS_ALIGNED(store->address, store->size) ||
+	    (opcode != OPCODE_MOV && opcode != OPCODE_MOV_NUMBER))
 		return false;
 	if (opcode == OPCODE_MOV) {
 		/* Without REX, these are %ah to %bh. */
-		if (size == 1 && !insn->rex_prefix.nbytes && X86_MODRM_REG(insn->modrm.value) >= 4)
+		if (store->size == 1 && !insn->rex_prefix.nbytes && X86_MODRM_REG(insn->modrm.value) >= 4)
 			return false;
 		value = regs_get_register(was, insn_get_modrm_reg_off(insn, was));
 	}
-	if (copy_to_kernel_nofault((void *)address, &value, size))
+	if (copy_to_kernel_nofault((void *)store->address, &value, store->size))
 		return false;
 	regs->ip = was->ip + insn->length;
 	return true;
 }
 
-static void begin_step(struct bulkhead_cpu *cpu, struct pt_regs *regs, const struct pt_regs *was,
-		       u32 opened)
+/* Another CPU in the same module could change the saved registers meanwhile. */
+static struct pt_regs copy_of(const struct pt_regs *regs)
 {
+	struct pt_regs copy = *regs;
+
+	barrier_data(&copy);
+	copy.cs = __KERNEL_CS;
+	copy.ss = __KERNEL_DS;
+	return copy;
+}
+
+/* Returns false if a further fault would push its frame, with the key open, off the module's stack. */
+static bool begin_step(struct bulkhead_cpu *cpu, const struct pt_regs *was, u32 opened)
+{
+	if (cpu->running && !bulkhead_is_on_stack(cpu->running, was->sp - FAULT_ROOM, FAULT_ROOM))
+		return false;
 	cpu->stepping = true;
-	cpu->step_ip = was->ip;
+	cpu->step = *was;
+	cpu->step.flags = (was->flags & KEPT_FLAGS) | X86_EFLAGS_TF | X86_EFLAGS_FIXED;
 	cpu->step_flags = was->flags & STEP_FLAGS;
 	cpu->rights &= ~opened;
-	regs->flags = (was->flags & ~STEP_FLAGS) | X86_EFLAGS_TF;
+	return true;
+}
+
+/* A store that has faulted in its second page may have the key to its first. */
+static enum bulkhead_verdict judge(const struct bulkhead_store *store, unsigned long address,
+				   struct bulkhead_event *event, bool may_retag)
+{
+	unsigned long start = store->address;
+	int key = bulkhead_key_at(start);
+
+	if (!store->repeats && key >= 0 && !(bulkhead_rights(event->compartment) & WRITE_DISABLE(key)) &&
+	    (start ^ address) & PAGE_MASK) {
+		event->size -= PAGE_ALIGN(start) - start;
+		start = PAGE_ALIGN(start);
+	}
+	return bulkhead_judge_write(start, event, may_retag);
 }
 
 /*
@@ -123,52 +117,42 @@ static void begin_step(struct bulkhead_cpu *cpu, struct pt_regs *regs, const str
 bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
 		      u32 opened)
 {
-	/* Another CPU in the same module could change the saved registers meanwhile. */
-	struct pt_regs was = *regs;
+	struct pt_regs was = copy_of(regs);
 	u32 source = cpu->asker;
 	struct bulkhead_event event = { .kind = "write", .compartment = source, .ip = was.ip };
 	int key = bulkhead_key_at(address);
 	enum bulkhead_verdict verdict;
-	size_t unit = 0, size;
-	bool repeats = false;
-	struct insn insn;
+	struct bulkhead_store store;
+	bool is_known;
 
 	bulkhead_count(source, BULKHEAD_FAULTS);
 	/* The TLB had an older key, and the fault has dropped it. */
 	if (key < 0 || !(cpu->rights & WRITE_DISABLE(key)))
 		return true;
-	if (!insn_decode_kernel(&insn, (void *)was.ip)) {
-		unit = store_size(&insn);
-		repeats = is_forward_string(&insn, &was);
-	}
-	if (!unit || check_mul_overflow(unit, repeats ? was.cx : 1UL, &size))
-		size = SIZE_MAX;
-	event.size = size;
-	if (repeats)
-		address = was.di;
+	is_known = bulkhead_decode_store(&store, &was) && address - store.address < store.size;
+	event.size = is_known ? store.size : SIZE_MAX;
 	/* Two CPUs could take a page from each other for ever, each before the other's store. */
-	verdict = bulkhead_judge_write(address, &event, address != cpu->retried);
+	verdict = is_known ? judge(&store, address, &event, address != cpu->retried) :
+			     bulkhead_judge_write(address, &event, address != cpu->retried);
 	cpu->retried = verdict == BULKHEAD_RETRY ? address : 0;
 	bulkhead_count_fault(&event);
 	if (verdict == BULKHEAD_RETRY)
 		return true;
-	if (verdict == BULKHEAD_DENY && bulkhead_deny(&event))
+	if ((verdict == BULKHEAD_DENY || !is_known) && bulkhead_deny(&event))
 		return false;
 	bulkhead_count(source, BULKHEAD_MEDIATED);
-	if (repeats ? emulate_string(&insn, regs, &was, unit) :
-		      unit && emulate_move(&insn, regs, &was, address, unit))
+	cpu->step_repeats = is_known && store.repeats;
+	if (is_known && (store.repeats ? emulate_string(&store.insn, regs, &was, store.unit) :
+					 emulate_move(&store, regs, &was)))
 		return true;
-
-	cpu->step_repeats = repeats;
-	begin_step(cpu, regs, &was, WRITE_DISABLE(key) | ACCESS_DISABLE(key) | opened);
-	return true;
+	return begin_step(cpu, &was, WRITE_DISABLE(key) | ACCESS_DISABLE(key) | opened);
 }
 
 /* The same for a read. A string instruction faults again for each element. */
 bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned long address,
 			   u32 opened)
 {
-	const struct pt_regs was = *regs;
+	const struct pt_regs was = copy_of(regs);
 	struct bulkhead_event event = {
 		.kind = "read",
 		.compartment = cpu->asker,
@@ -182,8 +166,7 @@ bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsig
 	if ((cpu->running || !bulkhead_is_patch_site(address)) && bulkhead_deny(&event))
 		return false;
 	cpu->step_repeats = false;
-	begin_step(cpu, regs, &was, ACCESS_DISABLE(BULKHEAD_KEY_CODE) | opened);
-	return true;
+	return begin_step(cpu, &was, ACCESS_DISABLE(BULKHEAD_KEY_CODE) | opened);
 }
 
 /* Closes the keys of a step, if there is one, and returns their bits. */
@@ -196,7 +179,7 @@ u32 bulkhead_end_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
 	cpu->stepping = false;
 	cpu->rights = bulkhead_rights(cpu->asker);
 	regs->flags = (regs->flags & ~STEP_FLAGS) | cpu->step_flags;
-	return regs->ip == cpu->step_ip ? cpu->rights & ~during : 0;
+	return regs->ip == cpu->step.ip ? cpu->rights & ~during : 0;
 }
 
 void bulkhead_handle_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
@@ -206,6 +189,11 @@ void bulkhead_handle_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
 		return;
 	set_debugreg(DR6_RESERVED, 6);
 	/* A string's whole range was checked, and it has elements left. */
-	if (!cpu->step_repeats || regs->ip != cpu->step_ip)
+	if (!cpu->step_repeats || regs->ip != cpu->step.ip) {
 		bulkhead_end_step(cpu, regs);
+		return;
+	}
+	cpu->step.cx = regs->cx;
+	cpu->step.si = regs->si;
+	cpu->step.di = regs->di;
 }

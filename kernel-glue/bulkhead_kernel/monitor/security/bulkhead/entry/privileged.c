@@ -38,6 +38,14 @@ void __noreturn bulkhead_halt_for_msr(u32 msr)
 	      bulkhead_compartment_name(bulkhead_asker()), msr);
 }
 
+/* An NMI finds its GS base by this MSR, so it can fail a check before the one of the MSR is made. */
+void bulkhead_check_cpu_number(void)
+{
+	if (boot_cpu_has(X86_FEATURE_RDTSCP) &&
+	    (__rdmsr(MSR_TSC_AUX) & VDSO_CPUNODE_MASK) != smp_processor_id())
+		bulkhead_halt_for_msr(MSR_TSC_AUX);
+}
+
 /* An interrupt can come between an instruction and its check, and other code would then run. */
 void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_regs *regs)
 {

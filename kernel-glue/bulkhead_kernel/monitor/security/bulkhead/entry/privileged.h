@@ -28,6 +28,7 @@ asmlinkage long bulkhead_ask_for_msr(unsigned long ip, u32 low, u32 high, u32 ms
 /* For the monitor. */
 bool bulkhead_matches_template(const u8 *wrmsr);
 void __noreturn bulkhead_halt_for_msr(u32 msr);
+void bulkhead_check_cpu_number(void);
 void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_regs *regs);
 struct bulkhead_answer bulkhead_serve_instruction(struct bulkhead_cpu *cpu,
 						  const struct bulkhead_order *asked);

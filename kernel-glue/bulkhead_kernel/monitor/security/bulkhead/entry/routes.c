@@ -99,8 +99,9 @@ enum scrutiny {
 	WHOLE,
 };
 
-static enum scrutiny scrutiny_of(u32 source, u32 function)
+static enum scrutiny scrutiny_of(u32 source, struct bulkhead_errand *errand)
 {
+	u32 function = errand->function;
 	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
 	const struct bulkhead_check *check;
 	enum scrutiny most;
@@ -109,14 +110,33 @@ static enum scrutiny scrutiny_of(u32 source, u32 function)
 		return UNCHECKED;
 	most = source != BULKHEAD_CORE && callee->uses ? CHECKED : UNCHECKED;
 	bulkhead_for_each(check, checks, callee->checks)
-		if (bulkhead_check_applies(check, callee, source))
+		if (bulkhead_check_applies(check, callee, source) && !errand->allocates) {
+			errand->has_checks = true;
 			most = max(most, check->argument < REGISTERS ? CHECKED : WHOLE);
+		}
 	return most;
+}
+
+static const struct bulkhead_twin_label *twin_of(unsigned long function)
+{
+	static const struct bulkhead_twin_label none;
+	const struct bulkhead_twin_label *label;
+
+	for (label = __start_bulkhead_twins; label < __stop_bulkhead_twins; label++)
+		if (label->function == function)
+			return label;
+	return &none;
+}
+
+/* Any module may give up the CPU, and run what is due. */
+static bool is_open(unsigned long function)
+{
+	return function == bulkhead_root.reschedule || twin_of(function)->is_open;
 }
 
 static void choose_way(struct bulkhead_route *route, u32 source, const struct destination *to)
 {
-	enum scrutiny scrutiny = scrutiny_of(source, route->errand.function);
+	enum scrutiny scrutiny = scrutiny_of(source, &route->errand);
 	bool is_ruled = to->entry && to->entry->is_ruled && source != BULKHEAD_CORE;
 	u32 target = keeps_rights(to->gate) ? source : to->compartment;
 
@@ -135,10 +155,9 @@ static void choose_way(struct bulkhead_route *route, u32 source, const struct de
 		route->caller = route->source;
 		route->callee = scrutiny || route->errand.allocates ? bulkhead_root.checked : to->body;
 	}
-	if (to->gate && to->entry->quick && !is_ruled) {
+	route->quick = is_ruled ? 0 : twin_of(to->body)->quick;
+	if (route->quick)
 		route->way = WAY_QUICK;
-		route->quick = to->entry->quick;
-	}
 }
 
 enum verdict {
@@ -166,7 +185,7 @@ static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long
 		};
 	} else if (does_nothing(followed)) {
 		to = (struct destination){ source, followed };
-	} else if (!to.gate && address != bulkhead_root.reschedule) {
+	} else if (!to.gate && !is_open(address)) {
 		to = find_entry(source, followed);
 		is_known = to.entry;
 	}
@@ -179,8 +198,7 @@ static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long
 		.gate = to.gate ? to.gate - bulkhead_root.policy.gates : BULKHEAD_NONE,
 	};
 	choose_way(route, source, &to);
-	/* Any module may give up the CPU. */
-	if (!to.gate && to.compartment != source && address != bulkhead_root.reschedule)
+	if (!to.gate && to.compartment != source && !is_open(address))
 		return NO_GATE;
 	return is_known && followed == address && bulkhead_is_lasting(address) ? LASTING : PASSING;
 }

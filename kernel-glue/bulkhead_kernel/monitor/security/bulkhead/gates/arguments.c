@@ -18,6 +18,25 @@ static enum bulkhead_use use_of(u32 uses)
 	return uses & (BIT(BULKHEAD_USE_BITS) - 1);
 }
 
+/* Most pointers lead to what the caller could write itself, or to a page with nothing protected. */
+static __always_inline bool passes_by_page(u16 slot, enum bulkhead_use use, unsigned long pointer)
+{
+	unsigned long frame;
+	u32 tag;
+
+	if (use >= BULKHEAD_USE_RELEASES)
+		return false;
+	if (bulkhead_is_on_stack(slot, pointer, 1))
+		return true;
+	frame = bulkhead_frame_of(pointer);
+	if (frame >= bulkhead_root.nr_pages)
+		return false;
+	tag = bulkhead_tag_of(frame);
+	return bulkhead_has_key(slot, tag) ||
+	       (use == BULKHEAD_USE_CHANGES && tag != BULKHEAD_KEY_MONITOR && tag != BULKHEAD_KEY_CODE &&
+		!READ_ONCE(bulkhead_frames[frame].holds_protected));
+}
+
 static noinline bool may_pass(const struct bulkhead_passing *passing,
 			      const struct bulkhead_function *callee, enum bulkhead_use use,
 			      unsigned long pointer)
@@ -45,9 +64,8 @@ static noinline bool may_pass(const struct bulkhead_passing *passing,
 	return allowed;
 }
 
-/* Returns 0, or the caller's error. */
-long bulkhead_check_pointers(const struct bulkhead_passing *passing,
-			     const struct bulkhead_function *callee)
+static noinline long check_by_label(const struct bulkhead_passing *passing,
+				    const struct bulkhead_function *callee)
 {
 	const unsigned long *arguments = passing->arguments;
 	const struct slab *slab;
@@ -58,10 +76,8 @@ long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 		enum bulkhead_use use = use_of(uses);
 		unsigned long pointer = arguments[n];
 
-		if (use == BULKHEAD_USE_NONE ||
-		    (use < BULKHEAD_USE_RELEASES && pointer >= PAGE_OFFSET &&
-		     bulkhead_may_write(passing->running, pointer)) ||
-		    pointer < PAGE_SIZE || IS_ERR_VALUE(pointer))
+		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
+		    passes_by_page(passing->running, use, pointer))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then that member's offset. */
 		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
@@ -75,5 +91,18 @@ long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 	slab = freed ? bulkhead_slab_at(freed) : NULL;
 	if (slab && cache_state(slab->slab_cache) & HAS_LABELS)
 		bulkhead_service_for(BULKHEAD_VACATE_SLOT, freed);
+	return 0;
+}
+
+/* Returns 0, or the caller's error. */
+long bulkhead_check_pointers(const struct bulkhead_passing *passing,
+			     const struct bulkhead_function *callee)
+{
+	u32 uses = callee->uses & (BIT(REGISTERS * BULKHEAD_USE_BITS) - 1);
+	const unsigned long *argument = passing->arguments;
+
+	for (; uses; uses >>= BULKHEAD_USE_BITS, argument++)
+		if (use_of(uses) && *argument && !passes_by_page(passing->running, use_of(uses), *argument))
+			return check_by_label(passing, callee);
 	return 0;
 }

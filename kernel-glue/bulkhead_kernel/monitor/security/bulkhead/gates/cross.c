@@ -52,12 +52,10 @@ admit(struct bulkhead_errand errand, const struct bulkhead_passing *passing, boo
 	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[errand.function];
 	long error = 0;
 
-	if (errand.function != BULKHEAD_NO_FUNCTION) {
-		if (callee->checks.length && !errand.allocates)
-			error = bulkhead_check_arguments(passing, callee);
-		if (!error && callee->uses && lends_rights)
-			error = bulkhead_check_pointers(passing, callee);
-	}
+	if (errand.has_checks)
+		error = bulkhead_check_arguments(passing, callee);
+	if (!error && lends_rights && errand.function != BULKHEAD_NO_FUNCTION)
+		error = bulkhead_check_pointers(passing, callee);
 	if (error)
 		return (struct bulkhead_answer){ error };
 	if (!errand.allocates)
@@ -152,7 +150,7 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 		memcpy(call->outgoing, request->arguments, sizeof(call->outgoing));
 		answer = call_core(request, (void *)answer.value, (void *)passing->stack);
 	}
-	if (errand.function != BULKHEAD_NO_FUNCTION && !errand.allocates)
+	if (errand.has_checks)
 		answer.error = bulkhead_check_result(bulkhead_from_party(party), errand.function,
 						     answer.error);
 	return answer;
@@ -180,7 +178,7 @@ static struct bulkhead_answer cross_from_module(struct bulkhead_request *request
 	call->errand = (struct bulkhead_errand){ 0, BULKHEAD_NO_FUNCTION };
 	if (bulkhead_is_handler(request->address)) {
 		go_to(BULKHEAD_CORE);
-		return bulkhead_run_handler(call, request);
+		return (struct bulkhead_answer){ (long)bulkhead_run_handler(call, request) };
 	}
 	if (!leaving)
 		return (struct bulkhead_answer){ -EFAULT };

@@ -73,8 +73,6 @@
 	jnc	.Lplace_\@
 	jmp	bulkhead_no_route
 .Lfound_\@:
-	cmpl	$WAY_QUICK, %eax
-	je	bulkhead_try_quickly
 .endm
 
 /*
@@ -98,7 +96,7 @@
 
 	.section .text..bulkhead, "ax"
 
-/* Each of the next three calls the function in %r10. This one is for the core's own code. */
+/* Each of the next four calls the function in %r10. This one is for the core's own code. */
 SYM_CODE_START(bulkhead_gate_if_lent)
 	UNWIND	UNWIND_CALLED
 	cmpl	$0, RUNNING
@@ -111,6 +109,8 @@ SYM_CODE_END(bulkhead_gate_if_lent)
 SYM_CODE_START(bulkhead_gate_wide)
 	FIRST_PLACE
 	FIND_ROUTE
+	cmpl	$WAY_QUICK, %eax
+	je	.Lquick
 SYM_INNER_LABEL(bulkhead_gate_slowly, SYM_L_GLOBAL)
 	xorl	%r11d, %r11d
 	cmpl	$0, RUNNING
@@ -118,6 +118,13 @@ SYM_INNER_LABEL(bulkhead_gate_slowly, SYM_L_GLOBAL)
 	jmp	bulkhead_cross_from_core
 SYM_CODE_END(bulkhead_gate_wide)
 EXPORT_SYMBOL(bulkhead_gate_wide)
+
+/* For a quick twin that has given up. */
+SYM_CODE_START(bulkhead_gate_surely)
+	FIRST_PLACE
+	FIND_ROUTE
+	jmp	bulkhead_leave
+SYM_CODE_END(bulkhead_gate_surely)
 
 SYM_CODE_START(bulkhead_gate)
 	FIRST_PLACE
@@ -194,11 +201,14 @@ SYM_INNER_LABEL(bulkhead_resumed, SYM_L_GLOBAL)
 	FIND_ROUTE
 	cmpl	$WAY_ENTER, %eax
 	je	bulkhead_enter_directly
-	jb	1f
+	cmpl	$WAY_QUICK, %eax
+	je	.Lquick
+	cmpl	$WAY_CROSS, %eax
+	jb	bulkhead_leave
 	jmp	bulkhead_gate_slowly
-1:	cmpl	$WAY_CROSS, %eax
-	jne	bulkhead_leave
-	jmp	bulkhead_gate_slowly
+.Lquick:
+	movslq	ROUTE(QUICK), %r11
+	JMP_NOSPEC r11
 SYM_CODE_END(bulkhead_gate)
 EXPORT_SYMBOL(bulkhead_gate)
 
@@ -356,4 +366,6 @@ SYM_CODE_START(bulkhead_enter_for)
 	pushq	$0
 	popfq
 	RETURN_RESULT
+SYM_INNER_LABEL(bulkhead_gates_end, SYM_L_GLOBAL)
+	int3
 SYM_CODE_END(bulkhead_enter_for)

@@ -26,8 +26,8 @@ asmlinkage void bulkhead_checked(void);
 asmlinkage void bulkhead_preempt(void);
 asmlinkage struct bulkhead_answer bulkhead_call_across(long a0, long a1, long a2, long a3, long a4,
 						       const void *address);
-asmlinkage struct bulkhead_answer bulkhead_relay(struct pt_regs *regs, unsigned long error_code,
-						 bulkhead_handler_t *const *handler);
+asmlinkage struct pt_regs *bulkhead_relay(struct pt_regs *regs, unsigned long error_code,
+					  bulkhead_handler_t *const *handler);
 asmlinkage struct bulkhead_answer bulkhead_enter_for(struct bulkhead_request *request,
 						     const struct bulkhead_route *route, int index,
 						     u32 stack, const void *stack_arguments);
@@ -40,7 +40,7 @@ asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
 				bulkhead_handler_t *const *handler, u32 rights);
 
 bool bulkhead_is_handler(unsigned long address);
-struct bulkhead_answer bulkhead_run_handler(struct bulkhead_call *call,
-					    const struct bulkhead_request *request);
+struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
+				     const struct bulkhead_request *request);
 
 #endif /* _BULKHEAD_GATES_GATES_H */

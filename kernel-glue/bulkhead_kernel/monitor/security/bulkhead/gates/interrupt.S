@@ -7,21 +7,27 @@
 #include "entry/macros.h"
 
 #define PF_PK		32
+#define MODULES_START	(__START_KERNEL_map + KERNEL_IMAGE_SIZE)
 #define PT_REGS_CX	(11 * 8)
 #define PT_REGS_IP	(16 * 8)
 
-/*
- * From @start to @last, a gate has rights that nothing yet says are due. It starts again, unless it
- * is about to find that another MSR was written.
- */
-.macro RESTART start:req last:req
+/* Tests where the registers at %rdi were saved. It leaves @start in %rax, and changes %rcx and %rdx. */
+.macro IF_OUTSIDE start:req last:req label:req
 	leaq	\start(%rip), %rax
 	movq	PT_REGS_IP(%rdi), %rdx
 	subq	%rax, %rdx
 	leaq	\last(%rip), %rcx
 	subq	%rax, %rcx
 	cmpq	%rcx, %rdx
-	ja	.Loutside_\@
+	ja	\label
+.endm
+
+/*
+ * From @start to @last, a gate has rights that nothing yet says are due. It starts again, unless it
+ * is about to find that another MSR was written.
+ */
+.macro RESTART start:req last:req
+	IF_OUTSIDE \start, \last, .Loutside_\@
 	cmpl	$MSR_PKRS, PT_REGS_CX(%rdi)
 	jne	.Loutside_\@
 	movq	%rax, PT_REGS_IP(%rdi)
@@ -84,11 +90,17 @@ SYM_CODE_END(bulkhead_handle_here)
 SYM_CODE_START(bulkhead_paranoid)
 	IF_INACTIVE .Lhandle
 	movq	(%r10), %r10
-	/* A module cannot take a fault off its stack. Nothing of it is needed again. */
+	/*
+	 * A module cannot take a fault off its stack, and nothing of it is needed again. But if that was
+	 * on the way into another handler, it is not known what that one came after.
+	 */
 	IF_HANDLER exc_double_fault, jne, 1f
 	cmpl	$0, RUNNING
 	je	1f
-	movq	%rdi, %rsi
+	cmpq	$MODULES_START, PT_REGS_IP(%rdi)
+	jae	4f
+	IF_OUTSIDE bulkhead_gate_if_lent, bulkhead_gates_end, 1f
+4:	movq	%rdi, %rsi
 	movl	$SERVICE_LEFT_STACK, %edi
 	jmp	bulkhead_give_up
 1:	READ_RIGHTS

@@ -4,7 +4,7 @@
  * preemption happens as the core, and a task saves no rights.
  */
 
-#include <linux/extable.h>
+#include <linux/bsearch.h>
 #include <linux/kdebug.h>
 #include <linux/uaccess.h>
 #include <asm/extable.h>
@@ -13,7 +13,9 @@
 #include "entry/interrupts.h"
 #include "gates/gates.h"
 #include "gates/supply.h"
+#include "state/modules.h"
 
+extern const struct exception_table_entry __start___ex_table[], __stop___ex_table[];
 extern bulkhead_handler_t *const __start_bulkhead_handlers[], *const __stop_bulkhead_handlers[];
 
 static void write_denied(struct pt_regs *regs, unsigned long error_code)
@@ -42,40 +44,56 @@ bool bulkhead_is_handler(unsigned long address)
 	       address < (unsigned long)__stop_bulkhead_handlers && IS_ALIGNED(address, sizeof(long));
 }
 
-/* Runs as the core. If the handler has moved the copy on, it answers with that and with its fixup. */
-struct bulkhead_answer bulkhead_run_handler(struct bulkhead_call *call,
-					    const struct bulkhead_request *request)
+/* Runs as the core. Returns the copy if the handler has moved that on, and else NULL. */
+struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
+				     const struct bulkhead_request *request)
 {
 	bulkhead_handler_t *handler = *(bulkhead_handler_t **)request->address;
 	struct pt_regs *copy = (void *)call->gap;
 	unsigned long ip;
 
 	if (!bulkhead_is_on_stack(call->running, request->arguments[0], sizeof(*copy)))
-		return (struct bulkhead_answer){};
+		return NULL;
 	*copy = *(struct pt_regs *)request->arguments[0];
 	copy->cs = __KERNEL_CS;
 	ip = copy->ip;
 	this_cpu_inc(bulkhead_supplies[call->running >> 16]->interrupts);
 	handler(copy, request->arguments[1]);
-	if (copy->ip == ip)
-		return (struct bulkhead_answer){};
-	return (struct bulkhead_answer){ (long)copy, (long)search_exception_tables(ip) };
+	return copy->ip == ip ? NULL : copy;
+}
+
+static int compare_fixup(const void *ip, const void *item)
+{
+	const struct exception_table_entry *entry = item;
+	unsigned long at = (unsigned long)&entry->insn + entry->insn;
+
+	return ((unsigned long)ip > at) - ((unsigned long)ip < at);
+}
+
+/* It asks nothing of the core, whose tables are read-only. */
+static const struct exception_table_entry *fixup_for(unsigned long ip)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(ip);
+
+	return __inline_bsearch((void *)ip, module ? module->fixups : __start___ex_table,
+				module ? module->nr_fixups : __stop___ex_table - __start___ex_table,
+				sizeof(*__start___ex_table), compare_fixup);
 }
 
 /* Of what a handler did to its copy, only what the interrupted instruction asked for is kept. */
 static void relay(struct pt_regs *regs, unsigned long error_code, bulkhead_handler_t *const *handler)
 {
-	struct bulkhead_answer answer = bulkhead_relay(regs, error_code, handler);
-	const struct exception_table_entry *entry = (void *)answer.value;
-	const struct pt_regs *copy = (void *)answer.error;
+	const struct pt_regs *copy = bulkhead_relay(regs, error_code, handler);
+	const struct exception_table_entry *entry = copy ? fixup_for(regs->ip) : NULL;
 
 	if (!copy)
 		return;
-	/* A warning goes on behind its ud2. A static key is a breakpoint while it is patched. */
-	if (((void *)*handler == exc_invalid_op && copy->ip == regs->ip + LEN_UD2) ||
-	    (void *)*handler == exc_int3) {
+	/* A static key is a breakpoint while it is patched, and a warning goes on behind its ud2. */
+	if ((void *)*handler == exc_int3) {
 		regs->ip = copy->ip;
-	} else if (entry && (unsigned long)&entry->insn + entry->insn == regs->ip) {
+	} else if ((void *)*handler == exc_invalid_op && copy->ip == regs->ip + LEN_UD2) {
+		regs->ip += LEN_UD2;
+	} else if (entry) {
 		/* A fixup may put an error into any general register. */
 		memcpy(regs, copy, offsetof(struct pt_regs, orig_ax));
 		regs->ip = (unsigned long)&entry->fixup + entry->fixup;

@@ -60,31 +60,13 @@ SYM_FUNC_START(bulkhead_checked)
 1:	RET
 SYM_FUNC_END(bulkhead_checked)
 
-/* Builds a struct bulkhead_quick for the route in %r11. These functions take two arguments at most. */
-SYM_FUNC_START(bulkhead_try_quickly)
-	EACH	pushq, r11, r10, rsi, rdi
-	pushfq
-	cli
-	pushq	%rax
-	movq	%rsp, %rdi
-	movslq	ROUTE(QUICK), %rax
-	CALL_NOSPEC rax
-	movl	%eax, %ecx
-	popq	%rax
-	popfq
-	EACH	popq, rdi, rsi, r10, r11
-	testb	%cl, %cl
-	jz	bulkhead_leave
-	RET
-SYM_FUNC_END(bulkhead_try_quickly)
-
 /* struct bulkhead_answer bulkhead_call_across(a0, a1, a2, a3, a4, address) */
 SYM_FUNC_START(bulkhead_call_across)
 	movq	%r9, %r10
 	jmp	bulkhead_gate
 SYM_FUNC_END(bulkhead_call_across)
 
-/* struct bulkhead_answer bulkhead_relay(regs, error_code, handler) */
+/* struct pt_regs *bulkhead_relay(regs, error_code, handler) */
 SYM_FUNC_START(bulkhead_relay)
 	movq	%rdx, %r10
 	jmp	bulkhead_gate_slowly

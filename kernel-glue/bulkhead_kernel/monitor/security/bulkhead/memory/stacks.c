@@ -25,9 +25,12 @@ long bulkhead_add_stack(u16 slot, u32 compartment)
 	if (error || !bulkhead_has_tag(bulkhead_base_of(slot), THREAD_SIZE, tag))
 		return error ?: -EINVAL;
 	bulkhead_fix_tags(bulkhead_base_of(slot), THREAD_SIZE, 1);
-	bulkhead_switchboard.rights[slot] = bulkhead_rights(compartment);
+	*bulkhead_head_of(slot) = (struct bulkhead_head){ STACK_FREE };
+	/* The core has written the page, and a gate believes the head once the slot has rights. */
+	smp_wmb();
+	WRITE_ONCE(bulkhead_switchboard.rights[slot], bulkhead_rights(compartment));
 	WRITE_ONCE(bulkhead_switchboard.owners[slot], bulkhead_party_of(compartment));
-	return bulkhead_reset_stack(slot);
+	return 0;
 }
 
 /* The call on it will never return. */

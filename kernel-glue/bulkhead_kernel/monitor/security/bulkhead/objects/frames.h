@@ -17,6 +17,8 @@ struct bulkhead_frame {
 	u16 owner;
 	/* A labelled range starts here. */
 	bool starts_range;
+	/* A protected object has lain in it since it was last freed. */
+	bool holds_protected;
 } __aligned(8);
 
 extern struct bulkhead_frame *bulkhead_frames;

@@ -148,3 +148,12 @@ bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *f
 	found->has_header = header;
 	return true;
 }
+
+/* All other CPUs stand still. */
+void bulkhead_for_each_range(void (*visit)(unsigned long start))
+{
+	struct rb_node *node;
+
+	for (node = rb_first(&ranges.tree[0]); node; node = rb_next(node))
+		visit(to_range(__lt_from_rb(node, 0))->start);
+}

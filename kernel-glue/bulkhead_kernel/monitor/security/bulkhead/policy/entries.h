@@ -11,8 +11,6 @@ struct bulkhead_entry {
 	unsigned long address;
 	/* Where the call goes on: behind the stub, for a module's function. */
 	unsigned long body;
-	/* What may do the work with the caller's rights, or 0. */
-	unsigned long quick;
 	/* BULKHEAD_NONE for one that the policy does not name. */
 	u32 function;
 	/* A rule checks its values, so that even its own compartment has to take a gate. */

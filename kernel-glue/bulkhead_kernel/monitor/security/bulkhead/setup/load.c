@@ -14,10 +14,10 @@
 #include "fingerprint.h"
 #include "gates/counts.h"
 #include "gates/gates.h"
-#include "gates/quick.h"
 #include "gates/supply.h"
 #include "memory/domains.h"
 #include "memory/spaces.h"
+#include "objects/protection.h"
 #include "setup/load.h"
 #include "setup/module.h"
 #include "setup/signature.h"
@@ -35,7 +35,11 @@ static_assert(INIT_PREEMPT_COUNT == 1);
 
 static void *acquire_for(struct bulkhead_holdings *holdings, size_t size, u32 key)
 {
-	void *memory = vzalloc(size ?: 1);
+	/* A gate finds the key of a slot sooner in the direct map, if so much is to be had in one piece. */
+	void *memory = key == BULKHEAD_KEY_MONITOR ? NULL :
+			       alloc_pages_exact(size, GFP_KERNEL | __GFP_ZERO | __GFP_NOWARN);
+
+	memory = memory ?: vzalloc(size ?: 1);
 
 	holdings->all[holdings->count++] = (typeof(*holdings->all)){ memory, size ?: 1, key };
 	holdings->failed |= !memory;
@@ -47,6 +51,16 @@ static void *acquire(struct bulkhead_holdings *holdings, size_t count, size_t si
 	return acquire_for(holdings, count * size, BULKHEAD_KEY_MONITOR);
 }
 
+static void release_last(struct bulkhead_holdings *holdings)
+{
+	void *memory = holdings->all[--holdings->count].memory;
+
+	if (is_vmalloc_addr(memory))
+		vfree(memory);
+	else if (memory)
+		free_pages_exact(memory, holdings->all[holdings->count].size);
+}
+
 static int add_entries(void *unused, const char *name, struct module *module, unsigned long address)
 {
 	struct bulkhead_slice run = bulkhead_find_functions(BULKHEAD_CORE, name);
@@ -54,7 +68,7 @@ static int add_entries(void *unused, const char *name, struct module *module, un
 
 	for (i = run.first; i < run.first + run.length; i++)
 		bulkhead_add_entry(&bulkhead_root.entries, (struct bulkhead_entry){
-			address, address, bulkhead_find_quick(name), i, bulkhead_is_ruled(i)
+			address, address, i, bulkhead_is_ruled(i)
 		});
 	return 0;
 }
@@ -71,6 +85,7 @@ static void find_idle_keys(void)
 		if (core.sites[i].key && core.sites[i].key != core.site_info[i].class_key)
 			idle |= BIT(core.sites[i].key);
 	bulkhead_root.idle_keys = idle;
+	bulkhead_find_protected(&core, BULKHEAD_CORE);
 }
 
 static int prepare_classes(struct bulkhead_holdings *holdings)
@@ -212,7 +227,7 @@ static int load_locked(const void *blob, size_t size, bool enforce, char *messag
 		bulkhead_end_supplies();
 		memset(&bulkhead_root, 0, sizeof(bulkhead_root));
 		while (holdings.count)
-			vfree(holdings.all[--holdings.count].memory);
+			release_last(&holdings);
 		return error;
 	}
 	core = bulkhead_core_labels();

@@ -19,6 +19,7 @@
 #include "gates/counts.h"
 #include "gates/supply.h"
 #include "gates/worker.h"
+#include "objects/protection.h"
 #include "setup/binary.h"
 #include "setup/boot.h"
 #include "setup/module.h"
@@ -121,7 +122,7 @@ static void add_entries(const struct bulkhead_tables *tables, u32 compartment,
 		for (j = 0; j < max(run.length, 1U); j++) {
 			u32 function = run.length ? run.first + j : BULKHEAD_NONE;
 			struct bulkhead_entry entry = {
-				record->stub, record->body, 0, function, bulkhead_is_ruled(function)
+				record->stub, record->body, function, bulkhead_is_ruled(function)
 			};
 
 			/* Another module's gate is given the stub, and the stub's the body. */
@@ -179,6 +180,8 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 		.resident = { (unsigned long)module->core_layout.base, module->core_layout.size },
 		.init = { (unsigned long)module->init_layout.base, module->init_layout.size },
 		.percpu = { (unsigned long)module->percpu, module->percpu_size },
+		.fixups = module->extable,
+		.nr_fixups = module->num_exentries,
 		.stubs = tables->stubs,
 		.detours = tables->detours,
 		.nr_detours = tables->nr_detours,
@@ -199,6 +202,7 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 	add_entries(tables, compartment, &new->entries);
 	new->labels.site_info = (void *)(new + 1) + entries_size;
 	bulkhead_look_up_sites(&new->labels, compartment);
+	bulkhead_find_protected(&new->labels, compartment);
 	return new;
 }
 

@@ -15,6 +15,7 @@
 #include "memory/roots.h"
 #include "memory/shootdown.h"
 #include "memory/tags.h"
+#include "objects/protection.h"
 #include "setup/takeover.h"
 
 #define CR4_PINS (CR4_PKS | X86_CR4_SMEP | X86_CR4_SMAP | X86_CR4_FSGSBASE | X86_CR4_PCIDE)
@@ -79,6 +80,7 @@ static void hold_all(const struct bulkhead_holdings *holdings)
 	unsigned int i;
 
 	bulkhead_begin_ledger(holdings->ledger);
+	bulkhead_mark_allocations();
 	hold_tables();
 	for (i = 0; i < holdings->count; i++)
 		hold(holdings->all[i].memory, holdings->all[i].size, holdings->all[i].key);

@@ -37,6 +37,15 @@ struct bulkhead_pointer_label {
 	struct bulkhead_slice rows;
 };
 
+/* An exported function of the core that a module may not need a gate for. */
+struct bulkhead_twin_label {
+	unsigned long function;
+	/* What does its common cases with the caller's rights, or 0. */
+	unsigned long quick;
+	/* Any module may call it. */
+	unsigned long is_open;
+};
+
 /* What an allocator returns. The policy's model has the same list, as `Memory`. */
 enum bulkhead_memory {
 	/* What kmalloc() does, which can come from another heap instead. */
@@ -76,6 +85,7 @@ struct bulkhead_site_info {
 	struct bulkhead_slice sites;
 	/* 0 unless all of them are in one class. */
 	u32 class_key;
+	bool is_protected;
 };
 
 /* The tables of vmlinux or of one module. The first two are sorted for vmlinux only. */
@@ -109,6 +119,7 @@ extern struct bulkhead_local_label __start_bulkhead_locals[], __stop_bulkhead_lo
 extern struct bulkhead_site_label __start_bulkhead_sites[], __stop_bulkhead_sites[];
 extern struct bulkhead_movable_label __start_bulkhead_movables[], __stop_bulkhead_movables[];
 extern struct bulkhead_pointer_label __start_bulkhead_pointers[], __stop_bulkhead_pointers[];
+extern const struct bulkhead_twin_label __start_bulkhead_twins[], __stop_bulkhead_twins[];
 extern const unsigned long __start_bulkhead_callbacks[], __stop_bulkhead_callbacks[];
 
 #endif /* _BULKHEAD_STATE_LABELS_H */

@@ -55,6 +55,7 @@
 #define CPU_EXCEPTION_STACKS	40
 #define CPU_EXCEPTION_BYTES	48
 #define CPU_ROUTE		56
+#define CPU_STEP		88
 #define CPU_SHIFT		15
 
 /* A module's stack is the upper half of a slot, and its head is the last bytes of that. */
@@ -62,8 +63,9 @@
 #define STACK_SLOT_SHIFT	(PAGE_SHIFT + THREAD_SIZE_ORDER + 1)
 #define STACK_SLOT_SIZE		(1 << STACK_SLOT_SHIFT)
 #define STACK_HEAD_SIZE		16
-/* It is neither a CPU's number nor an address. */
+/* These are neither a CPU's number nor an address. */
 #define STACK_FREE		0x10000
+#define STACK_DEAD		0x20000
 
 /* struct bulkhead_route. An index counts in words, so that an address can scale it. */
 #define ROUTE_ADDRESS		0
@@ -85,7 +87,7 @@
 #define RETIRED			0xfffe
 /* The call keeps its caller's rights. */
 #define WAY_JUMP		0xfffd
-/* It may do so, or else it leaves for the core. */
+/* Its callee's quick twin tries first. */
 #define WAY_QUICK		0xfffc
 /* The core enters a module. */
 #define WAY_ENTER		0xfffb

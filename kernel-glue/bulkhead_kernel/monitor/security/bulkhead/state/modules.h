@@ -46,6 +46,8 @@ struct bulkhead_module {
 	u16 number;
 	/* @data are the parts of @resident that have the module's key. */
 	struct bulkhead_span resident, init, percpu, data[BULKHEAD_DATA_SPANS];
+	const struct exception_table_entry *fixups;
+	u32 nr_fixups;
 	/* These are empty unless it was compiled without gates. @detours are sorted. */
 	struct bulkhead_span stubs;
 	const struct bulkhead_detour *detours;

@@ -32,6 +32,7 @@ CHECK(cpu, gs_base, CPU_GS_BASE);
 CHECK(cpu, exception_stacks, CPU_EXCEPTION_STACKS);
 CHECK(cpu, exception_bytes, CPU_EXCEPTION_BYTES);
 CHECK(cpu, route, CPU_ROUTE);
+CHECK(cpu, step, CPU_STEP);
 CHECK(route, address, ROUTE_ADDRESS);
 CHECK(route, source, ROUTE_SOURCE);
 CHECK(route, way, ROUTE_WAY);

@@ -50,7 +50,7 @@ struct bulkhead_cpu {
 	/* Of whoever entered the monitor. The flags and the return address lie at @sp. */
 	unsigned long sp, bp;
 	u32 busy;
-	/* One store is being let through: the instruction at @step_ip. */
+	/* One store is being let through. */
 	u32 stepping;
 	/* The PKRS that the monitor is left with. */
 	u32 rights;
@@ -59,10 +59,12 @@ struct bulkhead_cpu {
 	unsigned long gs_base, exception_stacks, exception_bytes;
 	/* The route of a call that the switchboard cannot hold. */
 	struct bulkhead_route route;
+	/* What the stepped instruction starts with, and the flags that it had. */
+	struct pt_regs step;
+	unsigned long step_flags;
 	/* The asker's &bulkhead_running. The monitor's own code runs with 0 there. */
 	u32 running;
 	bool step_repeats;
-	unsigned long step_ip, step_flags;
 	/* The address of the last store, if its page was given another key. */
 	unsigned long retried;
 	/* What CR3 holds in space 0. */

@@ -12,13 +12,13 @@
 
 #include "state/layout.h"
 
-#define BULKHEAD_NO_FUNCTION	0x7fffffff
+#define BULKHEAD_NO_FUNCTION	0x3fffffff
 
 /* What a call is for. An address is its low half, since all code lies in the top 2 GiB. */
 struct bulkhead_errand {
 	/* Where it goes on, or the site of an allocation. */
 	s32 body;
-	u32 function : 31, allocates : 1;
+	u32 function : 30, allocates : 1, has_checks : 1;
 };
 
 /* How one party's calls of one address go. */

@@ -22,6 +22,7 @@
 		BULKHEAD_TABLE(callbacks)				\
 		BULKHEAD_TABLE(handlers)				\
 		BULKHEAD_TABLE(marks)					\
+		BULKHEAD_TABLE(twins)					\
 		BULKHEAD_TABLE(sites)					\
 		BULKHEAD_TABLE(movables)				\
 		BULKHEAD_TABLE(pointers)				\

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Marks the pages that hold protected objects. */
+
+#ifndef _BULKHEAD_OBJECTS_PROTECTION_H
+#define _BULKHEAD_OBJECTS_PROTECTION_H
+
+#include "objects/labels.h"
+
+void bulkhead_mark_protected(const void *start, size_t size);
+void bulkhead_find_protected(const struct bulkhead_labels *labels, u32 compartment);
+void bulkhead_mark_allocations(void);
+
+#endif /* _BULKHEAD_OBJECTS_PROTECTION_H */
