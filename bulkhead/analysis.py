@@ -15,6 +15,7 @@ def analyze(
     rules: StrPath | None = None,
     base: StrPath | None = None,
     crossings: StrPath | None = None,
+    loaded: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     svf: bool = True,
@@ -27,8 +28,8 @@ def analyze(
     Each input is a Kbuild output folder, a capture folder, a folder of modules, a `.bc`, `.ll` or
     `.ko` file, `vmlinuz`, `Module.symvers` or `modules.dep`.
     A string of the form `NAME=PATH` puts it into the compartment `NAME`.
-    `crossings` is a file with the output of `bulkheadctl stats`, and `scheduler` is the address of
-    a Dask scheduler.
+    `crossings` is a file with the output of `bulkheadctl stats`, and `loaded` one with that of
+    `lsmod`, or with the modules' names. `scheduler` is the address of a Dask scheduler.
     `base` is a policy file to add the inputs to, and `recover` a tool for modules without IR.
     Set the `bulkhead` logger to INFO to see progress.
     """
@@ -42,6 +43,7 @@ def analyze(
             rules,
             base_path=base,
             crossings=crossings,
+            loaded=loaded,
             jobs=jobs,
             scheduler=scheduler,
             use_svf=svf,

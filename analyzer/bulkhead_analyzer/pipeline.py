@@ -3,15 +3,15 @@
 import dataclasses
 import gc
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NamedTuple
 
-from bulkhead_policy import keys, names, validate
+from bulkhead_policy import keys, module_list, names, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
-from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.files import StrPath
 from bulkhead_policy.model import CORE, Allocator, BlindSpot, Policy, Provenance
 from bulkhead_policy.profile import Profile
@@ -41,7 +41,7 @@ from .boundary import Boundary
 from .callgraph import CallGraph, Outside
 from .crossings import Crossings
 from .data_path import DataPath
-from .grouping import pins, traffic
+from .grouping import ends, pins, traffic
 from .interface import Interface
 from .points_to import stage as points_to_stage
 from .program import Program
@@ -119,6 +119,22 @@ def _find_calls(
     return calls, points_to
 
 
+def _read_profile(crossings: StrPath | None, loaded: StrPath | None) -> Profile:
+    profile = Profile() if crossings is None else profile_file.load(crossings)
+    return profile if loaded is None else profile.with_loaded(module_list.load(loaded))
+
+
+def _resolve(profile: Profile, known: Mapping[str, str]) -> Profile:
+    resolved = profile.resolve(known)
+    if strangers := profile.strangers(known):
+        progress.log.warning(
+            "The inputs lack loaded modules, which get no place: %s.%s",
+            listed(strangers),
+            closest(strangers[0], known),
+        )
+    return resolved
+
+
 def _derive(
     program: Program,
     calls: _Calls,
@@ -131,7 +147,7 @@ def _derive(
     graph, summaries, boundary, interface = calls
     known = boundary.compartments
     meant = compartments.by_name(program, known)
-    profile = profile.resolve(names.compartments(base.policy) | meant if base else meant)
+    profile = _resolve(profile, names.compartments(base.policy) | meant if base else meant)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
             program, graph, summaries, interface, points_to, rules, known, profile.faults
@@ -139,7 +155,8 @@ def _derive(
     values = constraints.derive(program, boundary, rules)
     gates = boundary.gates()
     usable = keys.for_modules(len(sharing.classes))
-    weights = traffic.weigh(traffic.imports(program), gates, profile.crossings)
+    path_ends = ends.find(boundary.crossings.values(), summaries.path)
+    weights = traffic.weigh(traffic.imports(program), gates, profile.crossings, path_ends)
     # With a base, the pins hold for the merged policy.
     pinned = None if base else pins.resolve(rules, meant, usable)
     spaces = grouping.group(known - {CORE}, weights, usable, pinned)
@@ -186,6 +203,7 @@ def analyze(
     *,
     base_path: StrPath | None = None,
     crossings: StrPath | None = None,
+    loaded: StrPath | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     use_svf: bool = True,
@@ -195,7 +213,7 @@ def analyze(
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
-    profile = Profile() if crossings is None else profile_file.load(crossings)
+    profile = _read_profile(crossings, loaded)
     with _without_collection():
         base = None if base_path is None else Base(base_path)
     with (

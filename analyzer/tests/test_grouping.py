@@ -114,7 +114,7 @@ def test_counted_calls_outweigh_direct_ones_and_those_outweigh_callbacks():
 def test_space_0_is_the_home_of_what_a_profile_finds_hot():
     direct = {(name, "m00"): 50 for name in NAMES[1:]}
     counted = {("core", "m11"): 9, ("m11", "m12"): 8, ("core", "m10"): 5, ("m13", "core"): 99}
-    for room, hot in ((3, NAMES[10:13]), (4, NAMES[10:])):
+    for room, hot in ((1, ["m13"]), (3, NAMES[11:]), (4, NAMES[10:])):
         rows = grouping.group(NAMES, Traffic(direct, counted=counted), range(room))
         assert sorted(name for name, space in homes(rows).items() if space == 0) == hot
 

@@ -49,6 +49,10 @@ def analyze(
         Path | None,
         typer.Option(metavar="FILE", help="The output of `bulkheadctl stats`, to say what is hot."),
     ] = None,
+    loaded: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The output of `lsmod`, to say what the machine loads."),
+    ] = None,
     jobs: Jobs = None,
     scheduler: Annotated[
         str | None,
@@ -73,7 +77,8 @@ def analyze(
 
     files.check_writable(destination)
     files.check_distinct(
-        destination, [*inputs, *(text.partition("=")[2] for text in inputs), rules, crossings]
+        destination,
+        [*inputs, *(text.partition("=")[2] for text in inputs), rules, crossings, loaded],
     )
     output.make_way(destination)
     # The process ends soon, and collecting the analysis would be a fifth of a cached run.
@@ -83,6 +88,7 @@ def analyze(
         rules,
         base_path=base,
         crossings=crossings,
+        loaded=loaded,
         jobs=jobs,
         scheduler=scheduler,
         use_svf=not no_svf,

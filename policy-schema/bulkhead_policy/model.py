@@ -373,7 +373,7 @@ class Provenance(Record, frozen=True):
     points_to: bool
     #: A digest of the meaning of the rules file.
     rules: str | None
-    #: A digest of the counts given with `--crossings`.
+    #: A digest of the counts and the modules given with `--crossings` and `--loaded`.
     profile: str | None = None
     #: The allocators that the rules add to the built-in ones. The compiler pass needs them too.
     allocators: tuple[Allocator, ...] = ()

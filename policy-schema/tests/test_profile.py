@@ -97,3 +97,25 @@ def test_an_unknown_compartment_is_named_with_its_line(load):
     known = {name: name for name in ("core", "ipv6", "nf_table")}
     with pytest.raises(BulkheadError, match=r"my stats:3: .*'nf_tables'.*mean 'nf_table'"):
         load(STATS).resolve(known)
+
+
+def loaded_rows(*names):
+    return "".join(f'{{"kind":"compartment","compartment":"{n}","key":5}}\n' for n in names)
+
+
+def test_a_loaded_module_without_a_count_was_called_once(load):
+    known = {name: name for name in ("core", "ipv6", "nf_tables", "brd", "ext2")}
+    found = load(loaded_rows("core", "ipv6", "brd", "elsewhere") + STATS).with_loaded(["ext2"])
+    assert found.resolve(known).crossings == {
+        **load(STATS).crossings,
+        ("core", "brd"): 1,
+        ("core", "ext2"): 1,
+    }
+    assert found.strangers(known) == ["elsewhere"]
+    assert load(loaded_rows("ipv6") + STATS).resolve(known).digest() == load(STATS).digest()
+
+
+def test_loaded_modules_alone_are_a_profile_but_the_core_is_none(load):
+    assert load(loaded_rows("core", "brd")).loaded == {"brd"}
+    with pytest.raises(BulkheadError, match="names no module"):
+        load(loaded_rows("core"))

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from bulkhead_policy.model import Residence
 
-from . import colouring, packing
+from . import colouring, first_space, packing
 from .colouring import Home
 from .packing import Packer, Space
 from .pins import Group, Pins
@@ -26,22 +26,12 @@ _CHOICES = 3
 _Calls = Mapping[str, Mapping[str, int]]
 
 
-def _groups(hottest: Sequence[str], hot: Collection[str], pins: Pins, room: int) -> list[Group]:
-    """Return the sets of modules that share a home: space 0's, with the `hot` ones, comes first."""
+def _groups(hottest: Sequence[str], first: Group, pins: Pins) -> list[Group]:
+    """Return the sets of modules that share a home, beginning with space 0's."""
     group_of = {name: Group(frozenset([name])) for name in hottest}
     group_of |= {name: group for group in pins.groups for name in group.members}
-    first = next((group for group in pins.groups if group.space == 0), Group(frozenset(), 0))
-    others = []
-    for group in dict.fromkeys([*(group_of[name] for name in hottest), *pins.groups]):
-        if group.space is None and any(name in hot for name in group.members):
-            joined = first.members | first.guests | group.members
-            keys = [pins.keys[name] for name in joined if name in pins.keys]
-            if len(joined) <= room and len(keys) == len(set(keys)):
-                first = Group(first.members | group.members, 0, first.guests)
-                continue
-        if group.space != 0:
-            others.append(group)
-    return [first, *others]
+    groups = dict.fromkeys([*(group_of[name] for name in hottest), *pins.groups])
+    return [first, *(g for g in groups if g.space != 0 and g.members.isdisjoint(first.members))]
 
 
 def _home(group: Group, calls: _Calls, most: int) -> Home:
@@ -54,11 +44,13 @@ def _home(group: Group, calls: _Calls, most: int) -> Home:
 
 
 def _callbacks(home: Home, traffic: Traffic) -> dict[str, int]:
-    """Return what a home wants only because a pointer may lead there."""
+    """Return what a home wants only because a pointer may lead there, unless both are loaded."""
+    is_loaded = not traffic.loaded.isdisjoint(home.members)
     return {
         name: weight
         for name, weight in home.wanted.items()
         if not any(traffic.is_certain(member, name) for member in home.members)
+        and not (is_loaded and name in traffic.loaded)
     }
 
 
@@ -123,8 +115,7 @@ def group(
     for (caller, callee), weight in traffic.between_modules().items():
         if callee in modules:
             calls[caller][callee] = weight * (len(keys) + 1)
-    hot = modules if len(modules) <= len(keys) else set(itertools.chain(*traffic.counted))
-    groups = _groups(hottest, hot, pins, len(keys))
+    groups = _groups(hottest, first_space.choose(hottest, traffic, pins, len(keys)), pins)
     homes = [_home(group, calls, _CHOICES * len(keys)) for group in groups]
     # A hot hub could not hold its many drivers, and they would crowd the other hot modules out.
     for index, home in enumerate(homes[: len(keys) + 1]):

@@ -1,8 +1,9 @@
 """How much each compartment calls each other: by a profile, by its code, and through pointers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from bulkhead_policy.model import CORE, Gate
 
@@ -25,28 +26,51 @@ class Traffic:
     callbacks: Weights = field(default_factory=dict)
     #: The strongest: the calls of a profile.
     counted: Weights = field(default_factory=dict)
+    #: The modules at the ends of a data path, by their kind.
+    ends: Sequence[Collection[str]] = ()
+
+    @cached_property
+    def loaded(self) -> frozenset[str]:
+        """The modules that the machine is known to load. A profile has a call for each."""
+        return frozenset(name for pair in self.counted for name in pair) - {CORE}
 
     def is_certain(self, caller: str, callee: str) -> bool:
         """Say whether more than a pointer's possible target ties two compartments."""
         return (caller, callee) in self.direct or (caller, callee) in self.counted
 
     def between_modules(self) -> Counter[tuple[str, str]]:
-        """Return one weight for each pair."""
+        """Return one weight for each pair. Two loaded modules outweigh all that are not."""
         weights: Counter[tuple[str, str]] = Counter()
-        for table in (self.callbacks, self.direct, self.counted):
+        in_code = (self.callbacks, self.direct)
+        in_use = ({p: n for p, n in t.items() if self.loaded.issuperset(p)} for t in in_code)
+        for table in (*in_code, *in_use, self.counted):
             unit = weights.total() + 1
             weights.update({pair: n * unit for pair, n in table.items() if CORE not in pair})
         return +weights
 
-    def hottest(self, modules: Iterable[str]) -> list[str]:
-        """Sort modules by the calls that could change space, and then by those to the core."""
-        heat = {name: [0, 0, 0, 0] for name in modules}
+    def _estimated(self, modules: Iterable[str]) -> list[str]:
+        """Sort modules by their code: the ends of data paths first, of each kind in turn."""
+        places = dict.fromkeys(modules, 0)
         entries = {pair: n for pair, n in self.callbacks.items() if pair[0] == CORE}
-        for rank, table in ((0, self.counted), (2, self.direct), (2, entries)):
+        for table in (self.direct, entries):
             for pair, weight in table.items():
-                for name in heat.keys() & pair:
-                    heat[name][rank + (pair[1] == CORE)] -= weight
-        return sorted(heat, key=lambda name: (heat[name], name))
+                for name in places.keys() & pair:
+                    places[name] += weight
+        ranked = sorted(places, key=lambda name: (-places[name], name))
+        turns = dict.fromkeys(ranked, len(ranked))
+        for kind in self.ends:
+            for turn, name in enumerate(name for name in ranked if name in kind):
+                turns[name] = min(turns[name], turn)
+        return sorted(ranked, key=turns.__getitem__)
+
+    def hottest(self, modules: Collection[str]) -> list[str]:
+        """Sort modules by their counted calls in both directions, and then by their code."""
+        calls: Counter[str] = Counter()
+        for pair, count in self.counted.items():
+            calls.update(dict.fromkeys(pair, count))
+        loaded = self._estimated(self.loaded.intersection(modules))
+        others = self._estimated(name for name in modules if name not in self.loaded)
+        return sorted(loaded, key=lambda name: -calls[name]) + others
 
 
 def imports(program: Program) -> Weights:
@@ -60,7 +84,9 @@ def imports(program: Program) -> Weights:
     return Counter((importer, symbol.compartment) for importer, symbol in named)
 
 
-def weigh(imported: Weights, gates: Sequence[Gate], counted: Weights) -> Traffic:
+def weigh(
+    imported: Weights, gates: Sequence[Gate], counted: Weights, ends: Sequence[Collection[str]] = ()
+) -> Traffic:
     """Weigh imports and calling places. A place that calls a pointer is shared by its targets."""
     targets: dict[tuple[str, str | None], set[str]] = defaultdict(set)
     for gate in gates:
@@ -74,4 +100,4 @@ def weigh(imported: Weights, gates: Sequence[Gate], counted: Weights) -> Traffic
         else:
             shares = len(targets[gate.source, gate.through])
             callbacks[gate.source, gate.target] += max(1, _PLACE * gate.sites // shares)
-    return Traffic(direct, callbacks, counted)
+    return Traffic(direct, callbacks, counted, ends)
