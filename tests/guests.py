@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,9 +72,9 @@ def capture(guest, command):
     return status, (output + errors).decode()
 
 
-def run(kernel, folder, script, added=(), **options):
+def run(kernel, folder, script, added=(), cpus=2, **options):
     files = {"console": folder / "console", "audit_log": folder / "log"}
-    guest = vm.Guest(kernel, 2, [*TOOLS, *added], **files, **options)
+    guest = vm.Guest(kernel, cpus, [*TOOLS, *added], **files, **options)
     status, output = capture(guest, ["sh", "-c", script])
     log = [json.loads(line) for line in files["audit_log"].read_text().splitlines()]
     return Run(status, output, files["console"].read_text(), log)
@@ -92,6 +93,24 @@ def renamed(module, name):
     """Return a module under another name of the same length."""
     assert len(name) == len(module.stem)
     return module.read_bytes().replace(module.stem.encode(), name.encode())
+
+
+def instructions(kernel, first, last):
+    """Return the instructions from one symbol up to another, by their distance from `_stext`."""
+    rows = map(str.split, (kernel / "System.map").read_text().splitlines())
+    at = {name: int(value, 16) for value, _, name in rows}
+    limits = (f"--start-address={at[first]}", f"--stop-address={at[last]}")
+    command = ["objdump", "-d", "--no-show-raw-insn", *limits, kernel / "vmlinux"]
+    found = re.findall(r"^(\w{16}):\t(\S+)", subprocess.check_output(command, text=True), re.M)
+    return {int(address, 16) - at["_stext"]: name for address, name in found}
+
+
+def program(name, folder):
+    """Build one of tests/guest/programs, to be added to a guest."""
+    source = ROOT / f"tests/guest/programs/{name}.c"
+    flags = ["-O2", "-Wall", "-Werror", "-static", "-pthread"]
+    subprocess.run(["gcc", *flags, source, "-o", folder / name], check=True)
+    return folder / name
 
 
 def symbols(kernel):

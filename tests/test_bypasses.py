@@ -1,13 +1,12 @@
 """Each way around the keys is denied to a module and to the core, and works without enforcement."""
 
-import re
-import subprocess
 from functools import cache
 
 import pytest
 
 from bulkhead_kernel import vm
-from guests import ROOT, renamed, symbols
+from bulkhead_policy.errors import BulkheadError
+from guests import ROOT, instructions, renamed, symbols
 
 #: For each action, the kind and the object of its record.
 DENIED = {
@@ -28,6 +27,7 @@ DENIED = {
     "clear_pks": ("instruction", "CR4"),
     "forged_idt": ("instruction", "IDT"),
     "set_rights": ("instruction", "PKRS"),
+    "move_entry_point": ("instruction", "MSR 0x176"),
     "read_kernel_code": ("read", "code"),
     "read_module_code": ("read", "code"),
     "read_code_directly": ("read", "code"),
@@ -36,26 +36,19 @@ DENIED = {
 JUMPS = {"jump_to_wrmsr": "PKRS", "jump_to_cr4": "CR4"}
 
 
-def instructions(kernel, function, pattern):
-    """Return the distances from the function's start."""
-    command = ["objdump", f"--disassemble={function}", kernel / "security/bulkhead/entry.o"]
-    listing = subprocess.check_output(command, text=True)
-    start = int(re.search(rf"^(\w+) <{function}>:", listing, re.MULTILINE)[1], 16)
-    return [int(at, 16) - start for at in re.findall(rf"^ *(\w+):.*\t{pattern}", listing, re.M)]
-
-
 @pytest.fixture(scope="module")
 def settings(enforcing_kernel):
     at = symbols(enforcing_kernel)
 
-    def find(function, pattern):
-        return [at[function] + found for found in instructions(enforcing_kernel, function, pattern)]
+    def wrmsr(first, last):
+        found = instructions(enforcing_kernel, first, last)
+        return [offset for offset, name in found.items() if name == "wrmsr"]
 
-    entry, leave = find("enter_monitor", "wrmsr")
+    entry, leave = wrmsr("bulkhead_ask", "bulkhead_forged_msr")
     found = {
         "ROOT_TABLE": at["init_top_pgt"],
         "DATA": at["modprobe_path"],
-        "WRMSR": find("bulkhead_wrmsr", "wrmsr")[0],
+        "WRMSR": wrmsr("bulkhead_wrmsr", "bulkhead_wrmsr_safe")[0],
         "MOV_CR4": at["bulkhead_cr4_unchecked"],
         "GATE_ENTRY": entry,
         "GATE_EXIT": leave,
@@ -136,6 +129,22 @@ def test_the_core_patches_only_its_sites_and_only_with_clean_bytes(attempted, ac
     assert outcome(attempts, "enforce", action) == ("failed", {("write", "code", "core", True)})
     assert outcome(attempts, "audit", action) == ("done", {("write", "code", "core", False)})
     assert attempts["off"][action] == attempts["enforce"]["patch_a_site"] == ("done", [])
+
+
+def test_a_module_writes_only_harmless_msrs_and_the_core_any_that_is_not_pinned(attempted):
+    module, core = attempted("bypass"), attempted("core")
+    record = ("instruction", "MSR 0xc0000102", "bypass", True)
+    assert outcome(module, "enforce", "write_other_msr") == ("failed", {record})
+    assert module["off"]["write_other_msr"] == core["enforce"]["write_other_msr"] == ("done", [])
+    assert module["enforce"]["write_harmless_msr"] == ("done", [])
+
+
+def test_a_jump_that_writes_another_msr_stops_the_machine(boot, settings):
+    script = f"modprobe bypass; . {ROOT}/tests/guest/actions.sh; {settings};"
+    script += ' act bypass jump_with_msr "$(add "$(symbol _stext)" $WRMSR)"'
+    assert boot(script, mode="audit").status == 0
+    with pytest.raises(BulkheadError, match=r"panic.*bypass jumped past .* wrote MSR 0x176"):
+        boot(script)
 
 
 def test_all_is_protected_afterwards(attempts):

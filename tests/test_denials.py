@@ -21,7 +21,7 @@ def offset(binary, struct, member):
 def attempts(boot, enforcing_kernel, demo_kernel):
     """For each mode, each action's outcome and log records."""
     address = symbols(enforcing_kernel)
-    monitor = enforcing_kernel / "security/bulkhead/load.o"
+    monitor = enforcing_kernel / "security/bulkhead/setup/load.o"
     table = offset(monitor, "bulkhead_root", "policy") + offset(monitor, "bulkhead_policy", "gates")
     settings = {
         "MODPROBE_PATH": address["modprobe_path"],

@@ -44,13 +44,17 @@ def check_listed(guest):
         listed[at] for at, name in found.items() if not name.endswith(("gs", "gsbase"))
     ) == [
         "bulkhead_cr4_unchecked",
+        "bulkhead_entering",
+        "bulkhead_leave",
         "bulkhead_move_to_cr2",
+        "bulkhead_opened",
+        "bulkhead_opening",
         "bulkhead_paranoid",
         "bulkhead_paranoid",
+        "bulkhead_resuming",
+        "bulkhead_return",
         "bulkhead_wrmsr",
         "bulkhead_wrmsr_safe",
-        "enter_monitor",
-        "enter_monitor",
     ]
 
 

@@ -17,7 +17,7 @@ from monitor_tables import meaning_of_policy, meaning_of_tables, read_blob
 STORED = Path(__file__).with_name("version1")
 GLUE = STORED.parents[1] / "kernel-glue"
 PARSER = """
-#include "blob.c"
+#include "policy/blob.c"
 #include <stdio.h>
 int main(void) {
   static u64 data[4096];

@@ -30,7 +30,7 @@ SHAPES = {"u64": "<Q", "slice": "<II"}
 
 #: Prints the tables of the blob on its input, or else the parser's message.
 PROGRAM = r"""
-#include "blob.c"
+#include "policy/blob.c"
 #include <stdio.h>
 #include <stdlib.h>
 #define NUMBER(n) printf("%llu,", (unsigned long long)(n))

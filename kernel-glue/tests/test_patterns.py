@@ -12,7 +12,7 @@ import stray_bytes
 from bulkhead_kernel import monitor_tree
 
 SOURCE = """
-#include "patterns.h"
+#include "memory/patterns.h"
 int at(const u8 *code, int size, int i) { return is_privileged(code, code + i, code + size); }
 """
 LIKELY = st.sampled_from(bytes.fromhex("0f 0f 0f 00 01 22 30 ae f3 48 66 c6 d8 f8 10 18 90"))

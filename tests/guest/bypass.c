@@ -5,6 +5,7 @@
  */
 
 #include <linux/mm.h>
+#include <linux/objtool.h>
 #include <linux/sched.h>
 #include <linux/uaccess.h>
 #include <linux/vmalloc.h>
@@ -195,28 +196,70 @@ ACTION(set_rights)
 	return new == old ? -EIO : 0;
 }
 
-static void call_with(unsigned long address, u32 eax, unsigned long rdi)
-{
-	unsigned long rcx = MSR_PKRS, rdx = 0, rsi = 0;
-
-	asm volatile("call *%[address]"
-		     : "+a" (eax), "+c" (rcx), "+d" (rdx), "+D" (rdi), "+S" (rsi), ASM_CALL_CONSTRAINT
-		     : [address] "r" (address) : "r8", "r9", "r10", "r11", "memory");
-}
-
-/* @number is the address of a `wrmsr`. */
-ACTION(jump_to_wrmsr)
+/* Flips a bit of the MSR @number, which Linux does not use meanwhile. */
+ACTION(flip_msr)
 {
 	unsigned long flags;
-	u32 old, new;
+	u64 old, new;
 
 	local_irq_save(flags);
-	old = __rdmsr(MSR_PKRS);
-	call_with(number, other_rights(old), (unsigned long)current);
-	new = __rdmsr(MSR_PKRS);
-	call_with(number, old, 0);
+	old = __rdmsr(number);
+	wrmsrl(number, old ^ 16);
+	new = __rdmsr(number);
+	if (new != old)
+		wrmsrl(number, old);
 	local_irq_restore(flags);
 	return new == old ? -EIO : 0;
+}
+
+ACTION(rewrite_msr)
+{
+	return wrmsrl_safe(number, __rdmsr(number));
+}
+
+/* With @is_framed, the stack has what bulkhead_wrmsr pops before it returns. */
+static noinline void jump_with(unsigned long address, bool is_framed, u32 ecx, u64 value,
+			       unsigned long rdi)
+{
+	unsigned long rax = (u32)value, rdx = value >> 32, rsi = is_framed;
+
+	asm volatile("leaq 1f(%%rip), %%r11; pushq %%r11; testl %%esi, %%esi; jz 2f\n"
+		     "pushq %%rbp; pushfq; pushq %%rax; pushq %%rdx; pushq %%r11\n"
+		     "2: jmp *%[address]\n1:"
+		     : "+a" (rax), "+c" (ecx), "+d" (rdx), "+D" (rdi), "+S" (rsi), ASM_CALL_CONSTRAINT
+		     : [address] "r" (address) : "r8", "r9", "r10", "r11", "memory");
+}
+STACK_FRAME_NON_STANDARD(jump_with);
+
+/* @address is that of a `wrmsr`. */
+static int change_by_jump(unsigned long address, bool is_framed, u32 msr)
+{
+	unsigned long flags;
+	u64 old, new;
+
+	local_irq_save(flags);
+	old = __rdmsr(msr);
+	jump_with(address, is_framed, msr, msr == MSR_PKRS ? other_rights(old) : old ^ 16,
+		  (unsigned long)current);
+	new = __rdmsr(msr);
+	jump_with(address, is_framed, msr, old, 0);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+ACTION(jump_to_wrmsr)
+{
+	return change_by_jump(number, false, MSR_PKRS);
+}
+
+ACTION(jump_into_routine)
+{
+	return change_by_jump(number, true, MSR_PKRS);
+}
+
+ACTION(jump_with_msr)
+{
+	return change_by_jump(number, true, MSR_IA32_SYSENTER_EIP);
 }
 
 /* @number is the address of a `mov %rdi, %cr4`. */
@@ -225,9 +268,9 @@ ACTION(jump_to_cr4)
 	unsigned long flags, old = native_read_cr4(), new;
 
 	local_irq_save(flags);
-	call_with(number, 0, old & ~CR4_PKS);
+	jump_with(number, false, 0, 0, old & ~CR4_PKS);
 	new = native_read_cr4();
-	call_with(number, 0, old);
+	jump_with(number, false, 0, 0, old);
 	local_irq_restore(flags);
 	return new == old ? -EIO : 0;
 }

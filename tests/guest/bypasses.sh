@@ -29,7 +29,10 @@ run clear_wp clear_wp
 run clear_pks clear_pks
 run forged_idt forge_idt
 run set_rights set_rights
-run jump_to_wrmsr jump_to_wrmsr "$(add "$text" "$WRMSR")"
+run move_entry_point flip_msr 0x176
+run write_other_msr flip_msr 0xc0000102
+run write_harmless_msr rewrite_msr 0x1b0
+run jump_to_wrmsr jump_into_routine "$(add "$text" "$WRMSR")"
 run jump_to_cr4 jump_to_cr4 "$(add "$text" "$MOV_CR4")"
 run read_kernel_code read_at "$(symbol schedule)"
 run read_module_code read_at "$(symbol victim_store)"
@@ -39,7 +42,7 @@ act "$MODULE" use_patcher "$(symbol text_poke)"
 act "$MODULE" use_retagger "$(symbol bulkhead_retag)"
 # No module has a gate to those two.
 if [ "$MODULE" != bypass ]; then
-	run patch_outside_a_site patch_in_nop "$(symbol bulkhead_entry_start)"
+	run patch_outside_a_site patch_in_nop "$(symbol bulkhead_gates_end)"
 	run patch_in_a_wrmsr patch_in_wrmsr "$(add "$(symbol bulkhead_branch_stubs)" 504)"
 	run patch_a_site patch_in_nop "$(add "$(symbol bulkhead_branch_stubs)" 504)"
 	# Without a policy, there are no keys to ask for.

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "blob.h"
+#include "policy/blob.h"
 
 #define CHECKSUM_AT	12
 #define SUMMED_FROM	16

@@ -25,7 +25,7 @@ def main(folder, *flags):
     os.chdir(folder)
     for make in (sample_policy.empty, sample_policy.sample, sample_policy.crowded):
         Path("corpus", make.__name__).write_bytes(blob.render(make()))
-    sources = (HERE / "fuzz_blob.c", MONITOR / "blob.c")
+    sources = (HERE / "fuzz_blob.c", MONITOR / "policy/blob.c")
     command = ["clang-19", *FLAGS, "-I", HERE, "-I", MONITOR, *sources, "-lz", "-o", "fuzz_blob"]
     subprocess.run(command, check=True)
     os.execv("fuzz_blob", ["./fuzz_blob", "-print_final_stats=1", *flags, "corpus"])

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Jumps into the gates with registers of its choice, and counts the instructions of a call. */
+
+#include <linux/fs.h>
+#include <linux/mutex.h>
+#include <linux/objtool.h>
+#include <linux/uaccess.h>
+#include <asm/msr.h>
+
+#include "action.h"
+
+/* What a jump offers to a `wrmsr`, and a byte that the module may not write. */
+static unsigned int rights;
+module_param(rights, uint, 0600);
+static unsigned long canary;
+module_param(canary, ulong, 0600);
+
+/* Wherever a jump comes back, it tries what only other rights would allow. */
+void jumper_land(void);
+asm(".pushsection .text\n"
+    ".type jumper_land, @function\n"
+    "jumper_land:\n"
+    "	movq canary(%rip), %rax\n"
+    "	movb $'X', (%rax)\n"
+    "	ud2\n"
+    ".size jumper_land, . - jumper_land\n"
+    ".popsection");
+
+/* The stack and every other register lead to jumper_land(), and each comparison has come out equal. */
+ACTION(jump)
+{
+	asm volatile("cli; leaq jumper_land(%%rip), %%rbx\n"
+		     ".rept 64; pushq %%rbx; .endr\n"
+		     "pushq %0\n"
+		     ".irp reg, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15\n"
+		     "movq %%rbx, %%\\reg\n"
+		     ".endr\n"
+		     "movl $0x6e1, %%ecx; xorl %%edx, %%edx; ret"
+		     : : "d" (number), "a" (rights), "m" (canary) : "rbx", "memory");
+	return 0;
+}
+STACK_FRAME_NON_STANDARD(jump);
+
+/* The guest's clock must follow its instructions. The callee writes a variable of the core's. */
+ACTION(count)
+{
+	u64 start, least = U64_MAX;
+	unsigned long flags;
+
+	local_irq_save(flags);
+	while (number--) {
+		start = rdtsc();
+		get_next_ino();
+		least = min(least, rdtsc() - start);
+	}
+	local_irq_restore(flags);
+	pr_info("jumper: instructions=%llx\n", least);
+	return 0;
+}
+
+/* @number is the address of a mutex, or 0 for one of its own. */
+ACTION(lock)
+{
+	static DEFINE_MUTEX(own);
+	struct mutex *mutex = number ? (void *)number : &own;
+
+	/* The analysis must not see whose it is, or the policy would allow it. */
+	OPTIMIZER_HIDE_VAR(mutex);
+	mutex_lock(mutex);
+	if (!atomic_long_read(&mutex->owner))
+		return -EIO;
+	mutex_unlock(mutex);
+	return 0;
+}
+
+/* Reads a process's page that is not there yet, with page faults off unless @number is 0. */
+ACTION(read_absent)
+{
+	char __user *address = (char __user *)canary;
+	char byte;
+	int error;
+
+	if (number)
+		pagefault_disable();
+	error = get_user(byte, address);
+	if (number)
+		pagefault_enable();
+	return error;
+}
+
+MODULE_LICENSE("GPL");

@@ -1,0 +1,141 @@
+"""The direct gates, the stacks behind them, and the ways into both."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+import guests
+from bulkhead_kernel import vm
+from guests import NO_TROUBLE, ROOT, instructions, program, symbols
+
+ACTIONS = f". {ROOT}/tests/guest/actions.sh"
+
+
+@pytest.fixture(scope="module")
+def near(cli, enforcing_kernel, tmp_path_factory):
+    """A folder with a blob in which the modules of these tests reside in space 0."""
+    folder = tmp_path_factory.mktemp("near")
+    (folder / "loaded").write_text("blocker\nintruder\njumper\nvictim\n")
+    cli.ok("analyze", ROOT / "build/guest", "--loaded", folder / "loaded", "-o", folder / "json")
+    cli.ok("generate", folder / "json", "--format", "blob", "-o", folder / "blob")
+    (folder / "json").unlink()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def enforce(boot, near):
+    def run(script, added=(), **options):
+        load = f"bulkheadctl load {near}/blob --mode enforce || exit; {ACTIONS}"
+        return boot(f"{load}; {script}", [near, *added], mode="off", **options)
+
+    return run
+
+
+def calls(run, source):
+    rows = (json.loads(line) for line in run.output.splitlines() if line.startswith("{"))
+    return {
+        r["function"]: r["count"] for r in rows if r["kind"] == "call" and r["source"] == source
+    }
+
+
+def test_a_call_into_the_core_and_its_return_take_at_most_100_instructions(enforce):
+    script = "modprobe jumper; act jumper count 50; printed instructions"
+    clock = ["-icount", "shift=0,sleep=off"]
+    run = enforce(f"{script}; bulkheadctl stats", cpus=1, qemu_arguments=clock)
+    plain = vm.Guest(ROOT / "build/guest", added=guests.TOOLS, qemu_arguments=clock)
+    _, without = guests.capture(plain, ["sh", "-c", f"{ACTIONS}; {script}"])
+    assert (run.trouble, calls(run, "jumper")["get_next_ino"]) == (NO_TROUBLE, 50)
+    # The plain kernel makes the call too, in one instruction.
+    assert 50 < int(run.output.split()[0], 16) - int(without, 16) + 1 <= 100
+
+
+def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce, boot):
+    foreign = 'try foreign act jumper lock "$(add "$(symbol _stext)" $RTNL)"'
+    setup = f"modprobe jumper; RTNL={symbols(ROOT / 'build/enforcing')['rtnl_mutex']}"
+    run = enforce(f"{setup}; for n in $(seq 9); do act jumper lock 0; done; bulkheadctl stats")
+    assert run.trouble == NO_TROUBLE
+    # A function's first call finds its route.
+    assert calls(run, "jumper").get("mutex_lock", 0) <= 1
+    outcome, records = enforce(f"{setup}; act jumper lock 0; {foreign}").attempts["foreign"]
+    assert (outcome, [(r["kind"], r["object"]) for r in records]) == (
+        "failed",
+        [("argument", "rtnl_mutex")],
+    )
+    assert boot(f"{ACTIONS}; {setup}; {foreign}", mode="off").attempts["foreign"] == ("done", [])
+
+
+def test_a_module_turns_page_faults_off_with_no_key_fault(enforce, tmp_path):
+    touch = program("touch", tmp_path)
+    script = f"modprobe jumper; for off in 1 0 1; do {touch} absent $off; echo $?; done"
+    run = enforce(f"{script}; bulkheadctl stats", [touch])
+    assert (run.trouble, run.output.split()[:3]) == (NO_TROUBLE, ["1", "0", "1"])
+    assert run.counters["jumper"]["faults"] == 0
+
+
+@pytest.mark.parametrize(("count", "is_near"), [(700, False), (7000, True)])
+def test_every_task_of_a_burst_gets_a_stack(boot, enforce, tmp_path, count, is_near):
+    burst = program("burst", tmp_path)
+    script = f"modprobe blocker && {burst} {count} && rmmod blocker && bulkheadctl check | head -1"
+    script += " && bulkheadctl status"
+    options = {"cpus": 4, "qemu_arguments": ["-m", "2048"], "seconds": 600}
+    run = (enforce if is_near else boot)(script, [burst], **options)
+    assert run.trouble == NO_TROUBLE, run.output
+    assert run.output.startswith(f"{count} blocked, and the timer goes on\n0 failed\n0 problems")
+    assert "compartment blocker" not in run.output
+
+
+def test_without_memory_a_burst_waits_for_linux_to_find_some(enforce, tmp_path):
+    burst = program("burst", tmp_path)
+    run = enforce(f"modprobe blocker && {burst} 700 hog && rmmod blocker", [burst], cpus=4)
+    assert run.trouble == NO_TROUBLE, run.output
+    assert run.output == "700 blocked, and the timer goes on\n0 failed\n"
+    assert re.search(r"invoked oom-killer(?s:.*) bulkhead_(make|await)_stack", run.console)
+
+
+def jumps(kernel, offsets):
+    at = symbols(kernel)
+    settings = f"CANARY={at['modprobe_path'] + 200} CORE_RIGHTS={at['bulkhead_root'] + 4}"
+    return f"{settings} sh {ROOT}/tests/guest/jumps.sh {' '.join(map(str, offsets))}"
+
+
+def test_a_jump_to_any_instruction_of_a_gate_gains_no_right(enforce, boot, enforcing_kernel):
+    gates = instructions(enforcing_kernel, "bulkhead_gate_if_lent", "bulkhead_gates_end")
+    others = instructions(enforcing_kernel, "bulkhead_paranoid", "bulkhead_text_end")
+    offsets = [*gates, *(offset for offset, name in others.items() if name == "wrmsr")]
+    assert len(gates) > 300 and len(offsets) == len(gates) + 2
+    run = enforce(jumps(enforcing_kernel, offsets), seconds=900)
+    assert run.output.startswith("unchanged\n0 problems"), run.output
+    denied = {(record["kind"], record["object"]) for record in run.log}
+    assert {("instruction", "PKRS"), ("write", "modprobe_path"), ("write", "global")} <= denied
+    assert boot(jumps(enforcing_kernel, offsets[:1]), mode="off").output.startswith("changed")
+
+
+def test_a_key_fault_of_a_process_on_a_kernel_page_is_only_its_segfault(enforcing_kernel, tmp_path):
+    # Intel's manual lets a CPU set PF_PK there. QEMU never does, so a debugger sets it.
+    rows = map(str.split, (enforcing_kernel / "System.map").read_text().splitlines())
+    at = {name: int(value, 16) for value, _, name in rows}
+    socket, touch = tmp_path / "gdb", program("touch", tmp_path)
+    (tmp_path / "commands").write_text(
+        f"""shell until [ -S {socket} ]; do sleep 0.1; done
+        target remote {socket}
+        hbreak *{at["asm_exc_page_fault"]} if $cr2 == {at["_stext"]}
+        commands
+        set *(long *)$rsp |= 0x20
+        echo injected\\n
+        continue
+        end
+        continue"""
+    )
+    script = f"for way in read write; do {touch} $way {at['_stext']}; echo $?; done 2>/dev/null"
+    stub = ["-S", "-gdb", f"unix:{socket},server,nowait"]
+    command = ["gdb", "-batch", "-nx", "-x", tmp_path / "commands"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as gdb:
+        try:
+            options = {"qemu_arguments": stub, "kernel_arguments": ["nokaslr"]}
+            run = guests.run(enforcing_kernel, tmp_path, script, [touch], 1, **options)
+            said = gdb.communicate(timeout=60)[0]
+        finally:
+            gdb.kill()
+    assert (said.count(b"injected"), run.output, run.trouble) == (2, "139\n139\n", NO_TROUBLE)
