@@ -197,7 +197,9 @@ def biased(op: Op) -> Iterator[list[Op]]:
     if register == Register.NONE:
         register, scale = instruction.memory_base, 1
     operands = (RegisterExt.full_register(getattr(instruction, name)) for name in _OPERANDS)
-    if not _has_memory(instruction) or register not in SCRATCH or [*operands].count(register) > 1:
+    # As an index, rbp is no frame pointer, and so no unwinder reads it.
+    may_change = register in SCRATCH or instruction.memory_index == Register.RBP
+    if not _has_memory(instruction) or not may_change or [*operands].count(register) > 1:
         return
     last = []
     if instruction.code == Code.JMP_RM64:

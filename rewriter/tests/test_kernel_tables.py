@@ -199,7 +199,8 @@ def test_a_hit_between_two_sections_goes(build):
     assert [finding.method for finding in outcome.findings] == ["padding"]
 
 
-USES = ["mov $far, %rdi; ret", "cmpq $far, 8(%rdi); ret", "jmp *far(,%rax,8)", "call *far(,%rax,8)"]
+USES = ["mov $far, %rdi; ret", "cmpq $far, 8(%rdi); ret"]
+USES += [f"{branch} *far(,%{index},8)" for branch in ("jmp", "call") for index in ("rax", "rbp")]
 
 
 @pytest.mark.parametrize("code", USES)

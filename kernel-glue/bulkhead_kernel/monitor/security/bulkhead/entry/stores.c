@@ -4,6 +4,7 @@
  * the instruction and its registers.
  */
 
+#include <linux/bitops.h>
 #include <linux/overflow.h>
 #include <asm/insn-eval.h>
 #include <asm/processor-flags.h>

@@ -4,6 +4,7 @@
 #ifndef _BULKHEAD_STATE_KEYS_H
 #define _BULKHEAD_STATE_KEYS_H
 
+#include <linux/mm.h>
 #include <asm/sections.h>
 
 #include "state/calls.h"
