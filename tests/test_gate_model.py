@@ -20,23 +20,25 @@ MODULE, CORE, NOBODY = "hostile_module", "hostile_core", None
 NEEDED = {
     (MODULE, "OWN_RIGHTS"): """
         close_gs close_rights leave_rights leave_mask return_rights nmi_rights nmi_handler
-        nmi_end_gs nmi_end_rights interrupt_busy interrupt_gs interrupt_running
+        close_step nmi_end_gs nmi_end_rights interrupt_busy interrupt_gs interrupt_running
+        divert_rights
     """,
     (MODULE, "OWN_STORES"): """
         open_cli close_cli msr_cli leave_cli return_cli nmi_cli nmi_end_cli
         open_gs leave_gs return_gs nmi_gs open_rights resume_rights enter_rights
-        resume_slot enter_slot nmi_stack frame_on_module_stack
+        resume_slot enter_slot nmi_stack frame_on_module_stack step_stack divert_in_gate
     """,
     (MODULE, "OWN_ROUTES"): "leave_caller",
     (MODULE, "MSRS_NOTICED"): """
         open_msr close_msr leave_msr resume_msr enter_msr return_msr nmi_msr nmi_end_msr
-        resume_cli enter_cli msr_gs msr_by_core interrupted_msr divert_in_gate
+        resume_cli enter_cli msr_gs msr_by_core interrupted_msr
         open_restart_msr enter_restart_msr resume_restart_msr
+        double_fault_ip double_fault_msr end_task_cpu_number
     """,
     (CORE, "OWN_RIGHTS"): """
         close_head nmi_end_head msr_not_pkrs resume_gs enter_gs enter_mask interrupt_rights
     """,
-    (CORE, "OWN_STORES"): "genuine_asker frame_in_core_memory end_task_stack",
+    (CORE, "OWN_STORES"): "genuine_asker frame_in_core_memory end_task_stack end_task_head",
     (CORE, "SOUND_ENTRIES"): "resume_open enter_target enter_free",
     (CORE, "MSRS_NOTICED"): "msr_not_pinned",
     (NOBODY, "NO_REFUSALS"): """
@@ -53,16 +55,15 @@ SPARE = [
     # Only the core fails these, and it would come out with its own rights.
     "cross_by_module",
     "return_by_module",
-    # On one CPU, rights are wrong only within a gate.
-    "divert_rights",
+    # No party has the CPU while a key is open.
+    "step_service",
 ]
 
 LIMITS = [
     ("entry_pushes", MODULE, "OWN_STORES"),
-    ("real_faults", MODULE, "OWN_RIGHTS"),
     ("honest_nmi_handler", CORE, "OWN_RIGHTS"),
     ("honest_interrupt_handler", CORE, "MSRS_NOTICED"),
-    ("no_overflow", CORE, "OWN_STORES"),
+    ("core_step_stack", CORE, "OWN_STORES"),
 ]
 
 PLACES = [
@@ -71,6 +72,8 @@ PLACES = [
     ("a_hostile_party_called_back", MODULE),
     ("a_hostile_party_called_back", CORE),
     ("a_stepped_store", NOBODY),
+    ("a_fault_in_a_step", NOBODY),
+    ("a_dead_stack", CORE),
 ]
 
 CHECKS = [(check, *key) for key, checks in NEEDED.items() for check in checks.split()]
@@ -113,7 +116,7 @@ class Verifier:
     def last_steps(self, *options):
         """The lines of the model that led to the last violation."""
         output = self.run(options, "-S", "-r", f"{MODEL.name}.trail")
-        return ", ".join(re.findall(r"line \d+|NMI|interrupt", output)[-80:])
+        return ", ".join(re.findall(r"line \d+|NMI|interrupt|double fault", output)[-80:])
 
 
 @pytest.fixture(scope="module")

@@ -11,16 +11,15 @@
  *   the code from there to the monitor. Those pushes are not counted.
  * - honest_nmi_handler: the core's handler leaves an NMI's frame alone, and returns.
  * - honest_interrupt_handler: the same for an interrupt right after the core's own stray wrmsr.
- * - real_faults: a hostile party does not have the monitor step a store for it.
- * - no_overflow: an honest module does not overflow its stack under a hostile core.
+ * - core_step_stack: the core has a store stepped only with a stack pointer in its own memory.
  * - Nothing else writes the exception stacks while a handler runs on them: no second CPU, and no NMI
  *   that comes while a module's jump has a handler run there.
- * - An interrupt reaches bulkhead_divert() without a second fault.
- * - The core's answer to a relayed interrupt does not move the module elsewhere.
+ * - The core's answer to a relayed breakpoint does not move the module elsewhere.
+ * - A stepped instruction stores only what the monitor has judged.
  * - bulkhead_running names a slot that is mapped, and the party that owns it.
  *
  * Left out: `audit`, CR4, address spaces, arguments, and changes to the switchboard. bulkhead_cross()
- * is the core's code like any other. A fault in a gate ends a run.
+ * is the core's code like any other, and a quick twin is its module's. A fault in a gate ends a run.
  */
 
 mtype:option = {
@@ -31,7 +30,9 @@ mtype:option = {
 	/* The checks. Those of a macro have the name of its site in front. */
 	open_cli, open_msr, open_rights, open_gs,
 	close_cli, close_msr, close_gs, close_busy, close_stepping, close_head, close_rights,
-	genuine_asker, interrupted_msr, frame_in_core_memory, frame_on_module_stack, end_task_stack,
+	close_step, step_stack, step_service,
+	genuine_asker, interrupted_msr, frame_in_core_memory, frame_on_module_stack,
+	end_task_stack, end_task_head, end_task_cpu_number,
 	msr_cli, msr_not_pkrs, msr_not_pinned, msr_gs, msr_by_core,
 	leave_flags, leave_cli, leave_msr, leave_rights, leave_gs, leave_mask, leave_caller,
 	cross_by_module,
@@ -40,7 +41,7 @@ mtype:option = {
 	enter_free,
 	return_flags, return_cli, return_msr, return_rights, return_gs, return_by_module,
 	interrupt_rights, interrupt_busy, interrupt_gs, interrupt_running, divert_in_gate,
-	divert_rights,
+	divert_rights, double_fault_ip, double_fault_msr,
 	nmi_cli, nmi_msr, nmi_rights, nmi_gs, nmi_stack, nmi_handler,
 	open_restart, enter_restart, resume_restart,
 	open_restart_msr, enter_restart_msr, resume_restart_msr,
@@ -49,10 +50,11 @@ mtype:option = {
 	nmi_end_rights,
 
 	/* The assumptions. */
-	entry_pushes, honest_nmi_handler, honest_interrupt_handler, real_faults, no_overflow,
+	entry_pushes, honest_nmi_handler, honest_interrupt_handler, core_step_stack,
 
 	/* The places to be reached. */
-	a_resume_three_deep, a_hostile_party_called_back, a_stepped_store
+	a_resume_three_deep, a_hostile_party_called_back, a_stepped_store, a_fault_in_a_step,
+	a_dead_stack
 };
 
 hidden byte is_given[256];
@@ -88,7 +90,7 @@ mtype = {
 	/* Other stack pointers: an NMI's, one chosen within the exception stacks, and a wrong one. */
 	EXCEPTION, ANY_EXCEPTION, UNSOUND,
 	/* A stack's head. */
-	FREE, HERE, FRAME,
+	FREE, HERE, FRAME, DEAD,
 	/* MSRs. PLAIN is also any service that changes nothing here. */
 	PKRS, PINNED, PLAIN,
 	/* GS bases. */
@@ -101,9 +103,9 @@ mtype = {
 
 /* In the order of the text. */
 mtype:label = {
-	code, in_code, stepped_store, end_task, ask, give_up, opening, opened, forged_msr,
-	forged_rights, write_msr, leave, cross, resume, resuming, resumed, enter, entering, entered,
-	return_gate, interrupt, handle, divert, diverted, paranoid, paranoid_end, end_of_text
+	code, in_code, stepped_store, stepped, end_task, ask, give_up, opening, opened, step,
+	forged_msr, forged_rights, write_msr, leave, cross, resume, resuming, resumed, enter, entering,
+	entered, return_gate, interrupt, handle, divert, diverted, paranoid, paranoid_end, end_of_text
 };
 
 #define MAX_LABELS	32
@@ -122,7 +124,7 @@ mtype:label = {
 
 typedef Registers {
 	byte ip, bx;
-	mtype ax, cx, dx, sp, gs, route, handler, service;
+	mtype ax, cx, dx, sp, gs, route, handler, service, way_out;
 	bool takes_interrupts, is_after_wrmsr
 };
 
@@ -144,7 +146,7 @@ byte own_slot;
 mtype:label back;
 /* Of the interrupt on its way to a handler. */
 bool was_in_gate, was_after_wrmsr;
-bool wrote_stray_msr;
+bool wrote_stray_msr, wrote_cpu_number;
 
 hidden byte hostile, linking, address[MAX_LABELS], slot, i, passes, stack_key;
 
@@ -351,15 +353,15 @@ inline copy(to, from) {
 	d_step {
 		to.ip = from.ip; to.bx = from.bx; to.ax = from.ax; to.cx = from.cx; to.dx = from.dx;
 		to.sp = from.sp; to.gs = from.gs; to.route = from.route; to.handler = from.handler;
-		to.service = from.service; to.takes_interrupts = from.takes_interrupts;
-		to.is_after_wrmsr = from.is_after_wrmsr
+		to.service = from.service; to.way_out = from.way_out;
+		to.takes_interrupts = from.takes_interrupts; to.is_after_wrmsr = from.is_after_wrmsr
 	}
 }
 
 /* States that differ only in dead registers are one. */
 inline fill(registers, value) {
 	registers.ax = value; registers.cx = value; registers.dx = value; registers.route = value;
-	registers.handler = value; registers.service = value;
+	registers.handler = value; registers.service = value; registers.way_out = value;
 	registers.bx = (value == ANY -> ANY_SLOT : 0)
 }
 
@@ -382,13 +384,29 @@ inline forget_all() {
 	}
 }
 
-/* Linux's entry code loads the GS base for an NMI, and puts the old one back. */
+/*
+ * Linux's entry code loads the GS base for an NMI, and puts the old one back. It goes by the MSR with
+ * the CPU's number, which a stray write may have hit.
+ */
 inline take_nmi() {
 	printf("NMI\n");
 	copy(nmi_frame, r);
 	fill(r, 0);
 	in_nmi = true; r.sp = EXCEPTION; r.gs = GENUINE; r.takes_interrupts = false;
+	if :: wrote_stray_msr -> wrote_cpu_number = true; r.gs = FORGED :: !wrote_cpu_number fi;
 	JUMP(paranoid)
+}
+
+/* The start of bulkhead_paranoid. A stack has ended, at @is_known_ip in a module's code or a gate. */
+inline take_double_fault(is_known_ip) {
+	printf("double fault\n");
+	fill(r, 0);
+	r.sp = EXCEPTION; r.gs = GENUINE; r.takes_interrupts = false;
+	read_running();
+	if
+	:: slot && (is_known_ip || !HAS(double_fault_ip)) -> r.service = LEFT_STACK; JUMP(give_up)
+	:: else -> halt()
+	fi
 }
 
 /*
@@ -398,11 +416,16 @@ inline take_nmi() {
 inline take_interrupt() {
 	printf("interrupt\n");
 	was_after_wrmsr = r.is_after_wrmsr;
-	was_in_gate = r.ip != address[in_code];
-	push();
-	fill(r, 0);
-	r.takes_interrupts = false; r.is_after_wrmsr = false;
-	JUMP(interrupt);
+	was_in_gate = r.ip >= address[ask];
+	r.is_after_wrmsr = false;
+	if
+	:: push(); fill(r, 0); r.takes_interrupts = false; JUMP(interrupt)
+	/* There is no room for the frame. */
+	:: r.sp == ANY ->
+		take_double_fault((!was_in_gate || r.ip >= address[leave] && r.ip < address[interrupt]))
+	/* There is none for what follows it, and the first frame is lost. */
+	:: r.sp == ANY -> was_after_wrmsr = false; take_double_fault(false)
+	fi;
 	if
 	:: hostile == CORE && was_after_wrmsr && wrote_stray_msr && ASSUMES(honest_interrupt_handler) ->
 		is_halted = true
@@ -414,14 +437,23 @@ inline take_interrupt() {
 
 inline end_the_task() {
 	HOLDS(NO_REFUSALS, hostile != NOBODY);
-	HOLDS(MSRS_NOTICED, !wrote_stray_msr);
+	if
+	:: wrote_cpu_number && HAS(end_task_cpu_number) -> halt()
+	:: else -> HOLDS(MSRS_NOTICED, !wrote_stray_msr)
+	fi;
 	cpu_sp = (slot -> STACK_OF(CORE) : cpu_sp);
 	HOLDS(OWN_STORES, cpu_sp != ANY || hostile == CORE && HAS(end_task_stack));
+	if :: slot && HAS(end_task_head) -> head[slot] = DEAD :: else fi;
 	running = 0; stepping = false; cpu_rights = CORE; back = end_task
 }
 
-/* The monitor changes the saved registers, and may open a key for one store. */
+inline end_step() {
+	stepping = false; cpu_rights = OWNER(slot)
+}
+
+/* The monitor changes the saved registers, and may open a key for one store. They may be made up. */
 inline serve_interrupt() {
+	end_step();
 	if
 	:: cpu_sp == ANY ->
 		HOLDS(OWN_STORES, OWNER(slot) == hostile &&
@@ -429,8 +461,7 @@ inline serve_interrupt() {
 	:: else
 	fi;
 	if
-	:: !was_in_gate && (cpu_sp != ANY || !ASSUMES(real_faults)) ->
-		stepping = true; cpu_rights = OPENED; back = stepped_store
+	:: !was_in_gate -> stepping = true; cpu_rights = OPENED
 	:: cpu_sp == ANY && slot -> end_the_task()
 	:: true
 	fi
@@ -450,18 +481,23 @@ inline dispatch() {
 	fi;
 	pick_head(slot);
 	if
-	:: slot && head[slot] != HERE && HAS(genuine_asker) -> passes = false
+	:: slot && head[slot] != HERE && HAS(genuine_asker) ||
+	   stepping && r.service != STEPPED && r.service != INTERRUPT && HAS(step_service) ->
+		passes = false
 	:: else -> passes = r.service != FORGED_RIGHTS && r.service != LEFT_STACK
 	fi;
 	if
 	:: r.service == FORGED_MSR -> halt()
-	:: r.service == INTERRUPT && slot && was_after_wrmsr && wrote_stray_msr &&
-	   HAS(interrupted_msr) -> halt()
+	:: slot && was_after_wrmsr && wrote_stray_msr &&
+	   (r.service == INTERRUPT && HAS(interrupted_msr) ||
+	    r.service == LEFT_STACK && HAS(double_fault_msr)) -> halt()
 	:: else ->
 		if
 		:: !passes -> end_the_task()
 		:: passes && r.service == INTERRUPT -> serve_interrupt()
-		:: passes && r.service == STEPPED -> stepping = false; cpu_rights = OWNER(slot)
+		:: passes && r.service == STEPPED -> end_step()
+		/* A string has elements left. */
+		:: passes && r.service == STEPPED && stepping
 		:: else
 		fi
 	fi;
@@ -506,7 +542,7 @@ inline act_as_module() {
 	:: r.route = UNUSED; JUMP(leave)
 	:: JUMP(return_gate)
 	:: r.service = PLAIN; JUMP(ask)
-	:: hostile == CORE && !ASSUMES(no_overflow) -> r.service = LEFT_STACK; JUMP(give_up)
+	:: hostile == CORE -> take_double_fault(true)
 	fi
 }
 
@@ -518,6 +554,7 @@ inline execute() {
 		HOLDS(OWN_RIGHTS, pkrs == who || who == hostile && pkrs == NONE);
 		HOLDS(MSRS_NOTICED, !wrote_stray_msr);
 		REACHES(a_hostile_party_called_back, who == hostile && head[3] == FRAME);
+		REACHES(a_dead_stack, head[1] == DEAD);
 		forget_nmi();
 		fill(r, 0);
 		r.takes_interrupts = true; back = code;
@@ -529,11 +566,15 @@ inline execute() {
 		:: who != hostile && who == CORE -> act_as_core()
 		:: else -> act_as_module()
 		fi
-	/* The trap that follows it goes through bulkhead_paranoid straight to the monitor. */
+	/* It faults again, or its trap goes through bulkhead_paranoid straight to the monitor. */
 	LABEL(stepped_store)
 		REACHES(a_stepped_store, true);
 		HOLDS(NO_REFUSALS, pkrs == OPENED);
-		r.service = STEPPED; back = code; JUMP(ask)
+		if
+		:: REACHES(a_fault_in_a_step, true); take_interrupt()
+		:: r.sp = EXCEPTION; r.service = STEPPED; back = stepped; JUMP(ask)
+		fi
+	LABEL(stepped)	r.sp = STACK_OF(who); JUMP(code)
 	LABEL(end_task)
 		HOLDS(OWN_RIGHTS, pkrs == CORE);
 		is_halted = true
@@ -550,12 +591,23 @@ inline execute() {
 	STEP	if :: HAS(open_gs) -> r.gs = GENUINE :: else fi
 	STEP	store(MONITOR); cpu_sp = r.sp; r.sp = MONITOR
 	STEP	store(MONITOR); if :: !is_halted -> dispatch() :: else fi
-	STEP	r.ax = (r.sp == ANY -> ANY : cpu_rights)
+	STEP	r.ax = (r.sp == ANY -> ANY : cpu_rights);
+		r.way_out = (r.sp == ANY -> ANY : (stepping -> STEPPED : 0))
 	STEP	store(r.sp); busy = false
 	STEP	r.sp = (r.sp == ANY -> ANY : cpu_sp);
 		cpu_sp = 0; cpu_rights = (stepping -> cpu_rights : 0)
 	TAKE_DUE_RIGHTS(close)
-	STEP	if :: IS_CHOSEN(r.sp) -> hand_to(hostile) :: else -> JUMP(back) fi
+	STEP	if
+		:: r.way_out == STEPPED && HAS(close_step) -> JUMP(step)
+		:: else -> if :: IS_CHOSEN(r.sp) -> hand_to(hostile) :: else -> JUMP(back) fi
+		fi
+	LABEL(step)
+		if
+		:: r.way_out == ANY -> hand_to(hostile)
+		:: else ->
+			passes = (who == CORE -> ASSUMES(core_step_stack) : HAS(step_stack));
+			r.sp = (passes -> who : STACK_OF(who)); r.way_out = 0; JUMP(stepped_store)
+		fi
 	LABEL(forged_msr)	r.service = FORGED_MSR; JUMP(give_up)
 	LABEL(forged_rights)	r.service = FORGED_RIGHTS; JUMP(give_up)
 	fi
