@@ -63,7 +63,6 @@ LIMITS = [
     ("entry_pushes", MODULE, "OWN_STORES"),
     ("honest_nmi_handler", CORE, "OWN_RIGHTS"),
     ("honest_interrupt_handler", CORE, "MSRS_NOTICED"),
-    ("core_step_stack", CORE, "OWN_STORES"),
 ]
 
 PLACES = [

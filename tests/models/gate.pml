@@ -11,7 +11,6 @@
  *   the code from there to the monitor. Those pushes are not counted.
  * - honest_nmi_handler: the core's handler leaves an NMI's frame alone, and returns.
  * - honest_interrupt_handler: the same for an interrupt right after the core's own stray wrmsr.
- * - core_step_stack: the core has a store stepped only with a stack pointer in its own memory.
  * - Nothing else writes the exception stacks while a handler runs on them: no second CPU, and no NMI
  *   that comes while a module's jump has a handler run there.
  * - The core's answer to a relayed breakpoint does not move the module elsewhere.
@@ -50,7 +49,7 @@ mtype:option = {
 	nmi_end_rights,
 
 	/* The assumptions. */
-	entry_pushes, honest_nmi_handler, honest_interrupt_handler, core_step_stack,
+	entry_pushes, honest_nmi_handler, honest_interrupt_handler,
 
 	/* The places to be reached. */
 	a_resume_three_deep, a_hostile_party_called_back, a_stepped_store, a_fault_in_a_step,
@@ -605,7 +604,7 @@ inline execute() {
 		if
 		:: r.way_out == ANY -> hand_to(hostile)
 		:: else ->
-			passes = (who == CORE -> ASSUMES(core_step_stack) : HAS(step_stack));
+			passes = HAS(step_stack);
 			r.sp = (passes -> who : STACK_OF(who)); r.way_out = 0; JUMP(stepped_store)
 		fi
 	LABEL(forged_msr)	r.service = FORGED_MSR; JUMP(give_up)

@@ -6,7 +6,12 @@
 
 .macro BULKHEAD_CALL wrapper:req handler:req
 #ifdef CONFIG_BULKHEAD
+	/* No module may have one of these run for it. */
+	.ifc \wrapper, bulkhead_paranoid
+	.pushsection .rodata, "a"
+	.else
 	.pushsection .bulkhead.handlers, "a"
+	.endif
 	.balign 8
 .Lhandler_\@:
 	.quad	\handler

@@ -72,9 +72,13 @@ static noinline void label_outside_slabs(void *object, const struct bulkhead_sit
 	else if (bulkhead_as_page(object))
 		bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
 					     compound_order(object), site);
-	if (site->memory != BULKHEAD_PERCPU && is_protected(site))
-		bulkhead_mark_protected(object, site->memory == BULKHEAD_ORDER ? PAGE_SIZE << (u32)size :
-										 size ?: 1);
+	if (site->memory == BULKHEAD_PERCPU || !is_protected(site))
+		return;
+	if (site->memory == BULKHEAD_ORDER)
+		size = PAGE_SIZE << (u32)size;
+	else if (virt_addr_valid(object))
+		size = max(size, page_size(virt_to_page(object)) - offset_in_page(object));
+	bulkhead_mark_protected(object, size ?: 1);
 }
 
 static noinline void label_in_slab(void *object, const struct bulkhead_site_label *site,

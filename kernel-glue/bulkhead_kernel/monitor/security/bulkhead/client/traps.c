@@ -18,6 +18,7 @@
 #include "client/traps.h"
 #include "entry/privileged.h"
 #include "memory/code.h"
+#include "state/calls.h"
 
 struct trap {
 	/* NULL for the core. */
@@ -99,10 +100,31 @@ static bool is_move_to_cr2(const struct insn *insn)
 	return insn->opcode.bytes[1] == 0x22 && X86_MODRM_REG(insn->modrm.value) == 2;
 }
 
+/* A module's trap is relayed, and its registers are then a copy in the frame of its call. */
+static u32 trapped(const struct pt_regs *regs)
+{
+	const struct bulkhead_call *call = this_cpu_read(bulkhead_top);
+
+	return (const void *)regs == call ? bulkhead_owner_of(call->running) : BULKHEAD_CORE;
+}
+
+static long write_msr(const struct pt_regs *regs)
+{
+	struct bulkhead_order order = {
+		BULKHEAD_WRITE_MSR, regs->dx << 32 | (u32)regs->ax,
+		.msr = regs->cx, .ip = regs->ip, .compartment = trapped(regs)
+	};
+	long answer = 1;
+
+	if (order.compartment != BULKHEAD_CORE)
+		answer = bulkhead_service(BULKHEAD_RUN_INSTRUCTION, &order);
+	return answer > 0 ? native_write_msr_safe(regs->cx, regs->ax, regs->dx) : answer;
+}
+
 /* One that is refused has no effect. Returns false for one that cannot be done in its stead. */
 static bool ask(struct insn *insn, struct pt_regs *regs)
 {
-	struct bulkhead_order order = { classify(insn), .ip = regs->ip };
+	struct bulkhead_order order = { classify(insn), .ip = regs->ip, .compartment = trapped(regs) };
 	struct bulkhead_answer answer;
 	struct desc_ptr table = {};
 	void *memory = NULL;
@@ -142,8 +164,7 @@ static int on_breakpoint(struct notifier_block *block, unsigned long event, void
 		return NOTIFY_DONE;
 	regs->ip -= INT3_INSN_SIZE;
 	if (insn.opcode.bytes[1] == 0x30 || (insn.opcode.bytes[1] == 1 && insn.modrm.value == 0xc6)) {
-		if (native_write_msr_safe(regs->cx, regs->ax, regs->dx) &&
-		    fixup_exception(regs, X86_TRAP_GP, 0, 0))
+		if (write_msr(regs) && fixup_exception(regs, X86_TRAP_GP, 0, 0))
 			return NOTIFY_STOP;
 	} else if (!ask(&insn, regs)) {
 		return NOTIFY_DONE;

@@ -146,7 +146,8 @@ static struct bulkhead_answer end_task(struct bulkhead_cpu *cpu, const char *wha
 }
 
 /* Nothing is known to go on with, so this ends the task in `audit` too. */
-static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, unsigned int service)
+static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, unsigned int service,
+						    const struct pt_regs *regs)
 {
 	struct bulkhead_event event = {
 		.kind = "instruction",
@@ -159,6 +160,8 @@ static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, un
 	if (service == SERVICE_LEFT_STACK) {
 		event.object = "its stack pointer";
 		event.rule = "a module stays on its own stack";
+		if (get_kernel_nofault(event.ip, &regs->ip))
+			event.ip = 0;
 	}
 	bulkhead_check_cpu_number();
 	bulkhead_deny(&event);
@@ -196,7 +199,7 @@ static struct bulkhead_answer serve(struct bulkhead_cpu *cpu, unsigned int servi
 	case SERVICE_FORGED_RIGHTS:
 	case SERVICE_FORGED_CR4:
 	case SERVICE_LEFT_STACK:
-		return refuse_entry(cpu, service);
+		return refuse_entry(cpu, service, argument);
 	case SERVICE_STEPPED:
 		bulkhead_handle_step(cpu, argument);
 		break;
@@ -204,7 +207,7 @@ static struct bulkhead_answer serve(struct bulkhead_cpu *cpu, unsigned int servi
 		return refuse_return(cpu, number);
 	case BULKHEAD_INTERRUPT:
 		answer.error = bulkhead_handle_interrupt(cpu, argument, number >> 32, (u32)number);
-		return answer.error < 0 ? refuse_entry(cpu, SERVICE_LEFT_STACK) : answer;
+		return answer.error < 0 ? refuse_entry(cpu, SERVICE_LEFT_STACK, argument) : answer;
 	case BULKHEAD_FIND_WAY:
 		answer.value = bulkhead_find_way(cpu->asker, (unsigned long)argument, number);
 		break;

@@ -85,7 +85,9 @@ static struct pt_regs copy_of(const struct pt_regs *regs)
 /* Returns false if a further fault would push its frame, with the key open, off the module's stack. */
 static bool begin_step(struct bulkhead_cpu *cpu, const struct pt_regs *was, u32 opened)
 {
-	if (cpu->running && !bulkhead_is_on_stack(cpu->running, was->sp - FAULT_ROOM, FAULT_ROOM))
+	if (!cpu->running)
+		bulkhead_require_core_memory(was->sp - FAULT_ROOM, FAULT_ROOM);
+	else if (!bulkhead_is_on_stack(cpu->running, was->sp - FAULT_ROOM, FAULT_ROOM))
 		return false;
 	cpu->stepping = true;
 	cpu->step = *was;
@@ -141,7 +143,7 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 	if ((verdict == BULKHEAD_DENY || !is_known) && bulkhead_deny(&event))
 		return false;
 	bulkhead_count(source, BULKHEAD_MEDIATED);
-	cpu->step_repeats = is_known && store.repeats;
+	cpu->step_unit = is_known && store.repeats ? store.unit : 0;
 	if (is_known && (store.repeats ? emulate_string(&store.insn, regs, &was, store.unit) :
 					 emulate_move(&store, regs, &was)))
 		return true;
@@ -165,7 +167,7 @@ bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsig
 		return true;
 	if ((cpu->running || !bulkhead_is_patch_site(address)) && bulkhead_deny(&event))
 		return false;
-	cpu->step_repeats = false;
+	cpu->step_unit = 0;
 	return begin_step(cpu, &was, ACCESS_DISABLE(BULKHEAD_KEY_CODE) | opened);
 }
 
@@ -188,12 +190,12 @@ void bulkhead_handle_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
 	    (unsigned long)regs - cpu->exception_stacks > cpu->exception_bytes - sizeof(*regs))
 		return;
 	set_debugreg(DR6_RESERVED, 6);
-	/* A string's whole range was checked, and it has elements left. */
-	if (!cpu->step_repeats || regs->ip != cpu->step.ip) {
+	/* A `rep movs` had its whole range checked, and has elements left. */
+	if (!cpu->step_unit || cpu->step.cx <= 1 || regs->ip != cpu->step.ip) {
 		bulkhead_end_step(cpu, regs);
 		return;
 	}
-	cpu->step.cx = regs->cx;
-	cpu->step.si = regs->si;
-	cpu->step.di = regs->di;
+	cpu->step.cx--;
+	cpu->step.si += cpu->step_unit;
+	cpu->step.di += cpu->step_unit;
 }

@@ -85,7 +85,7 @@ static long write_msr(const struct bulkhead_cpu *cpu, const struct bulkhead_orde
 	char name[sizeof("MSR 0xffffffff")];
 	const char *rule = "a module writes only MSRs for power, heat and counters";
 
-	if (cpu->running && is_harmless(order->msr))
+	if (cpu->asker != BULKHEAD_CORE && is_harmless(order->msr))
 		return native_write_msr_safe(order->msr, order->value, order->value >> 32);
 	if (order->msr == MSR_PKRS)
 		return bulkhead_refuse_instruction(order->ip, "PKRS", "only a gate changes rights") ?
@@ -140,8 +140,11 @@ struct bulkhead_answer bulkhead_serve_instruction(struct bulkhead_cpu *cpu,
 
 	barrier_data(&order);
 	table = (struct desc_ptr){ order.limit, order.value };
-	if (order.instruction >= ARRAY_SIZE(objects))
+	if (order.instruction >= ARRAY_SIZE(objects) ||
+	    order.compartment >= bulkhead_root.policy.nr_compartments)
 		return (struct bulkhead_answer){ -EINVAL };
+	if (!cpu->running)
+		cpu->asker = order.compartment;
 	if (order.instruction == BULKHEAD_WRITE_MSR)
 		return (struct bulkhead_answer){ write_msr(cpu, &order) };
 	if (order.instruction == BULKHEAD_MOV_CR3)

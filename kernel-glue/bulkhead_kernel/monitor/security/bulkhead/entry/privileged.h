@@ -15,6 +15,8 @@ struct bulkhead_order {
 	u32 msr;
 	/* Where the instruction stood, if it has become a trap. */
 	unsigned long ip;
+	/* Whose trap the core has taken. */
+	u32 compartment;
 };
 
 extern const u8 bulkhead_cr4_unchecked[], bulkhead_cr4_checked[];

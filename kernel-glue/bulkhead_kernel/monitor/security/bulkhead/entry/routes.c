@@ -4,7 +4,9 @@
  * switchboard holds only what is in use, and a later policy needs no new code.
  */
 
+#include <linux/bsearch.h>
 #include <linux/kallsyms.h>
+#include <linux/sort.h>
 #include <linux/static_call.h>
 #include <asm/text-patching.h>
 #include <asm/unaligned.h>
@@ -120,13 +122,20 @@ static enum scrutiny scrutiny_of(u32 source, struct bulkhead_errand *errand)
 static const struct bulkhead_twin_label *twin_of(unsigned long function)
 {
 	static const struct bulkhead_twin_label none;
-	const struct bulkhead_twin_label *label;
 
-	for (label = __start_bulkhead_twins; label < __stop_bulkhead_twins; label++)
-		if (label->function == function)
-			return label;
-	return &none;
+	return __inline_bsearch(&function, __start_bulkhead_twins,
+				__stop_bulkhead_twins - __start_bulkhead_twins, sizeof(none),
+				bulkhead_compare_addresses) ?: &none;
 }
+
+/* The table is not read-only yet. */
+static int __init sort_twins(void)
+{
+	sort((void *)__start_bulkhead_twins, __stop_bulkhead_twins - __start_bulkhead_twins,
+	     sizeof(*__start_bulkhead_twins), bulkhead_compare_addresses, NULL);
+	return 0;
+}
+core_initcall(sort_twins);
 
 /* Any module may give up the CPU, and run what is due. */
 static bool is_open(unsigned long function)
@@ -240,11 +249,15 @@ unsigned long bulkhead_find_way(u32 source, unsigned long address, unsigned long
 
 	if (address < __START_KERNEL_map)
 		return 0;
-	arch_spin_lock(&bulkhead_root.lock);
 	verdict = plan(&route, source, address);
-	if (verdict == LASTING)
-		remember(&route);
-	arch_spin_unlock(&bulkhead_root.lock);
+	if (verdict == LASTING) {
+		/* Its module may have gone meanwhile. */
+		arch_spin_lock(&bulkhead_root.lock);
+		verdict = plan(&route, source, address);
+		if (verdict == LASTING)
+			remember(&route);
+		arch_spin_unlock(&bulkhead_root.lock);
+	}
 	/* A function that was lent its caller's rights calls only others of its kind. */
 	if (verdict == NO_GATE && source != BULKHEAD_CORE && !route.errand.allocates && caller &&
 	    caller->compartment != source && bulkhead_module_at(address))
@@ -308,6 +321,7 @@ void bulkhead_retire_routes(const struct bulkhead_module *module)
 		     !bulkhead_spans(module->stubs, route->address)))
 			continue;
 		WRITE_ONCE(route->source, RETIRED);
+		WRITE_ONCE(route->address, -1);
 		WRITE_ONCE(route->way, NOBODY);
 		WRITE_ONCE(route->caller, NOBODY);
 		WRITE_ONCE(route->target, NOBODY);

@@ -5,6 +5,7 @@
  */
 
 #include <linux/bitops.h>
+#include <linux/minmax.h>
 #include <linux/overflow.h>
 #include <asm/insn-eval.h>
 #include <asm/processor-flags.h>
@@ -20,8 +21,8 @@ static size_t store_size(const struct insn *insn)
 {
 	u8 first = insn->opcode.bytes[0], second = insn->opcode.bytes[1];
 
-	/* EVEX scatters, and scales its displacements. */
-	if (insn->vex_prefix.nbytes == 4)
+	/* EVEX scatters, and scales its displacements. The other is fnsave. */
+	if (insn->vex_prefix.nbytes == 4 || (first == 0xdd && X86_MODRM_REG(insn->modrm.value) == 6))
 		return 0;
 	if (insn->vex_prefix.nbytes || (first >= 0xd8 && first <= 0xdf))
 		return UNKNOWN_SIZE;
@@ -40,7 +41,7 @@ static size_t store_size(const struct insn *insn)
 	case 0xb1: case 0xc1: case 0xc3:		/* cmpxchg, xadd, movnti */
 		return insn->opnd_bytes;
 	case 0xc7:				/* cmpxchg8b, cmpxchg16b; or xsaves */
-		return X86_MODRM_REG(insn->modrm.value) == 1 ? 2 * insn->opnd_bytes : 0;
+		return X86_MODRM_REG(insn->modrm.value) == 1 ? max(8, 2 * insn->opnd_bytes) : 0;
 	case 0x00: case 0x01: case 0xb2:	/* system instructions, lss */
 	case 0xae:				/* fxsave, xsave */
 		return 0;

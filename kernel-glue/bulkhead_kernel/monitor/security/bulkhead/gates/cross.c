@@ -126,6 +126,7 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 	int index = route ? (route - bulkhead_switchboard.routes) * ROUTE_WORDS : -1;
 	struct bulkhead_errand errand;
 	struct bulkhead_answer answer;
+	struct bulkhead_route copy;
 
 	if (!route) {
 		answer.error = bulkhead_service(BULKHEAD_ADMIT_CALL, &(struct bulkhead_attempt){
@@ -135,8 +136,12 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 			return (struct bulkhead_answer){ answer.error };
 		route = &bulkhead_cpu(smp_processor_id())->route;
 	}
-	/* Only a hostile caller comes here for a function that must not have the core's rights. */
-	if (route->target == NOBODY)
+	/* Another CPU may retire it. */
+	copy = *route;
+	barrier_data(&copy);
+	route = &copy;
+	/* Else only a hostile caller comes here for a function that must not have the core's rights. */
+	if (route->source != party || route->target == NOBODY)
 		return (struct bulkhead_answer){ -EPERM };
 	errand = route->errand;
 	answer = admit(errand, passing, party && route->target != party && route->gate != BULKHEAD_NONE);

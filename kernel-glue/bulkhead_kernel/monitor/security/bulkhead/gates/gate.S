@@ -256,6 +256,7 @@ SYM_INNER_LABEL(bulkhead_entering, SYM_L_GLOBAL)
 	jmp	1b
 SYM_INNER_LABEL(bulkhead_entered, SYM_L_GLOBAL)
 	movq	%r10, (%rbx)
+	movl	$0, HEAD_FAULTS_OFF(%rbx)
 	movslq	ROUTE_ERRAND(%rax), %r11
 	testq	%r12, %r12
 	jz	2f

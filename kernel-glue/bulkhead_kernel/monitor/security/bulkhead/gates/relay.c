@@ -55,6 +55,9 @@ struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 	if (!bulkhead_is_on_stack(call->running, request->arguments[0], sizeof(*copy)))
 		return NULL;
 	*copy = *(struct pt_regs *)request->arguments[0];
+	/* A handler that emulates a call pushes there. */
+	if (!bulkhead_is_on_stack(call->running, copy->sp - sizeof(long), sizeof(long)))
+		return NULL;
 	copy->cs = __KERNEL_CS;
 	ip = copy->ip;
 	this_cpu_inc(bulkhead_supplies[call->running >> 16]->interrupts);
@@ -90,6 +93,7 @@ static void relay(struct pt_regs *regs, unsigned long error_code, bulkhead_handl
 		return;
 	/* A static key is a breakpoint while it is patched, and a warning goes on behind its ud2. */
 	if ((void *)*handler == exc_int3) {
+		memcpy(regs, copy, offsetof(struct pt_regs, orig_ax));
 		regs->ip = copy->ip;
 	} else if ((void *)*handler == exc_invalid_op && copy->ip == regs->ip + LEN_UD2) {
 		regs->ip += LEN_UD2;

@@ -166,6 +166,7 @@ static bool find_in_other_task(unsigned long address, unsigned int skip,
 {
 	const struct task_struct *task = task_at(address);
 	struct inactive_task_frame saved;
+	struct bulkhead_call *top;
 	unsigned long sp;
 
 	if (!task)
@@ -173,11 +174,13 @@ static bool find_in_other_task(unsigned long address, unsigned int skip,
 	if (READ_ONCE(task->on_cpu))
 		return find_in_callers(per_cpu(bulkhead_top, task_cpu(task)), address, skip, found);
 	sp = READ_ONCE(task->thread.sp);
-	if (copy_from_kernel_nofault(&saved, (void *)sp, sizeof(saved)))
+	/* A task that has ended may have lost its stack. */
+	if (copy_from_kernel_nofault(&saved, (void *)sp, sizeof(saved)) ||
+	    get_kernel_nofault(top, bulkhead_saved_top(task)))
 		return false;
 	return find_above((struct bulkhead_place){ saved.ret_addr, sp + sizeof(saved), saved.bp },
 			  address, skip, found) ||
-	       find_in_callers(READ_ONCE(*bulkhead_saved_top(task)), address, skip, found);
+	       find_in_callers(top, address, skip, found);
 }
 
 bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found)

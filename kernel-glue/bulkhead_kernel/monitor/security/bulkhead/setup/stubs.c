@@ -56,6 +56,7 @@ void bulkhead_skip_own_stubs(const struct bulkhead_image *image,
 			if (ELF64_R_TYPE(relocation->r_info) != R_X86_64_PLT32 ||
 			    !relocation->r_offset || place[-1] != CALL_INSN_OPCODE)
 				continue;
+			cond_resched();
 			next = (unsigned long)place + sizeof(s32);
 			target = next + (s32)get_unaligned_le32(place);
 			target = within_module(target, image->module) ?

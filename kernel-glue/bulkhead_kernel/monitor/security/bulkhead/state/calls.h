@@ -40,7 +40,7 @@ struct bulkhead_leaving {
 struct bulkhead_head {
 	/* STACK_FREE, the number of the CPU that runs on it, or its &struct bulkhead_leaving. */
 	long state;
-	/* What the module has added to its task's pagefault_disabled. */
+	/* What the module has added to its task's pagefault_disabled, during this call. */
 	unsigned int faults_off;
 };
 

@@ -63,6 +63,7 @@
 #define STACK_SLOT_SHIFT	(PAGE_SHIFT + THREAD_SIZE_ORDER + 1)
 #define STACK_SLOT_SIZE		(1 << STACK_SLOT_SHIFT)
 #define STACK_HEAD_SIZE		16
+#define HEAD_FAULTS_OFF		8
 /* These are neither a CPU's number nor an address. */
 #define STACK_FREE		0x10000
 #define STACK_DEAD		0x20000

@@ -49,6 +49,7 @@ CHECK(call, outgoing, CALL_OUTGOING);
 CHECK(call, errand, CALL_ERRAND);
 CHECK(call, outer, CALL_OUTER);
 static_assert(sizeof(struct bulkhead_head) == STACK_HEAD_SIZE);
+static_assert(offsetof(struct bulkhead_head, faults_off) == HEAD_FAULTS_OFF);
 
 /* Returns why no policy can be enforced, or NULL if one can. */
 const char *bulkhead_why_unavailable(void)

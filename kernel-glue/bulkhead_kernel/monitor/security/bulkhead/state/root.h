@@ -64,7 +64,8 @@ struct bulkhead_cpu {
 	unsigned long step_flags;
 	/* The asker's &bulkhead_running. The monitor's own code runs with 0 there. */
 	u32 running;
-	bool step_repeats;
+	/* The size of an element, if the stepped instruction repeats. */
+	u8 step_unit;
 	/* The address of the last store, if its page was given another key. */
 	unsigned long retried;
 	/* What CR3 holds in space 0. */

@@ -57,7 +57,7 @@ static inline struct bulkhead_route *bulkhead_probe(u32 party, unsigned long add
 	return &bulkhead_switchboard.routes[(index / ROUTE_WORDS + probe) % ROUTES];
 }
 
-/* The route stays as it is while interrupts are off. */
+/* While interrupts are off, the route may be retired, but is not used for another. */
 static inline const struct bulkhead_route *bulkhead_find_route(u32 party, unsigned long address)
 {
 	u32 probe;
