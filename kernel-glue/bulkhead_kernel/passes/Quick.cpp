@@ -31,7 +31,7 @@ constexpr StringLiteral PreemptCount = "__preempt_count";
 
 enum class Kind {
   Pure,
-  /// These two change only the CPU's own state, which is put back before the gate.
+  /// These two only hold off preemption or interrupts, which is taken back before the gate.
   Counts,
   Masks,
   /// It writes through one pointer.
@@ -63,7 +63,7 @@ bool consistsOf(StringRef Text, const Regex &Instruction) {
   });
 }
 
-Step classifyAssembly(CallBase &Call) {
+Step classifyAssembly(CallBase &Call, bool IsOpen) {
   static const Regex Reading("^(mov[a-z]*|bt[wlq]?|cmp[bwlq]?|test[bwlq]?|bs[fr]q?|pushf|pop|nop|"
                              "jmp|pause|[lm]fence|sbb|lea[lq]?)$");
   static const Regex Writing("^(cmpxchg|xchg|xadd|add|sub|inc|dec|or|and|xor|bts|btr|mov)[bwlq]?$");
@@ -77,9 +77,9 @@ Step classifyAssembly(CallBase &Call) {
     Operand += Constraint.hasArg();
   }
   llvm::erase_if(Written, [](Value *Address) { return isa<AllocaInst>(Address); });
-  if (isPreemption(Call) || Text.contains("__bug_table"))
+  if (isPreemption(Call) || Text.contains("__bug_table") || Text == "sti")
     return {Kind::Open};
-  if (Text == "cli" || Text == "sti")
+  if (Text == "cli")
     return {Kind::Masks};
   // Any other move may be of a device's register, where even a read can have an effect.
   if (Text.contains("mov") && !Text.contains("%gs:"))
@@ -90,8 +90,12 @@ Step classifyAssembly(CallBase &Call) {
                                                                              : Kind::Core};
   if (Written.size() > 1 || !consistsOf(Text, Writing))
     return {Kind::Core};
-  if (Written[0]->getName() == PreemptCount)
-    return {Kind::Counts};
+  if (Written[0]->getName() == PreemptCount) {
+    auto *Added = Text.starts_with("add") ? dyn_cast<ConstantInt>(Call.getArgOperand(1)) : nullptr;
+    bool Rises = Text.starts_with("inc") || (Added && !Added->isNegative());
+    // Once it has fallen, others may have run. An open function is there to let them.
+    return {Rises || IsOpen ? Kind::Counts : Kind::Open};
+  }
   // A bit's number may lead far from the operand.
   bool IsElsewhere =
       Text.contains("%gs:") || (Text.contains("bt") && !isa<Constant>(Call.getArgOperand(1)) &&
@@ -99,12 +103,12 @@ Step classifyAssembly(CallBase &Call) {
   return IsElsewhere ? Step{Kind::Core} : Step{Kind::Store, Written[0]};
 }
 
-Step classify(Unit &U, Instruction &I) {
+Step classify(Unit &U, Instruction &I, bool IsOpen) {
   Step Found{Kind::Pure};
   if (auto *Store = dyn_cast<StoreInst>(&I))
     Found = {Kind::Store, Store->getPointerOperand()};
   else if (auto *Call = dyn_cast<CallBase>(&I); Call && Call->isInlineAsm())
-    Found = classifyAssembly(*Call);
+    Found = classifyAssembly(*Call, IsOpen);
   else if (auto *Intrinsic = dyn_cast<IntrinsicInst>(&I))
     Found.Is =
         Intrinsic->isAssumeLikeIntrinsic() || !I.mayWriteToMemory() ? Kind::Pure : Kind::Core;
@@ -152,7 +156,7 @@ public:
   bool derive() {
     SmallVector<Instruction *> Refused, Effects;
     for (Instruction &I : instructions(F))
-      Steps[&I] = classify(U, I);
+      Steps[&I] = classify(U, I, is_contained(U.Kernel.Open, Original.getName()));
     for (Instruction &I : instructions(F)) {
       Kind Is = Steps[&I].Is;
       if (Is >= Kind::Store)
@@ -183,7 +187,9 @@ private:
     if (!std::all_of(std::next(Effect.getIterator()), Own->end(), IsFree))
       return false;
     SetVector<BasicBlock *> Later;
-    if (BasicBlock *Stored = afterExchange(Effect))
+    auto IsUndone = [&](Instruction &I) { return Steps[&I].Is < Kind::Store; };
+    BasicBlock *Stored = afterExchange(Effect);
+    if (Stored && std::all_of(std::next(Effect.getIterator()), Own->end(), IsUndone))
       Later.insert(Stored);
     else
       Later.insert(succ_begin(Own), succ_end(Own));

@@ -10,6 +10,8 @@
 #define MODULES_START	(__START_KERNEL_map + KERNEL_IMAGE_SIZE)
 #define PT_REGS_CX	(11 * 8)
 #define PT_REGS_IP	(16 * 8)
+/* An NMI returns by a second frame, above the first. */
+#define NMI_IRET_IP	(PT_REGS_IP + 5 * 8)
 
 /* Tests where the registers at %rdi were saved. It leaves @start in %rax, and changes %rcx and %rdx. */
 .macro IF_OUTSIDE start:req last:req label:req
@@ -23,14 +25,14 @@
 .endm
 
 /*
- * From @start to @last, a gate has rights that nothing yet says are due. It starts again, unless it
- * is about to find that another MSR was written.
+ * From @start to @last, a gate has rights that nothing yet says are due. It starts again, at %rsi,
+ * unless it is about to find that another MSR was written.
  */
 .macro RESTART start:req last:req
 	IF_OUTSIDE \start, \last, .Loutside_\@
 	cmpl	$MSR_PKRS, PT_REGS_CX(%rdi)
 	jne	.Loutside_\@
-	movq	%rax, PT_REGS_IP(%rdi)
+	movq	%rax, %rsi
 .Loutside_\@:
 .endm
 
@@ -131,11 +133,19 @@ SYM_CODE_START(bulkhead_paranoid)
 	IF_HANDLER exc_machine_check, je, 3f
 #endif
 	leaq	exc_double_fault(%rip), %r10
-3:	call	bulkhead_handle_here
+3:	pushq	%r10
+	call	bulkhead_handle_here
+	popq	%r10
+	movq	PT_REGS_IP(%rdi), %rsi
 	RESTART	bulkhead_opening, bulkhead_opened
 	RESTART	bulkhead_entering, bulkhead_entered
 	RESTART	bulkhead_resuming, bulkhead_resumed
-	DUE_RIGHTS
+	movq	PT_REGS_IP(%rdi), %rax
+	movq	%rsi, PT_REGS_IP(%rdi)
+	IF_HANDLER exc_nmi, jne, 5f
+	/* If a nested NMI has taken that frame, Linux fills it again from the first. */
+	cmpxchgq %rsi, NMI_IRET_IP(%rdi)
+5:	DUE_RIGHTS
 	movl	%edx, %eax
 	TAKE_DUE_RIGHTS
 	RET
