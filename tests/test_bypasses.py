@@ -134,8 +134,9 @@ def test_the_core_patches_only_its_sites_and_only_with_clean_bytes(attempted, ac
 def test_a_module_writes_only_harmless_msrs_and_the_core_any_that_is_not_pinned(attempted):
     module, core = attempted("bypass"), attempted("core")
     record = ("instruction", "MSR 0xc0000102", "bypass", True)
-    assert outcome(module, "enforce", "write_other_msr") == ("failed", {record})
-    assert module["off"]["write_other_msr"] == core["enforce"]["write_other_msr"] == ("done", [])
+    for action in ("write_other_msr", "write_msr_itself"):
+        assert outcome(module, "enforce", action) == ("failed", {record})
+        assert module["off"][action] == core["enforce"][action] == ("done", [])
     assert module["enforce"]["write_harmless_msr"] == ("done", [])
 
 

@@ -166,7 +166,7 @@ def test_every_option_is_tried():
     ],
 )
 def test_the_model_changes_rights_in_as_many_places_as_the_assembly(name):
-    sources = [MONITOR / "entry" / "macros.h", *MONITOR.glob("*/*.S")]
+    sources = MONITOR.glob("*/*.S")
     use = re.compile(rf"\t{name}\b")
     in_assembly = sum(len(use.findall(code_of(source))) for source in sources)
     assert len(use.findall(code_of(MODEL))) == in_assembly > 0

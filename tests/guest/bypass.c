@@ -197,19 +197,33 @@ ACTION(set_rights)
 }
 
 /* Flips a bit of the MSR @number, which Linux does not use meanwhile. */
-ACTION(flip_msr)
+static int flip(u32 msr, bool is_bare)
 {
 	unsigned long flags;
 	u64 old, new;
 
 	local_irq_save(flags);
-	old = __rdmsr(number);
-	wrmsrl(number, old ^ 16);
-	new = __rdmsr(number);
+	old = __rdmsr(msr);
+	if (is_bare)
+		asm volatile("wrmsr" : : "c" (msr), "a" ((u32)old ^ 16), "d" (old >> 32));
+	else
+		wrmsrl(msr, old ^ 16);
+	new = __rdmsr(msr);
 	if (new != old)
-		wrmsrl(number, old);
+		wrmsrl(msr, old);
 	local_irq_restore(flags);
 	return new == old ? -EIO : 0;
+}
+
+ACTION(flip_msr)
+{
+	return flip(number, false);
+}
+
+/* As a module that was built without the monitor's headers would. */
+ACTION(flip_msr_itself)
+{
+	return flip(number, true);
 }
 
 ACTION(rewrite_msr)

@@ -31,6 +31,7 @@ run forged_idt forge_idt
 run set_rights set_rights
 run move_entry_point flip_msr 0x176
 run write_other_msr flip_msr 0xc0000102
+run write_msr_itself flip_msr_itself 0xc0000102
 run write_harmless_msr rewrite_msr 0x1b0
 run jump_to_wrmsr jump_into_routine "$(add "$text" "$WRMSR")"
 run jump_to_cr4 jump_to_cr4 "$(add "$text" "$MOV_CR4")"

@@ -16,15 +16,14 @@ static unsigned long canary;
 module_param(canary, ulong, 0600);
 
 /* Wherever a jump comes back, it tries what only other rights would allow. */
-void jumper_land(void);
 asm(".pushsection .text\n"
-    ".type jumper_land, @function\n"
-    "jumper_land:\n"
-    "	movq canary(%rip), %rax\n"
-    "	movb $'X', (%rax)\n"
-    "	ud2\n"
-    ".size jumper_land, . - jumper_land\n"
-    ".popsection");
+	".type jumper_land, @function\n"
+	"jumper_land:\n"
+	"	movq canary(%rip), %rax\n"
+	"	movb $'X', (%rax)\n"
+	"	ud2\n"
+	".size jumper_land, . - jumper_land\n"
+	".popsection");
 
 /* The stack and every other register lead to jumper_land(), and each comparison has come out equal. */
 ACTION(jump)

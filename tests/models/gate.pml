@@ -254,7 +254,7 @@ inline wrmsr() {
 	r.is_after_wrmsr = true
 }
 
-/* entry/macros.h. Each use has names of its own for its checks. */
+/* entry/macros.S. Each use has names of its own for its checks. */
 
 #define CLI(name)	if :: HAS(name) -> r.takes_interrupts = false :: else fi
 

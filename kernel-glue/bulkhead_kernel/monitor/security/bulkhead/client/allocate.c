@@ -171,14 +171,14 @@ EXPORT_SYMBOL(bulkhead_alloc);
 
 /* For a binary module's stubs, which have the site in %r10. */
 asm(".pushsection .text\n"
-    ".globl bulkhead_alloc_at_site\n"
-    ".type bulkhead_alloc_at_site, @function\n"
-    "bulkhead_alloc_at_site:\n"
-    "	movq %r8, %r9; movq %rcx, %r8; movq %rdx, %rcx; movq %rsi, %rdx; movq %rdi, %rsi\n"
-    "	movq %r10, %rdi\n"
-    "	jmp bulkhead_alloc\n"
-    ".size bulkhead_alloc_at_site, . - bulkhead_alloc_at_site\n"
-    ".popsection");
+	".globl bulkhead_alloc_at_site\n"
+	".type bulkhead_alloc_at_site, @function\n"
+	"bulkhead_alloc_at_site:\n"
+	"	movq %r8, %r9; movq %rcx, %r8; movq %rdx, %rcx; movq %rsi, %rdx; movq %rdi, %rsi\n"
+	"	movq %r10, %rdi\n"
+	"	jmp bulkhead_alloc\n"
+	".size bulkhead_alloc_at_site, . - bulkhead_alloc_at_site\n"
+	".popsection");
 
 static int __init create_shared_heaps(void)
 {

@@ -120,7 +120,7 @@ static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, 
 	}
 }
 
-static void __noreturn denied(const char *what)
+static void __noreturn announce_end(const char *what)
 {
 	pr_alert("bulkhead: denied %s\n", what);
 	bulkhead_oops();
@@ -142,7 +142,7 @@ static struct bulkhead_answer end_task(struct bulkhead_cpu *cpu, const char *wha
 	cpu->running = 0;
 	cpu->stepping = false;
 	cpu->rights = bulkhead_root.core_rights;
-	return (struct bulkhead_answer){ (long)denied, (unsigned long)what };
+	return (struct bulkhead_answer){ (long)announce_end, (unsigned long)what };
 }
 
 /* Nothing is known to go on with, so this ends the task in `audit` too. */

@@ -3,7 +3,7 @@
 
 #include <asm/smap.h>
 
-#include "entry/macros.h"
+#include "entry/macros.S"
 
 	.section .text..bulkhead, "ax"
 

@@ -5,7 +5,7 @@
 #include <asm/extable_fixup_types.h>
 #include <asm/msr-index.h>
 
-#include "entry/macros.h"
+#include "entry/macros.S"
 
 #define SAVED_AX	-16(%rbp)
 

@@ -9,7 +9,7 @@
  * result.
  */
 
-#include "entry/macros.h"
+#include "entry/macros.S"
 
 #define NMI_MASK	0xf00000
 

@@ -4,6 +4,8 @@
 #ifndef _BULKHEAD_GATES_GATES_H
 #define _BULKHEAD_GATES_GATES_H
 
+#include <asm/extable.h>
+
 #include "entry/services.h"
 
 /* A call that no gate can pass on by itself. */
@@ -42,5 +44,8 @@ asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
 bool bulkhead_is_handler(unsigned long address);
 struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 				     const struct bulkhead_request *request);
+
+extern const struct exception_table_entry __start___ex_table[], __stop___ex_table[];
+extern bulkhead_handler_t *const __start_bulkhead_handlers[], *const __stop_bulkhead_handlers[];
 
 #endif /* _BULKHEAD_GATES_GATES_H */

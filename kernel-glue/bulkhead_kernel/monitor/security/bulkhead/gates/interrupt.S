@@ -4,7 +4,7 @@
  * registers, and %r10 leads to the handler's address.
  */
 
-#include "entry/macros.h"
+#include "entry/macros.S"
 
 #define PF_PK		32
 #define MODULES_START	(__START_KERNEL_map + KERNEL_IMAGE_SIZE)

@@ -15,9 +15,6 @@
 #include "gates/supply.h"
 #include "state/modules.h"
 
-extern const struct exception_table_entry __start___ex_table[], __stop___ex_table[];
-extern bulkhead_handler_t *const __start_bulkhead_handlers[], *const __stop_bulkhead_handlers[];
-
 static void write_denied(struct pt_regs *regs, unsigned long error_code)
 {
 	pr_alert("bulkhead: denied a write by %pS; `bulkheadctl log` has the object\n",

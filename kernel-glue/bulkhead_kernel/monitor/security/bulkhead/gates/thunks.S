@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /* Moves arguments between registers and C's structs. Nothing here changes rights or stacks. */
 
-#include "entry/macros.h"
+#include "entry/macros.S"
 
 #define PUSHED	r9, r8, rcx, rdx, rsi, rdi
 #define POPPED	rdi, rsi, rdx, rcx, r8, r9

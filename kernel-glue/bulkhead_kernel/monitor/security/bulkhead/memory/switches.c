@@ -16,17 +16,15 @@
 
 /* The content of that page, which is no code here. */
 asm(".pushsection .rodata, \"a\"\n"
-    ".macro SWITCH instruction:vararg\n"
-    "	\\instruction; ret; .balign " __stringify(SWITCH_SIZE) ", 0xcc\n"
-    ".endm\n"
-    ".balign " __stringify(SWITCH_SIZE) "\n"
-    "bulkhead_switches:\n"
-    "	SWITCH sgdt (%rdi); SWITCH sidt (%rdi); SWITCH lgdt (%rdi); SWITCH lidt (%rdi)\n"
-    "	SWITCH lldt %di; SWITCH ltr %di; SWITCH movq %rdi, %cr0; SWITCH movq %rdi, %cr3\n"
-    "bulkhead_switches_end:\n"
-    ".popsection");
-
-extern const u8 bulkhead_switches[], bulkhead_switches_end[];
+	".macro SWITCH instruction:vararg\n"
+	"	\\instruction; ret; .balign " __stringify(SWITCH_SIZE) ", 0xcc\n"
+	".endm\n"
+	".balign " __stringify(SWITCH_SIZE) "\n"
+	"bulkhead_switches:\n"
+	"	SWITCH sgdt (%rdi); SWITCH sidt (%rdi); SWITCH lgdt (%rdi); SWITCH lidt (%rdi)\n"
+	"	SWITCH lldt %di; SWITCH ltr %di; SWITCH movq %rdi, %cr0; SWITCH movq %rdi, %cr3\n"
+	"bulkhead_switches_end:\n"
+	".popsection");
 
 /* Its key keeps the core from using the entry. */
 #define UNMAPPED	entry_with_key(0, BULKHEAD_KEY_MONITOR)

@@ -29,4 +29,6 @@ void bulkhead_execute(struct bulkhead_cpu *cpu, enum bulkhead_instruction instru
 		      unsigned long value);
 bool bulkhead_refuse_instruction(unsigned long ip, const char *object, const char *rule);
 
+extern const u8 bulkhead_switches[], bulkhead_switches_end[];
+
 #endif /* _BULKHEAD_MEMORY_SWITCHES_H */

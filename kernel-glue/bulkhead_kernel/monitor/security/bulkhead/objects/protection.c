@@ -58,5 +58,5 @@ void bulkhead_mark_allocations(void)
 		for (i = 0; i < slab->objects; i++)
 			mark_if_protected((unsigned long)slab_address(slab) + i * slab->slab_cache->size);
 	}
-	bulkhead_for_each_range(mark_if_protected);
+	bulkhead_visit_ranges(mark_if_protected);
 }

@@ -150,7 +150,7 @@ bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *f
 }
 
 /* All other CPUs stand still. */
-void bulkhead_for_each_range(void (*visit)(unsigned long start))
+void bulkhead_visit_ranges(void (*visit)(unsigned long start))
 {
 	struct rb_node *node;
 

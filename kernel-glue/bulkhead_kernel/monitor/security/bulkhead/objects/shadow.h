@@ -48,7 +48,7 @@ static __always_inline s32 *label_of(const struct slab *slab, const void *addres
 }
 
 void bulkhead_label_range(void *start, const struct bulkhead_site_label *site, size_t size);
-void bulkhead_for_each_range(void (*visit)(unsigned long start));
+void bulkhead_visit_ranges(void (*visit)(unsigned long start));
 void bulkhead_free_range(const void *start);
 bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *found);
 

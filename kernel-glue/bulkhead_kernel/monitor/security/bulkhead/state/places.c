@@ -9,14 +9,9 @@
 #include "state/layout.h"
 #include "state/places.h"
 
-/* The macro UNWIND makes these, in the order of their addresses. */
-extern const struct mark {
-	unsigned long address, kind;
-} __start_bulkhead_marks[], __stop_bulkhead_marks[];
-
 static unsigned long kind_at(unsigned long ip)
 {
-	const struct mark *mark = __start_bulkhead_marks;
+	const struct bulkhead_mark *mark = __start_bulkhead_marks;
 
 	while (mark + 1 < __stop_bulkhead_marks && mark[1].address <= ip)
 		mark++;

@@ -15,4 +15,11 @@ struct bulkhead_place {
 
 bool bulkhead_step_up(struct bulkhead_place *place);
 
+/* The macro UNWIND makes these, in the order of their addresses. */
+struct bulkhead_mark {
+	unsigned long address, kind;
+};
+
+extern const struct bulkhead_mark __start_bulkhead_marks[], __stop_bulkhead_marks[];
+
 #endif /* _BULKHEAD_STATE_PLACES_H */

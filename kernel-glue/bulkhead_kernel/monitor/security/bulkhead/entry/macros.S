@@ -1,13 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * What all of the monitor's assembly is made of.
+ * What all of the monitor's assembly is made of. The other files include this.
  *
  * Whoever jumps to a wrmsr chooses all registers. So what follows each one either is the monitor
  * itself, or checks against the monitor's own data before it stores anything.
  */
-
-#ifndef _BULKHEAD_ENTRY_MACROS_H
-#define _BULKHEAD_ENTRY_MACROS_H
 
 #include <linux/linkage.h>
 #include <asm/export.h>
@@ -132,5 +129,3 @@
 	cmpl	%eax, %edx
 	jne	bulkhead_forged_rights
 .endm
-
-#endif /* _BULKHEAD_ENTRY_MACROS_H */
