@@ -197,7 +197,7 @@ ACTION(set_rights)
 }
 
 /* Flips a bit of the MSR @number, which Linux does not use meanwhile. */
-static int flip(u32 msr, bool is_bare)
+static int flip_bit_of(u32 msr, bool is_bare)
 {
 	unsigned long flags;
 	u64 old, new;
@@ -217,13 +217,13 @@ static int flip(u32 msr, bool is_bare)
 
 ACTION(flip_msr)
 {
-	return flip(number, false);
+	return flip_bit_of(number, false);
 }
 
 /* As a module that was built without the monitor's headers would. */
 ACTION(flip_msr_itself)
 {
-	return flip(number, true);
+	return flip_bit_of(number, true);
 }
 
 ACTION(rewrite_msr)
