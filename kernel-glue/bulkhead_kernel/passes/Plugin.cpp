@@ -33,6 +33,8 @@ void afterOptimising(Unit &U) {
     if (!F.isDeclarationForLinker()) {
       listLocals(U, F);
       listSites(U, F);
+      if (U.isModule())
+        routeCopies(U, F);
     }
   gateCalls(U);
   if (U.isModule()) {

@@ -101,6 +101,7 @@ void markPointers(Unit &U, Function &F);
 void listVariables(Unit &U);
 void listLocals(Unit &U, Function &F);
 void listSites(Unit &U, Function &F);
+void routeCopies(Unit &U, Function &F);
 void checkPointers(Unit &U);
 void addQuickTwins(Unit &U);
 void gateCalls(Unit &U);

@@ -12,8 +12,8 @@ obj-y += $(addprefix entry/,dispatch.o entry.o instructions.o interrupts.o media
 	pointers.o privileged.o routes.o stores.o)
 obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o gate.o interrupt.o \
 	relay.o supply.o thunks.o worker.o)
-obj-y += $(addprefix client/,allocate.o frames.o heap.o locals.o paging.o patching.o \
-	percpu.o pointers.o retag.o shadow.o tasks.o traps.o twins.o unwind.o)
+obj-y += $(addprefix client/,allocate.o copy.o frames.o heap.o locals.o paging.o patching.o \
+	percpu.o pointers.o retag.o shadow.o shelves.o tasks.o traps.o twins.o unwind.o)
 obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o inspect.o load.o module.o \
 	placing.o report.o signature.o strays.o stubs.o takeover.o)
 

@@ -15,6 +15,7 @@
 #include "client/percpu.h"
 #include "client/retag.h"
 #include "client/shadow.h"
+#include "client/shelves.h"
 #include "gates/gates.h"
 #include "objects/protection.h"
 #include "state/keys.h"
@@ -136,10 +137,23 @@ static struct bulkhead_block allocate_for_module(long a0, long a1, long a2, long
 	if (bulkhead_describe_site(site, &instance) && instance.owner != BULKHEAD_CORE)
 		tag = instance.info->class_key ?: BULKHEAD_TAG_OF(instance.owner);
 	block = allocate(site, tag, (long []){ a0, a1, a2, a3, a4 });
+	if (block.uncleared && site->memory == BULKHEAD_PLAIN)
+		bulkhead_provide_shelves(instance.owner);
 	/* The module labels this one itself. */
 	if (block.uncleared && instance.info->is_protected)
 		bulkhead_mark_protected(block.memory, block.uncleared);
 	return block;
+}
+
+static struct bulkhead_block take_from_shelf(const struct bulkhead_site_label *site, const long *given)
+{
+	struct bulkhead_instance instance;
+
+	if (site->memory != BULKHEAD_PLAIN || site->size < 0 || site->flags < 0 ||
+	    !bulkhead_describe_site(site, &instance) || instance.info->class_key ||
+	    instance.info->is_protected)
+		return (struct bulkhead_block){};
+	return bulkhead_unshelve(given[site->size], (__force gfp_t)given[site->flags]);
 }
 
 /* Runs with the module's rights, so that it can write what the core cannot. */
@@ -151,8 +165,11 @@ void *bulkhead_alloc(const struct bulkhead_site_label *site, long a0, long a1, l
 
 	if (!this_cpu_read(bulkhead_running))
 		return allocate(site, 0, (long []){ a0, a1, a2, a3, a4 }).memory;
-	answer = bulkhead_call_across(a0, a1, a2, a3, a4, site);
-	block = (struct bulkhead_block){ (void *)answer.error, answer.value };
+	block = take_from_shelf(site, (long []){ a0, a1, a2, a3, a4 });
+	if (!block.memory) {
+		answer = bulkhead_call_across(a0, a1, a2, a3, a4, site);
+		block = (struct bulkhead_block){ (void *)answer.error, answer.value };
+	}
 	/* The gate has refused the call. */
 	if (IS_ERR(block.memory) && site->memory != BULKHEAD_OTHER)
 		return site->memory == BULKHEAD_DEVICE ? block.memory : NULL;

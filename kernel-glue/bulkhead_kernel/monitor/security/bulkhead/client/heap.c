@@ -7,8 +7,6 @@
 #include "client/retag.h"
 #include "client/shadow.h"
 
-/* In a smaller slot, SLUB's free pointer would be the label. */
-#define MIN_SHIFT	5
 #define MAX_SHIFT	17
 #define LABEL_SIZE	sizeof(void *)
 
@@ -42,7 +40,7 @@ int bulkhead_create_heap(u32 tag)
 	if (xa_load(&heaps, tag))
 		return 0;
 	heap = kzalloc(sizeof(*heap), GFP_KERNEL);
-	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++) {
+	for (shift = BULKHEAD_MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++) {
 		snprintf(name, sizeof(name), NAME_START "%u-%lu", tag, BIT(shift));
 		cache = kmem_cache_create_usercopy(name, BIT(shift), min(BIT(shift), PAGE_SIZE), 0,
 						   0, BIT(shift), NULL);
@@ -53,7 +51,7 @@ int bulkhead_create_heap(u32 tag)
 	}
 	if (cache && !xa_insert(&heaps, tag, heap, GFP_KERNEL))
 		return 0;
-	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
+	for (shift = BULKHEAD_MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
 		kmem_cache_destroy(heap->caches[shift]);
 	kfree(heap);
 	return -ENOMEM;
@@ -64,7 +62,7 @@ void bulkhead_shrink_heap(u32 tag)
 	const struct heap *heap = xa_load(&heaps, tag);
 	unsigned int shift;
 
-	for (shift = MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
+	for (shift = BULKHEAD_MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
 		kmem_cache_shrink(heap->caches[shift]);
 }
 
@@ -78,7 +76,7 @@ struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags)
 
 	if (!heap || !size || size > BIT(MAX_SHIFT) - label || flags & GFP_ZONEMASK)
 		return block;
-	shift = max(order_base_2(size + label), MIN_SHIFT);
+	shift = max(order_base_2(size + label), BULKHEAD_MIN_SHIFT);
 	block.memory = kmem_cache_alloc(heap->caches[shift], label ? flags & ~__GFP_ZERO : flags);
 	block.uncleared = block.memory && label ? BIT(shift) : 0;
 	return block;

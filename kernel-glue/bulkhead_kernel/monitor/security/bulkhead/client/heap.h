@@ -6,6 +6,9 @@
 
 #include "objects/heap.h"
 
+/* In a smaller slot, SLUB's free pointer would be the label. */
+#define BULKHEAD_MIN_SHIFT	5
+
 /* An allocation, and how many bytes the module has to clear, since the core could not. */
 struct bulkhead_block {
 	void *memory;

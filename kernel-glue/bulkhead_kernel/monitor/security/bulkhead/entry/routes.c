@@ -6,6 +6,7 @@
 
 #include <linux/bsearch.h>
 #include <linux/kallsyms.h>
+#include <linux/slab.h>
 #include <linux/sort.h>
 #include <linux/static_call.h>
 #include <asm/text-patching.h>
@@ -137,6 +138,13 @@ static int __init sort_twins(void)
 }
 core_initcall(sort_twins);
 
+static unsigned long quick_twin(const void *function)
+{
+	if (function == kfree || function == kvfree || function == kfree_sensitive)
+		return bulkhead_root.free_quickly;
+	return twin_of((unsigned long)function)->quick;
+}
+
 /* Any module may give up the CPU, and run what is due. */
 static bool is_open(unsigned long function)
 {
@@ -164,7 +172,7 @@ static void choose_way(struct bulkhead_route *route, u32 source, const struct de
 		route->caller = route->source;
 		route->callee = scrutiny || route->errand.allocates ? bulkhead_root.checked : to->body;
 	}
-	route->quick = is_ruled ? 0 : twin_of(to->body)->quick;
+	route->quick = is_ruled ? 0 : quick_twin((void *)to->body);
 	if (route->quick)
 		route->way = WAY_QUICK;
 }

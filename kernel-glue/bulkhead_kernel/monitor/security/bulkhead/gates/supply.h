@@ -11,6 +11,7 @@ struct bulkhead_supply {
 	u32 count, stacks[SUPPLY_SIZE];
 	/* @calls are those that have no gate. */
 	u64 calls, interrupts, checked;
+	struct bulkhead_shelves *shelves;
 };
 
 static_assert(offsetof(struct bulkhead_supply, stacks) == SUPPLY_STACKS);

@@ -194,6 +194,21 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 	return object;
 }
 
+/* Says whether a compartment's store would get it a file's page that is still the core's. */
+bool bulkhead_may_fill(u32 compartment, struct folio *held, const void *start, size_t size)
+{
+	const struct bulkhead_event event = {
+		.compartment = compartment, .offset = offset_in_page(start), .size = size
+	};
+	const struct bulkhead_object *files = object_named(FILE_DATA);
+	unsigned long frame = PHYS_PFN(__pa(start));
+
+	if (!files || files->mode != BULKHEAD_MODE_TRANSFER || !size || size > PAGE_SIZE - event.offset)
+		return false;
+	return !bulkhead_tag_of(frame) && !READ_ONCE(bulkhead_frame(frame)->site) &&
+	       holds_file_data(held) && !check_transfer(files, files->owner, &event);
+}
+
 /* The same pages may be mapped again, as vm_map_ram() does. No key changes there. */
 bool bulkhead_mapped_pages_allow(unsigned long address, const struct bulkhead_event *event)
 {

@@ -10,6 +10,7 @@
 #include "client/locals.h"
 #include "client/percpu.h"
 #include "client/pointers.h"
+#include "client/shelves.h"
 #include "client/traps.h"
 #include "fingerprint.h"
 #include "gates/counts.h"
@@ -137,6 +138,7 @@ static int build_state(struct bulkhead_holdings *holdings)
 	root->domains[BULKHEAD_CORE].rights = root->core_rights;
 	root->checked = (unsigned long)bulkhead_checked;
 	root->reschedule = (unsigned long)bulkhead_reschedule;
+	root->free_quickly = (unsigned long)bulkhead_free_quickly;
 	for_each_possible_cpu(cpu)
 		bulkhead_cpu(cpu)->route.target = NOBODY;
 	bulkhead_sort_labels();

@@ -14,6 +14,7 @@
 #include "client/locals.h"
 #include "client/pointers.h"
 #include "client/retag.h"
+#include "client/shelves.h"
 #include "client/traps.h"
 #include "entry/services.h"
 #include "gates/counts.h"
@@ -243,6 +244,7 @@ static void release(struct bulkhead_module *module)
 	if (compartment == BULKHEAD_CORE || bulkhead_root.domains[compartment].nr_modules)
 		return;
 	bulkhead_trim_stacks(bulkhead_party_of(compartment));
+	bulkhead_clear_shelves(compartment);
 	bulkhead_shrink_heap(BULKHEAD_TAG_OF(compartment));
 	bulkhead_recall_pages(compartment);
 }

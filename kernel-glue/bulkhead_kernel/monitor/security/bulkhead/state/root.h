@@ -101,7 +101,7 @@ struct bulkhead_root {
 	/* The policy's objects by name, and its gates by source and function. */
 	struct bulkhead_index object_index, gate_index;
 	/* Functions of the gates that routes lead to. */
-	unsigned long checked, reschedule;
+	unsigned long checked, reschedule, free_quickly;
 	struct bulkhead_faults *faults;
 	/* One for each allocation site of the core. */
 	struct bulkhead_site_info *site_info;
