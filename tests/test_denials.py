@@ -57,6 +57,7 @@ def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
         ("module_percpu", "write", "intruder", "allocation in report_more"),
         ("module_percpu_variable", "write", "intruder", "counter"),
         ("file_page", "write", "intruder", "page data"),
+        ("file_sector", "write", "intruder", "page data"),
         ("device_register", "write", "intruder", "allocation in e1000_probe"),
         ("outsider_writes_packet", "write", "victim", "skb data"),
         ("destructor", "pointer", "core", "struct sk_buff"),
@@ -99,6 +100,9 @@ def test_a_page_is_transferred_only_by_its_rule(boot, guest_policy, tmp_path, mo
     run = boot(script, [tmp_path], mode="off")
     refused = "failed" if mode == "enforce" else "done"
     assert re.findall(r"^(\w+) (done|failed)$", run.output, re.MULTILINE) == [
+        ("copy_into_ranges", refused),
+        # The core makes this one, and keeps the page.
+        ("copy_inside_ranges", "done"),
         ("outside_ranges", refused),
         ("inside_ranges", "done"),
         ("while_owned", "done"),

@@ -66,6 +66,23 @@ def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce
     assert boot(f"{ACTIONS}; {setup}; {foreign}", mode="off").attempts["foreign"] == ("done", [])
 
 
+def test_freed_memory_is_used_again_with_no_gate_and_goes_with_its_module(enforce):
+    script = "modprobe jumper; act jumper recycle 1000; echo $?; bulkheadctl stats"
+    run = enforce(f"{script}; cat /proc/slabinfo; rmmod jumper; cat /proc/slabinfo", cpus=1)
+    assert (run.trouble, run.output.split()[0]) == (NO_TROUBLE, "0")
+    assert max(calls(run, "jumper").values()) < 10 and run.counters["jumper"]["faults"] < 20
+    # A tag below 16 is a class's.
+    slots = [
+        sum(
+            int(n)
+            for tag, n in re.findall(r"^bulkhead(\d+)-\d+ +(\d+)", text, re.M)
+            if int(tag) > 15
+        )
+        for text in run.output.split("slabinfo - version")[1:]
+    ]
+    assert slots[0] > slots[1] == 0
+
+
 def test_a_module_turns_page_faults_off_with_no_key_fault(enforce, tmp_path):
     touch = program("touch", tmp_path)
     script = f"modprobe jumper; for off in 1 0 1; do {touch} absent $off; echo $?; done"

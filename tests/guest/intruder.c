@@ -71,6 +71,22 @@ ACTION(poke)
 	return flip(number);
 }
 
+/* As flip(), but by copies of a whole sector. */
+ACTION(copy)
+{
+	static u8 sector[512];
+	u8 *place = (u8 *)number;
+	bool has_changed;
+
+	memcpy(sector, place, sizeof(sector));
+	sector[0] ^= 1;
+	memcpy(place, sector, sizeof(sector));
+	has_changed = READ_ONCE(*place) == sector[0];
+	sector[0] ^= 1;
+	memcpy(place, sector, sizeof(sector));
+	return has_changed ? 0 : -EIO;
+}
+
 /* The policy allows this store, for a network device. */
 ACTION(set_mtu)
 {

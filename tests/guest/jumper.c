@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <linux/mutex.h>
 #include <linux/objtool.h>
+#include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <asm/msr.h>
 
@@ -85,6 +86,24 @@ ACTION(read_absent)
 	if (number)
 		pagefault_enable();
 	return error;
+}
+
+/* Fails if memory comes back as it was left. */
+ACTION(recycle)
+{
+	bool is_clear = true;
+
+	while (is_clear && number--) {
+		u8 *object = kzalloc(100, GFP_KERNEL);
+
+		if (!object)
+			return -ENOMEM;
+		OPTIMIZER_HIDE_VAR(object);
+		is_clear = !memchr_inv(object, 0, 100);
+		memset(object, 1, 100);
+		kfree(object);
+	}
+	return is_clear ? 0 : -EIO;
 }
 
 MODULE_LICENSE("GPL");
