@@ -4,7 +4,7 @@
 #ifndef _BULKHEAD_GATES_GATES_H
 #define _BULKHEAD_GATES_GATES_H
 
-#include <asm/extable.h>
+#include <linux/uaccess.h>
 
 #include "entry/services.h"
 
