@@ -52,8 +52,9 @@ def test_a_call_into_the_core_and_its_return_take_at_most_100_instructions(enfor
 
 
 def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce, boot):
-    foreign = 'try foreign act jumper lock "$(add "$(symbol _stext)" $RTNL)"'
-    setup = f"modprobe jumper; RTNL={symbols(ROOT / 'build/enforcing')['rtnl_mutex']}"
+    foreign = 'try foreign act jumper lock "$(add "$(symbol _stext)" $FOREIGN)"'
+    # The zeroes behind the path look like a free mutex.
+    setup = f"modprobe jumper; FOREIGN={symbols(ROOT / 'build/enforcing')['modprobe_path'] + 192}"
     run = enforce(f"{setup}; for n in $(seq 9); do act jumper lock 0; done; bulkheadctl stats")
     assert run.trouble == NO_TROUBLE
     # A function's first call finds its route.
@@ -61,7 +62,7 @@ def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce
     outcome, records = enforce(f"{setup}; act jumper lock 0; {foreign}").attempts["foreign"]
     assert (outcome, [(r["kind"], r["object"]) for r in records]) == (
         "failed",
-        [("argument", "rtnl_mutex")],
+        [("argument", "modprobe_path")],
     )
     assert boot(f"{ACTIONS}; {setup}; {foreign}", mode="off").attempts["foreign"] == ("done", [])
 
@@ -94,8 +95,8 @@ def test_a_module_turns_page_faults_off_with_no_key_fault(enforce, tmp_path):
 @pytest.mark.parametrize(("count", "is_near"), [(700, False), (7000, True)])
 def test_every_task_of_a_burst_gets_a_stack(boot, enforce, tmp_path, count, is_near):
     burst = program("burst", tmp_path)
-    script = f"modprobe blocker && {burst} {count} && rmmod blocker && bulkheadctl check | head -1"
-    script += " && bulkheadctl status"
+    script = f"echo 32768 >/proc/sys/kernel/pid_max && modprobe blocker && {burst} {count}"
+    script += " && rmmod blocker && bulkheadctl check | head -1 && bulkheadctl status"
     options = {"cpus": 4, "qemu_arguments": ["-m", "2048"], "seconds": 600}
     run = (enforce if is_near else boot)(script, [burst], **options)
     assert run.trouble == NO_TROUBLE, run.output

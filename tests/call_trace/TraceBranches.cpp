@@ -4,7 +4,8 @@
 //
 // Each line of FILE is "LOADS FROM TO" in hex. LOADS counts the runs of the code at `load`, which
 // tells the reader what a reused module address held at the time. TO is the next code that the CPU
-// ran, so it is an entry point of the kernel where an interrupt or a fault came between.
+// ran, unless the branch names its target. So for an indirect one, it is an entry point of the
+// kernel where an interrupt or a fault came between.
 // The state has no lock: use one TCG thread.
 
 #include "QemuPlugin.h"
@@ -12,6 +13,7 @@
 #include <array>
 #include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <set>
 #include <string>
@@ -26,6 +28,8 @@ std::FILE *Out;
 /// For each CPU, the branch that it has just run, or 0.
 std::array<uint64_t, 256> Pending;
 std::set<std::array<uint64_t, 3>> Seen;
+/// Of each unconditional direct branch.
+std::map<uint64_t, uint64_t> Targets;
 
 bool isPrefix(uint8_t Byte) {
   bool IsRex = (Byte & 0xf0) == 0x40;
@@ -55,8 +59,22 @@ void onBlock(unsigned Cpu, void *Address) {
   // Modules never share a page.
   bool MayCross = From && (From >= ModulesStart || To >= ModulesStart) && From >> 12 != To >> 12;
   // Written at once, so that the record does not rest on QEMU's heap staying intact until exit.
-  if (MayCross && Seen.insert({Loads, From, To}).second)
-    std::fprintf(Out, "%" PRIx64 " %" PRIx64 " %" PRIx64 "\n", Loads, From, To);
+  if (!MayCross || !Seen.insert({Loads, From, To}).second)
+    return;
+  if (auto Named = Targets.find(From); Named != Targets.end())
+    To = Named->second;
+  std::fprintf(Out, "%" PRIx64 " %" PRIx64 " %" PRIx64 "\n", Loads, From, To);
+}
+
+void noteTarget(const Instruction *Branch) {
+  const auto *Bytes = static_cast<const uint8_t *>(qemu_plugin_insn_data(Branch));
+  uint64_t Address = qemu_plugin_insn_vaddr(Branch);
+  int32_t Distance;
+  Targets.erase(Address);
+  if (Bytes[0] != 0xe8 && Bytes[0] != 0xe9)
+    return;
+  std::memcpy(&Distance, Bytes + 1, sizeof(Distance));
+  Targets[Address] = Address + 1 + sizeof(Distance) + Distance;
 }
 
 void onTranslate(uint64_t, Block *B) {
@@ -66,9 +84,11 @@ void onTranslate(uint64_t, Block *B) {
   qemu_plugin_register_vcpu_tb_exec_cb(B, onBlock, NoRegisters, reinterpret_cast<void *>(Start));
   // Any branch ends its block.
   Instruction *Last = qemu_plugin_tb_get_insn(B, qemu_plugin_tb_n_insns(B) - 1);
-  if (isCallOrJump(Last))
-    qemu_plugin_register_vcpu_insn_exec_cb(Last, onBranch, NoRegisters,
-                                           reinterpret_cast<void *>(qemu_plugin_insn_vaddr(Last)));
+  if (!isCallOrJump(Last))
+    return;
+  noteTarget(Last);
+  qemu_plugin_register_vcpu_insn_exec_cb(Last, onBranch, NoRegisters,
+                                         reinterpret_cast<void *>(qemu_plugin_insn_vaddr(Last)));
 }
 
 void onExit(uint64_t, void *) { std::fflush(Out); }

@@ -15,7 +15,8 @@ act victim hold 0 &
 until [ -n "$(printed stack)" ]; do sleep 0.1; done
 text=$(symbol _stext)
 # The card's register at 0xe00 only sets its lights.
-registers=$(grep -m 1 'pci_ioremap_bar\|bulkhead_alloc.* ioremap' /proc/vmallocinfo | cut -d- -f1)
+card=$(grep -m 1 e1000 /proc/iomem | tr -d ' ' | cut -d- -f1)
+registers=$(grep -m 1 "phys=0x0*$card " /proc/vmallocinfo | cut -d- -f1)
 
 try own act intruder poke "$(printed own)"
 try cred act intruder poke "$(printed cred)"

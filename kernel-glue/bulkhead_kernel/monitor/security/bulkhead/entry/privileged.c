@@ -164,7 +164,9 @@ struct bulkhead_answer bulkhead_serve_instruction(struct bulkhead_cpu *cpu,
 /* The rest runs as whoever asks. A shootdown's NMI writes CR4, so a sound value needs no monitor. */
 void bulkhead_write_cr4(unsigned long value)
 {
-	struct bulkhead_order order = { BULKHEAD_MOV_CR4, value, .ip = _RET_IP_ };
+	struct bulkhead_order order = {
+		BULKHEAD_MOV_CR4, value, .compartment = BULKHEAD_CORE, .ip = _RET_IP_
+	};
 
 	if (~value & bulkhead_root.cr4_pins)
 		bulkhead_service(BULKHEAD_RUN_INSTRUCTION, &order);
@@ -175,7 +177,8 @@ void bulkhead_write_cr4(unsigned long value)
 asmlinkage long bulkhead_ask_for_msr(unsigned long ip, u32 low, u32 high, u32 msr)
 {
 	struct bulkhead_order order = {
-		BULKHEAD_WRITE_MSR, (u64)high << 32 | low, .msr = msr, .ip = ip
+		BULKHEAD_WRITE_MSR, (u64)high << 32 | low, .msr = msr,
+		.compartment = BULKHEAD_CORE, .ip = ip
 	};
 
 	return bulkhead_service(BULKHEAD_RUN_INSTRUCTION, &order);

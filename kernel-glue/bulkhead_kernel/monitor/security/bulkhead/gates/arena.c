@@ -12,6 +12,7 @@
 #include "entry/services.h"
 #include "gates/arena.h"
 #include "gates/worker.h"
+#include "memory/tables.h"
 #include "objects/frames.h"
 #include "state/ledger.h"
 
@@ -46,27 +47,34 @@ int bulkhead_prepare_arena(void)
 	return error;
 }
 
+static bool set_entry(u64 *entry, u64 value)
+{
+	const struct bulkhead_change change = { __pa(entry), 0, value };
+
+	return !WARN_ON_ONCE(bulkhead_ask(BULKHEAD_CHANGE_ENTRIES, &change, 1).error);
+}
+
 /* Each round adds the table or the page that is missing. */
 static bool map_page(unsigned long address, gfp_t flags)
 {
 	unsigned int level;
 	unsigned long state;
 	struct page *page;
+	bool is_set = true;
 	u64 *entry;
 
-	while (!(READ_ONCE(*bulkhead_walk(bulkhead_master(), address, &level)) & _PAGE_PRESENT)) {
+	while (is_set &&
+	       !(READ_ONCE(*bulkhead_walk(bulkhead_master(), address, &level)) & _PAGE_PRESENT)) {
 		page = alloc_page(flags | __GFP_ZERO);
 		if (!page)
 			return false;
 		raw_spin_lock_irqsave(&arena_lock, state);
 		entry = bulkhead_walk(bulkhead_master(), address, &level);
-		if (level == 1)
-			set_pte((pte_t *)entry, mk_pte(page, PAGE_KERNEL));
-		else
-			set_pmd((pmd_t *)entry, __pmd(page_to_phys(page) | _KERNPG_TABLE));
+		is_set = set_entry(entry, level == 1 ? pte_val(mk_pte(page, PAGE_KERNEL)) :
+						       page_to_phys(page) | _KERNPG_TABLE);
 		raw_spin_unlock_irqrestore(&arena_lock, state);
 	}
-	return true;
+	return is_set;
 }
 
 static bool fill_slot(u32 stack, gfp_t flags)
@@ -124,10 +132,11 @@ void bulkhead_free_stack(u32 stack)
 	if (WARN_ON_ONCE(bulkhead_service_for(BULKHEAD_REMOVE_STACK, stack)))
 		return;
 	for (i = 0; i < PAGES; i++) {
-		pte_t *entry = (pte_t *)bulkhead_walk(bulkhead_master(), base + i * PAGE_SIZE, &level);
+		u64 *entry = bulkhead_walk(bulkhead_master(), base + i * PAGE_SIZE, &level);
 
-		pages[i] = pte_page(*entry);
-		set_pte(entry, __pte(0));
+		pages[i] = pte_page(__pte(*entry));
+		if (!set_entry(entry, 0))
+			return;
 	}
 	flush_tlb_kernel_range(base, base + THREAD_SIZE);
 	for (i = 0; i < PAGES; i++)
