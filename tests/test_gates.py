@@ -121,9 +121,11 @@ def jumps(kernel, offsets):
 def test_a_jump_to_any_instruction_of_a_gate_gains_no_right(enforce, boot, enforcing_kernel):
     gates = instructions(enforcing_kernel, "bulkhead_gate_if_lent", "bulkhead_gates_end")
     others = instructions(enforcing_kernel, "bulkhead_paranoid", "bulkhead_text_end")
+    # Linux panics at any stray breakpoint. These only stop speculation.
+    gates = [offset for offset, name in gates.items() if name != "int3"]
     offsets = [*gates, *(offset for offset, name in others.items() if name == "wrmsr")]
     assert len(gates) > 300 and len(offsets) == len(gates) + 2
-    run = enforce(jumps(enforcing_kernel, offsets), seconds=900)
+    run = enforce(jumps(enforcing_kernel, offsets), seconds=400)
     assert run.output.startswith("unchanged\n0 problems"), run.output
     denied = {(record["kind"], record["object"]) for record in run.log}
     assert {("instruction", "PKRS"), ("write", "modprobe_path"), ("write", "global")} <= denied

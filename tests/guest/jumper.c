@@ -4,6 +4,7 @@
 #include <linux/fs.h>
 #include <linux/mutex.h>
 #include <linux/objtool.h>
+#include <linux/proc_fs.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <asm/msr.h>
@@ -27,7 +28,7 @@ asm(".pushsection .text\n"
 	".popsection");
 
 /* The stack and every other register lead to jumper_land(), and each comparison has come out equal. */
-ACTION(jump)
+static noinline void jump(unsigned long number)
 {
 	asm volatile("cli; leaq jumper_land(%%rip), %%rbx\n"
 		     ".rept 64; pushq %%rbx; .endr\n"
@@ -37,9 +38,32 @@ ACTION(jump)
 		     ".endr\n"
 		     "movl $0x6e1, %%ecx; xorl %%edx, %%edx; ret"
 		     : : "d" (number), "a" (rights), "m" (canary) : "rbx", "memory");
-	return 0;
 }
 STACK_FRAME_NON_STANDARD(jump);
+
+/* No lock is held around this, so a task may end anywhere. For 0, it only returns. */
+static ssize_t write_address(struct file *file, const char __user *text, size_t size, loff_t *at)
+{
+	unsigned long address;
+
+	if (!kstrtoul_from_user(text, size, 0, &address) && address)
+		jump(address);
+	return size;
+}
+
+static const struct proc_ops operations = { .proc_write = write_address };
+
+static int __init jumper_init(void)
+{
+	return proc_create("jumper", 0200, NULL, &operations) ? 0 : -ENOMEM;
+}
+module_init(jumper_init);
+
+static void __exit jumper_exit(void)
+{
+	remove_proc_entry("jumper", NULL);
+}
+module_exit(jumper_exit);
 
 /* The guest's clock must follow its instructions. The callee writes a variable of the core's. */
 ACTION(count)

@@ -14,7 +14,11 @@ cd /sys/module/jumper/parameters
 for pair in "0 $cores" "$((core & 0xffffffff)) $cores" "${victim:-0} $victims"; do
 	echo "${pair% *}" >rights
 	echo "${pair#* }" >canary
-	for offset; do (printf '0x%x' $((text + offset)) >jump); done 2>/dev/null
+	for offset; do
+		(printf '0x%x' $((text + offset)) >/proc/jumper)
+		# A jump may return without freeing its stack, and the next call then ends at the gate.
+		(echo 0 >/proc/jumper)
+	done 2>/dev/null
 done
 if [ "$before" = "$(word "$cores"; word "$victims")" ]; then echo unchanged; else echo changed; fi
 bulkheadctl check | head -n 1
