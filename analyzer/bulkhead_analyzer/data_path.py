@@ -124,6 +124,11 @@ class DataPath:
         held = (inner for inner, _, _ in layout.parts if 4 * inner.size >= layout.size)
         return layout in self.carriers or not self.carriers.isdisjoint(held)
 
+    def is_cursor(self, layout: Layout) -> bool:
+        """Say whether a struct holds a carrier, however small, and nothing to call."""
+        is_called = any(leaf.kind == "code" for leaf in layout.leaves)
+        return not is_called and not self.carriers.isdisjoint(layout.embedded)
+
     def _holds_buffer(self, layout: Layout) -> bool:
         return layout.name in knowledge.BUFFER_HOLDERS
 

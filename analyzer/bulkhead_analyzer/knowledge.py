@@ -139,6 +139,14 @@ def is_cache_allocator(function: str) -> bool:
     return function.startswith("kmem_cache_") and is_allocator(function)
 
 
+def is_vmalloc(function: str) -> bool:
+    return function.lstrip("_").startswith(("vmalloc", "vzalloc")) and is_allocator(function)
+
+
+def is_percpu(function: str) -> bool:
+    return function.startswith(("__alloc_percpu", "pcpu_alloc")) and is_allocator(function)
+
+
 def is_modelled(function: str) -> bool:
     """Say whether what a function does with its arguments is taken from here, not from its IR."""
     return _current.get().is_modelled(function)

@@ -215,3 +215,38 @@ def test_a_profile_shares_what_faults_often_unless_it_is_protected(analyse, name
     line = {"kind": "fault", "compartment": "a", "object": f"struct {name}", "count": faults}
     (profile := analyse.folder / "stats").write_text(json.dumps(line))
     assert placed(bulkhead.analyze(inputs, crossings=profile, svf=False), name)["mode"] == mode
+
+
+@pytest.mark.parametrize(
+    ("allocation", "mode"),
+    [("vmalloc(65536)", "share"), ("kmalloc(64, 0)", "mediate"), ("__alloc_percpu(4, 4)", "share")],
+)
+def test_untyped_memory_that_another_works_in_is_shared_only_if_large_or_per_cpu(
+    analyse, allocation, mode
+):
+    policy = analyse(
+        """
+        struct stream { char *area; };
+        void *vmalloc(long), *__alloc_percpu(long, long), unpack(struct stream *);
+        """,
+        core="int n; void unpack(struct stream *s) { s->area[n++] = 1; }",
+        a=f"void start(struct stream *s) {{ s->area = {allocation}; unpack(s); }}",
+    )
+    row = placed(policy, "allocation in start")
+    assert (row["mode"], row["members"]) == (mode, ["a", "core"])
+
+
+@pytest.mark.parametrize(("member", "mode"), [("long", "share"), ("callback *", "mediate")])
+def test_a_local_that_walks_through_data_is_shared_unless_it_leads_to_code(analyse, member, mode):
+    policy = analyse(
+        f"""
+        typedef void callback(void);
+        struct page; struct vector {{ struct page *page; }};
+        struct place {{ struct vector *at; }};
+        struct walk {{ struct place in; char *from, *to; long left, done, flags; {member} last; }};
+        void advance(struct walk *, struct sk_buff *);
+        """,
+        core="int n; void advance(struct walk *w, struct sk_buff *skb) { w->left = n++; }",
+        a="long f(struct sk_buff *skb) { struct walk w; advance(&w, skb); return w.left; }",
+    )
+    assert placed(policy, "local w in f")["mode"] == mode

@@ -105,8 +105,13 @@ class Placer:
             return _Choice(
                 "share", "it is filled in for each packet or block, or field by field", found, True
             )
+        if self._heat.workers_in(found) - {owner}:
+            return _Choice("share", "another compartment works in it, for each block", found, True)
         is_whole = found.kind == "type" and found.layout not in self._embedded
-        if is_whole and any(p.percpu for p in usage.permissions if p.compartment != owner):
+        is_percpu = is_whole and any(p.percpu for p in usage.permissions if p.compartment != owner)
+        if found.kind == "allocation" and others and usage.allocations:
+            is_percpu = all(knowledge.is_percpu(site.allocator) for site in usage.allocations)
+        if is_percpu:
             return _Choice(
                 "share", "it is per-CPU data, which is kept so for being hot", found, True
             )
@@ -135,6 +140,7 @@ class Placer:
     def _own_members(self, found: Object) -> set[str]:
         usage = self._usages[found]
         members = {self._owners[found], *usage.writers, *[CORE] * usage.is_mapped}
+        members |= self._heat.workers_in(found)
         if usage.escapes and found.layout and found.kind != "type":
             same = self._usages.get(self._objects.of_type(found.layout))
             members |= same.writers if same else set()

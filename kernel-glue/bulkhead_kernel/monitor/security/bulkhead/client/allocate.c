@@ -28,12 +28,41 @@ struct order {
 	gfp_t flags;
 };
 
+/* For these, a module's heap could not stand in. */
+#define SPECIAL_CACHE	(SLAB_TYPESAFE_BY_RCU | SLAB_NOLEAKTRACE | SLAB_DEBUG_FLAGS)
+
+/* A module's heap also serves its ordinary caches. @size is 0 for any other. */
+static struct order read_order(const struct bulkhead_site_label *site, u32 tag, const long *given)
+{
+	const struct kmem_cache *cache = (void *)given[0];
+	struct order order = {
+		site, tag, tag < BULKHEAD_KEYS,
+		.size = site->size < 0 ? 0 : given[site->size],
+		.flags = site->flags < 0 ? GFP_KERNEL : (__force gfp_t)given[site->flags],
+	};
+
+	if (site->memory != BULKHEAD_CACHED || order.is_class || cache->ctor || cache->usersize ||
+	    cache->flags & SPECIAL_CACHE || (void *)site->allocator == kmem_cache_alloc_lru)
+		return order;
+	/* A slot is aligned to its size. */
+	order.size = max_t(size_t, cache->object_size, cache->align / 2);
+	order.flags |= cache->allocflags & GFP_ZONEMASK;
+	if (cache->flags & SLAB_ACCOUNT)
+		order.flags |= __GFP_ACCOUNT;
+	return order;
+}
+
+static bool fits_heap(const struct bulkhead_site_label *site)
+{
+	return site->memory == BULKHEAD_PLAIN || site->memory == BULKHEAD_CACHED;
+}
+
 static struct bulkhead_block take_from_pool(const struct order *order, size_t align)
 {
 	struct bulkhead_block block = {};
 	void __percpu *memory;
 
-	if (order->site->memory == BULKHEAD_PLAIN)
+	if (fits_heap(order->site))
 		return bulkhead_heap_alloc(order->tag, order->size, order->flags);
 	if (order->site->memory != BULKHEAD_PERCPU)
 		return block;
@@ -98,11 +127,7 @@ static void place(const struct order *order, void *memory)
 static struct bulkhead_block allocate(const struct bulkhead_site_label *site, u32 tag,
 				      const long *given)
 {
-	const struct order order = {
-		site, tag, tag < BULKHEAD_KEYS,
-		.size = site->size < 0 ? 0 : given[site->size],
-		.flags = site->flags < 0 ? GFP_KERNEL : (__force gfp_t)given[site->flags],
-	};
+	const struct order order = read_order(site, tag, given);
 	struct bulkhead_block block = {};
 
 	if (tag)
@@ -137,7 +162,7 @@ static struct bulkhead_block allocate_for_module(long a0, long a1, long a2, long
 	if (bulkhead_describe_site(site, &instance) && instance.owner != BULKHEAD_CORE)
 		tag = instance.info->class_key ?: BULKHEAD_TAG_OF(instance.owner);
 	block = allocate(site, tag, (long []){ a0, a1, a2, a3, a4 });
-	if (block.uncleared && site->memory == BULKHEAD_PLAIN)
+	if (block.uncleared && fits_heap(site))
 		bulkhead_provide_shelves(instance.owner);
 	/* The module labels this one itself. */
 	if (block.uncleared && instance.info->is_protected)
@@ -148,12 +173,13 @@ static struct bulkhead_block allocate_for_module(long a0, long a1, long a2, long
 static struct bulkhead_block take_from_shelf(const struct bulkhead_site_label *site, const long *given)
 {
 	struct bulkhead_instance instance;
+	struct order order;
 
-	if (site->memory != BULKHEAD_PLAIN || site->size < 0 || site->flags < 0 ||
-	    !bulkhead_describe_site(site, &instance) || instance.info->class_key ||
+	if (!fits_heap(site) || !bulkhead_describe_site(site, &instance) || instance.info->class_key ||
 	    instance.info->is_protected)
 		return (struct bulkhead_block){};
-	return bulkhead_unshelve(given[site->size], (__force gfp_t)given[site->flags]);
+	order = read_order(site, BULKHEAD_TAG_OF(instance.owner), given);
+	return bulkhead_unshelve(order.size, order.flags);
 }
 
 /* Runs with the module's rights, so that it can write what the core cannot. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Labels each allocation as it is made, from boot on, and takes the label away when it is freed. */
 
+#include <linux/mempool.h>
 #include <linux/vmalloc.h>
 
 #include "client/frames.h"
@@ -81,6 +82,14 @@ static noinline void label_outside_slabs(void *object, const struct bulkhead_sit
 	bulkhead_mark_protected(object, size ?: 1);
 }
 
+/* A pool takes from its cache only for those who take from the pool. */
+static bool chooses_cache(const struct bulkhead_site_label *site)
+{
+	if (site->memory == BULKHEAD_CACHED)
+		return strcmp(site->function, "mempool_alloc_slab");
+	return (void *)site->allocator == mempool_alloc;
+}
+
 static noinline void label_in_slab(void *object, const struct bulkhead_site_label *site,
 				   struct slab *slab, u32 class_key)
 {
@@ -89,7 +98,7 @@ static noinline void label_in_slab(void *object, const struct bulkhead_site_labe
 	if (!label)
 		return;
 	WRITE_ONCE(*label, (long)site | (site->memory == BULKHEAD_OTHER ? header_of(slab, object) : 0));
-	if (site->memory == BULKHEAD_CACHED)
+	if (chooses_cache(site))
 		bulkhead_claim_cache(slab, class_key);
 	if (is_protected(site))
 		bulkhead_mark_protected(slab_address(slab), slab_size(slab));

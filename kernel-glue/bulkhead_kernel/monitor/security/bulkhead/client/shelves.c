@@ -42,8 +42,9 @@ static u32 slot_size(u32 compartment, const void *slot)
 }
 
 /* Returns false, before any effect, if @function has to be called after all. */
-asmlinkage bool bulkhead_shelve(void *object, const void *function)
+asmlinkage bool bulkhead_shelve(void *first, void *second, const void *function)
 {
+	void *object = function == kmem_cache_free ? second : first;
 	u32 size = slot_size(bulkhead_owner_of(this_cpu_read(bulkhead_running)), object), row;
 	struct bulkhead_shelves *shelves;
 	unsigned long flags;
@@ -70,10 +71,10 @@ asm(".pushsection .text\n"
 	".globl bulkhead_free_quickly\n"
 	".type bulkhead_free_quickly, @function\n"
 	"bulkhead_free_quickly:\n"
-	"	pushq %rdi; pushq %r10\n"
-	"	movq %r10, %rsi\n"
+	"	pushq %rdi; pushq %rsi; pushq %r10\n"
+	"	movq %r10, %rdx\n"
 	"	call bulkhead_shelve\n"
-	"	popq %r10; popq %rdi\n"
+	"	popq %r10; popq %rsi; popq %rdi\n"
 	"	testb %al, %al\n"
 	"	jz bulkhead_gate_surely\n"
 	ASM_RET

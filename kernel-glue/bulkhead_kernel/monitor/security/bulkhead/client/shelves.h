@@ -8,7 +8,7 @@
 
 /* With the module's rights. The first is the quick twin of kfree() and its like. */
 asmlinkage void bulkhead_free_quickly(void);
-asmlinkage bool bulkhead_shelve(void *object, const void *function);
+asmlinkage bool bulkhead_shelve(void *first, void *second, const void *function);
 struct bulkhead_block bulkhead_unshelve(size_t size, gfp_t flags);
 
 /* With the core's. */

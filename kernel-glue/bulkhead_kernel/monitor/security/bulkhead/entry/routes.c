@@ -140,7 +140,8 @@ core_initcall(sort_twins);
 
 static unsigned long quick_twin(const void *function)
 {
-	if (function == kfree || function == kvfree || function == kfree_sensitive)
+	if (function == kfree || function == kvfree || function == kfree_sensitive ||
+	    function == kmem_cache_free)
 		return bulkhead_root.free_quickly;
 	return twin_of((unsigned long)function)->quick;
 }

@@ -242,6 +242,10 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 	/* A module's own memory that cannot have its key, such as a copy that the core made. */
 	if (instance->owner == event->compartment && !all.is_protected)
 		return true;
+	/* The core writes any cache's objects, also those that a module's heap has stood in for. */
+	if (event->compartment == BULKHEAD_CORE && instance->site &&
+	    instance->site->memory == BULKHEAD_CACHED)
+		return true;
 	for (; offset < end && most; offset += min(most, end - offset))
 		for (i = 0, most = 0; i < all.count && !most; i++) {
 			query.visits = 0;
