@@ -246,7 +246,8 @@ def test_a_local_that_walks_through_data_is_shared_unless_it_leads_to_code(analy
         struct walk {{ struct place in; char *from, *to; long left, done, flags; {member} last; }};
         void advance(struct walk *, struct sk_buff *);
         """,
-        core="int n; void advance(struct walk *w, struct sk_buff *skb) { w->left = n++; }",
+        core="int n; void advance(struct walk *w, struct sk_buff *skb) { w->left = n++; }"
+        "void *page_of(struct walk *w) { return w->in.at->page; }",
         a="long f(struct sk_buff *skb) { struct walk w; advance(&w, skb); return w.left; }",
     )
     assert placed(policy, "local w in f")["mode"] == mode

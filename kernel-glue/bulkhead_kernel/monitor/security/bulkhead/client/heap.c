@@ -18,6 +18,8 @@ struct heap {
 
 /* By tag. Each is added whole, while booting or under bulkhead_mutex, and stays. */
 static DEFINE_XARRAY(heaps);
+/* Those of the classes again, since each packet comes from one. */
+static const struct heap *shared_heaps[BULKHEAD_KEYS] __read_mostly;
 
 /* A cache has room for a class's key, and only its name for a module's tag. */
 static u32 tag_of(const struct kmem_cache *cache)
@@ -49,8 +51,11 @@ int bulkhead_create_heap(u32 tag)
 		cache->flags |= (__force slab_flags_t)(tag < BULKHEAD_KEYS ? tag : HAS_LABELS);
 		heap->caches[shift] = cache;
 	}
-	if (cache && !xa_insert(&heaps, tag, heap, GFP_KERNEL))
+	if (cache && !xa_insert(&heaps, tag, heap, GFP_KERNEL)) {
+		if (tag < BULKHEAD_KEYS)
+			shared_heaps[tag] = heap;
 		return 0;
+	}
 	for (shift = BULKHEAD_MIN_SHIFT; heap && shift <= MAX_SHIFT; shift++)
 		kmem_cache_destroy(heap->caches[shift]);
 	kfree(heap);
@@ -70,7 +75,7 @@ void bulkhead_shrink_heap(u32 tag)
 struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags)
 {
 	size_t label = tag < BULKHEAD_KEYS ? 0 : LABEL_SIZE;
-	const struct heap *heap = xa_load(&heaps, tag);
+	const struct heap *heap = label ? xa_load(&heaps, tag) : shared_heaps[tag];
 	struct bulkhead_block block = {};
 	u32 shift;
 

@@ -28,11 +28,16 @@ void *bulkhead_borrow_slot(const struct bulkhead_movable_label *label, void *loc
 		return local;
 	used = bulkhead_root.slots[key] + raw_smp_processor_id() * CPU_BYTES;
 	do {
-		unsigned long low = ~READ_ONCE(used[0]) & ~1UL, high = ~READ_ONCE(used[1]);
+		unsigned long free = ~READ_ONCE(used[0]) & ~1UL;
 
-		if (unlikely(!low && !high))
-			return local;
-		slot = likely(low) ? __ffs(low) : BITS_PER_LONG + __ffs(high);
+		slot = 0;
+		if (unlikely(!free)) {
+			free = ~READ_ONCE(used[1]);
+			if (!free)
+				return local;
+			slot = BITS_PER_LONG;
+		}
+		slot += __builtin_ctzl(free);
 	} while (test_and_set_bit_lock(slot, used));
 	memory = (void *)used + slot * BULKHEAD_SLOT_SIZE;
 	*(void **)(memory + BULKHEAD_SLOT_SIZE - sizeof(local)) = local;

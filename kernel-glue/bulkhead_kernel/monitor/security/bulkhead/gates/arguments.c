@@ -18,23 +18,33 @@ static enum bulkhead_use use_of(u32 uses)
 	return uses & (BIT(BULKHEAD_USE_BITS) - 1);
 }
 
-/* Most pointers lead to what the caller could write itself, or to a page with nothing protected. */
-static __always_inline bool passes_by_page(u16 slot, enum bulkhead_use use, unsigned long pointer)
+static bool is_monitors(u32 tag)
+{
+	return tag == BULKHEAD_KEY_MONITOR || tag == BULKHEAD_KEY_CODE;
+}
+
+/* Most pointers lead to a page with nothing protected, or to the caller's stack. */
+static __always_inline bool passes_at_once(u16 slot, enum bulkhead_use use, unsigned long pointer,
+					   unsigned long frame)
+{
+	if (frame >= bulkhead_root.nr_pages)
+		return use < BULKHEAD_USE_RELEASES && bulkhead_is_on_stack(slot, pointer, 1);
+	return use == BULKHEAD_USE_CHANGES && !READ_ONCE(bulkhead_frames[frame].holds_protected) &&
+	       !is_monitors(READ_ONCE(bulkhead_root.pages[frame].tag));
+}
+
+/* Most others lead to what the caller could write itself. */
+static bool passes_by_page(u16 slot, enum bulkhead_use use, unsigned long pointer)
 {
 	unsigned long frame;
-	u32 tag;
 
 	if (use >= BULKHEAD_USE_RELEASES)
 		return false;
 	if (bulkhead_is_on_stack(slot, pointer, 1))
 		return true;
 	frame = bulkhead_frame_of(pointer);
-	if (frame >= bulkhead_root.nr_pages)
-		return false;
-	tag = bulkhead_tag_of(frame);
-	return bulkhead_has_key(slot, tag) ||
-	       (use == BULKHEAD_USE_CHANGES && tag != BULKHEAD_KEY_MONITOR && tag != BULKHEAD_KEY_CODE &&
-		!READ_ONCE(bulkhead_frames[frame].holds_protected));
+	return frame < bulkhead_root.nr_pages && (bulkhead_has_key(slot, bulkhead_tag_of(frame)) ||
+						  passes_at_once(slot, use, pointer, frame));
 }
 
 static noinline bool may_pass(const struct bulkhead_passing *passing,
@@ -102,7 +112,9 @@ long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 	const unsigned long *argument = passing->arguments;
 
 	for (; uses; uses >>= BULKHEAD_USE_BITS, argument++)
-		if (use_of(uses) && *argument && !passes_by_page(passing->running, use_of(uses), *argument))
+		if (use_of(uses) && *argument &&
+		    !passes_at_once(passing->running, use_of(uses), *argument,
+				    PFN_DOWN(*argument - PAGE_OFFSET)))
 			return check_by_label(passing, callee);
 	return 0;
 }
