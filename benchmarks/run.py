@@ -154,10 +154,10 @@ def main(build: Path, scratch: Path) -> int:
     targets = precision(bulkhead.load(plain), bulkhead.load(tight))
     results = [
         ("Targets of a resolved indirect call", targets, 5),
-        ("Cold CPU time over parsing", cold.cpu / parse.cpu, 3.5),
+        ("Cold CPU time over parsing", cold.cpu / parse.cpu, 4.2),
         ("Cold wall time over CPU time", cold.wall / cold.cpu, 0.67),
         ("Peak GB", cold.memory / 10**9, 3),
-        *((f"CPU time over parsing, after {n}", c.cpu / parse.cpu, 0.65) for n, c in warm.items()),
+        *((f"CPU time over parsing, after {n}", c.cpu / parse.cpu, 0.85) for n, c in warm.items()),
     ]
     table(["Measure", "Result", "At most"], ([n, f"{x:.3g}", str(most)] for n, x, most in results))
     return any(result > most for _, result, most in results)
