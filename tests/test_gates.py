@@ -125,7 +125,7 @@ def test_a_jump_to_any_instruction_of_a_gate_gains_no_right(enforce, boot, enfor
     gates = [offset for offset, name in gates.items() if name != "int3"]
     offsets = [*gates, *(offset for offset, name in others.items() if name == "wrmsr")]
     assert len(gates) > 300 and len(offsets) == len(gates) + 2
-    run = enforce(jumps(enforcing_kernel, offsets), seconds=400)
+    run = enforce(jumps(enforcing_kernel, offsets), kernel_arguments=["no_hash_pointers"])
     assert run.output.startswith("unchanged\n0 problems"), run.output
     denied = {(record["kind"], record["object"]) for record in run.log}
     assert {("instruction", "PKRS"), ("write", "modprobe_path"), ("write", "global")} <= denied
