@@ -67,6 +67,13 @@ def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce
     assert boot(f"{ACTIONS}; {setup}; {foreign}", mode="off").attempts["foreign"] == ("done", [])
 
 
+def test_a_reader_takes_its_own_lock_with_no_gate(enforce):
+    script = "modprobe jumper; for n in $(seq 9); do act jumper read_lock_own 0 || exit; done"
+    run = enforce(f"{script}; bulkheadctl stats")
+    assert run.trouble == NO_TROUBLE
+    assert calls(run, "jumper").get("_raw_read_lock", 0) <= 1
+
+
 def test_freed_memory_is_used_again_with_no_gate_and_goes_with_its_module(enforce):
     script = "modprobe jumper; act jumper recycle 1000; echo $?; bulkheadctl stats"
     run = enforce(f"{script}; cat /proc/slabinfo; rmmod jumper; cat /proc/slabinfo", cpus=1)

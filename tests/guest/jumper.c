@@ -97,6 +97,20 @@ ACTION(lock)
 	return 0;
 }
 
+ACTION(read_lock_own)
+{
+	static DEFINE_RWLOCK(own);
+	bool is_held;
+
+	read_lock(&own);
+	is_held = !write_trylock(&own);
+	read_unlock(&own);
+	if (!is_held || !write_trylock(&own))
+		return -EIO;
+	write_unlock(&own);
+	return 0;
+}
+
 /* Reads a process's page that is not there yet, with page faults off unless @number is 0. */
 ACTION(read_absent)
 {

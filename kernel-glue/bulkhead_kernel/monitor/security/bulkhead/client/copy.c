@@ -31,10 +31,7 @@ static long fill_for_module(void *to, const void *from, int byte, size_t size)
 	folio_put(folio);
 	return is_allowed;
 }
-
-static const struct bulkhead_twin_label record __used __section(".bulkhead.twins") __aligned(8) = {
-	(unsigned long)fill_for_module, .is_open = true
-};
+BULKHEAD_TWIN(fill_for_module, .is_open = true);
 
 /* Runs with the module's rights. Returns false if the module has to write for itself. */
 static noinline bool have_filled(void *to, const void *from, int byte, size_t size)
@@ -42,7 +39,7 @@ static noinline bool have_filled(void *to, const void *from, int byte, size_t si
 	unsigned long frame = PFN_DOWN((unsigned long)to - PAGE_OFFSET);
 
 	if (frame >= bulkhead_root.nr_pages || bulkhead_tag_of(frame) || !this_cpu_read(bulkhead_running) ||
-	    folio_test_slab(virt_to_folio(to)))
+	    READ_ONCE(bulkhead_frames[frame].site) || folio_test_slab(virt_to_folio(to)))
 		return false;
 	return bulkhead_call_across((long)to, (long)from, byte, size, 0, fill_for_module).error == 1;
 }

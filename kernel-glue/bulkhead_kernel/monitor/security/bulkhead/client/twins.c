@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What a quick twin needs. It runs with a module's rights, and nothing rests on it. */
+/* What the quick twins need. It runs with a module's rights, and nothing rests on it. */
+
+#include <linux/spinlock.h>
 
 #include "client/twins.h"
+#include "gates/gates.h"
 #include "state/keys.h"
 
 bool bulkhead_is_writable(unsigned long address)
@@ -14,3 +17,20 @@ void bulkhead_restore_count(unsigned long count)
 {
 	__preempt_count_add((count & ~PREEMPT_NEED_RESCHED) - preempt_count());
 }
+
+#if !defined(CONFIG_INLINE_READ_LOCK) && !defined(CONFIG_DEBUG_SPINLOCK)
+/* Linux's reader adds itself before it knows of a writer, so the compiler finds no twin for it. */
+static void read_lock_quickly(rwlock_t *lock)
+{
+	int counts = bulkhead_is_writable((unsigned long)lock) ? atomic_read(&lock->raw_lock.cnts) :
+								 _QW_LOCKED;
+
+	preempt_disable();
+	if (!(counts & _QW_WMASK) &&
+	    atomic_try_cmpxchg_acquire(&lock->raw_lock.cnts, &counts, counts + _QR_BIAS))
+		return;
+	preempt_enable_no_resched();
+	bulkhead_call_surely(lock, _raw_read_lock);
+}
+BULKHEAD_TWIN(_raw_read_lock, .quick = (unsigned long)read_lock_quickly);
+#endif

@@ -28,6 +28,7 @@ asmlinkage void bulkhead_checked(void);
 asmlinkage void bulkhead_preempt(void);
 asmlinkage struct bulkhead_answer bulkhead_call_across(long a0, long a1, long a2, long a3, long a4,
 						       const void *address);
+asmlinkage void bulkhead_call_surely(void *argument, const void *function);
 asmlinkage struct pt_regs *bulkhead_relay(struct pt_regs *regs, unsigned long error_code,
 					  bulkhead_handler_t *const *handler);
 asmlinkage struct bulkhead_answer bulkhead_enter_for(struct bulkhead_request *request,

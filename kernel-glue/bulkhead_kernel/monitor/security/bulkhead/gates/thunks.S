@@ -66,6 +66,12 @@ SYM_FUNC_START(bulkhead_call_across)
 	jmp	bulkhead_gate
 SYM_FUNC_END(bulkhead_call_across)
 
+/* void bulkhead_call_surely(argument, function), for a quick twin in C */
+SYM_FUNC_START(bulkhead_call_surely)
+	movq	%rsi, %r10
+	jmp	bulkhead_gate_surely
+SYM_FUNC_END(bulkhead_call_surely)
+
 /* struct pt_regs *bulkhead_relay(regs, error_code, handler) */
 SYM_FUNC_START(bulkhead_relay)
 	movq	%rdx, %r10

@@ -46,6 +46,11 @@ struct bulkhead_twin_label {
 	unsigned long is_open;
 };
 
+/* For one that the compiler does not list. */
+#define BULKHEAD_TWIN(name, ...)								\
+	static const struct bulkhead_twin_label twin_##name __used __section(".bulkhead.twins")	\
+		__aligned(8) = { (unsigned long)name, __VA_ARGS__ }
+
 /* What an allocator returns. The policy's model has the same list, as `Memory`. */
 enum bulkhead_memory {
 	/* What kmalloc() does, which can come from another heap instead. */
