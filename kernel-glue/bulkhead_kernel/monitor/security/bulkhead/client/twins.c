@@ -6,6 +6,7 @@
 #include "client/twins.h"
 #include "gates/gates.h"
 #include "state/keys.h"
+#include "state/labels.h"
 
 bool bulkhead_is_writable(unsigned long address)
 {

@@ -7,7 +7,7 @@
 
 #define ORDER(a, b) ({ u64 _a = (a), _b = (b); (_a > _b) - (_a < _b); })
 
-struct key {
+struct wanted {
 	const char *name;
 	u32 number;
 };
@@ -34,7 +34,7 @@ int bulkhead_compare_addresses(const void *first, const void *second)
 	return ORDER(*(const unsigned long *)first, *(const unsigned long *)second);
 }
 
-static struct bulkhead_slice find_run(const struct key *key, const void *table, u32 count,
+static struct bulkhead_slice find_run(const struct wanted *key, const void *table, u32 count,
 				      size_t size, int (*compare)(const void *, const void *))
 {
 	struct bulkhead_slice run = { bulkhead_bisect(key, table, count, size, compare) };
@@ -46,7 +46,7 @@ static struct bulkhead_slice find_run(const struct key *key, const void *table, 
 }
 
 #define FIND_RUN(table, compare, ...)							\
-	find_run(&(struct key){ __VA_ARGS__ }, bulkhead_root.policy.table,		\
+	find_run(&(struct wanted){ __VA_ARGS__ }, bulkhead_root.policy.table,		\
 		 bulkhead_root.policy.nr_##table, sizeof(*bulkhead_root.policy.table), compare)
 
 /* Returns the compartment that holds a module, or BULKHEAD_NONE if not exactly one does. */
@@ -67,7 +67,7 @@ u32 bulkhead_compartment_of(const char *module)
 static int compare_function(const void *wanted, const void *item)
 {
 	const struct bulkhead_function *function = item;
-	const struct key *key = wanted;
+	const struct wanted *key = wanted;
 
 	return ORDER(key->number, function->compartment) ?:
 	       strcmp(key->name, bulkhead_string(function->name));
@@ -133,7 +133,7 @@ struct bulkhead_slice bulkhead_find_objects(const char *name)
 static int compare_site(const void *wanted, const void *item)
 {
 	const struct bulkhead_site *site = item;
-	const struct key *key = wanted;
+	const struct wanted *key = wanted;
 
 	return strcmp(key->name, bulkhead_string(site->function)) ?: ORDER(key->number, site->line);
 }
@@ -146,7 +146,7 @@ struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line)
 static int compare_pointer(const void *wanted, const void *item)
 {
 	const struct bulkhead_pointer *pointer = item;
-	const struct key *key = wanted;
+	const struct wanted *key = wanted;
 
 	return strcmp(key->name, bulkhead_string(pointer->object));
 }
