@@ -25,9 +25,8 @@ def test_a_ping_and_a_fetch_stay_within_their_calls_and_faults(counted):
 
 def test_page_tables_cost_no_more_in_the_model_than_the_docs_say(counted, demo_kernel, tmp_path):
     plain = cost.measure(demo_kernel, tmp_path, operations=PAGING)
-    # These are above their limits, and must at least not grow.
-    assert cost.overhead(plain, counted, "fault") < 0.47
-    assert cost.overhead(plain, counted, "fork") < 0.7
+    paging = replace(counted, runs={name: counted.runs[name] for name in PAGING})
+    assert cost.too_slow(plain, paging) == []
     for name in PAGING:
         assert counted.operations[name].events["pkrs_writes"] >= 2
         assert plain.operations[name].events["pkrs_writes"] == 0

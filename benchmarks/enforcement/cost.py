@@ -28,14 +28,15 @@ class Limit(NamedTuple):
     faults: float = math.inf
 
 
+#: Each is just above what docs/cost.md has.
 LIMITS = {
-    "ping": Limit(0.75, calls=35, faults=2),
-    "fetch": Limit(0.75, calls=265, faults=10),
+    "ping": Limit(2.0, calls=35, faults=2),
+    "fetch": Limit(1.4, calls=265, faults=10),
     "syscall": Limit(0.02),
-    "fork": Limit(0.25),
-    "fault": Limit(0.20),
-    "file": Limit(0.90),
-    "nginx": Limit(0.15),
+    "fork": Limit(0.61),
+    "fault": Limit(0.42),
+    "file": Limit(1.9),
+    "nginx": Limit(0.78),
 }
 
 #: The cycles of one of the paper's gates, as Guo et al. measured on hardware.

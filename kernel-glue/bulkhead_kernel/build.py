@@ -118,7 +118,7 @@ def plain_kernel(recipe: Recipe) -> Iterator[Built]:
         kbuild = Kbuild(tree, objects, plugin)
         kbuild.configure(recipe.options)
         if origin.is_dir() or not finished.exists():
-            progress.log.info("Building Linux; a first build takes 20 minutes on two cores")
+            progress.log.info("Building Linux; a first build takes 10 to 20 minutes on two cores")
             kbuild.make("Compiling Linux", "all")
             finished.write_text(cache.digest(str(entry), cache.tree_digest(objects, "*.o")))
         yield Built(objects, list(map(kbuild.module, recipe.modules)), finished.read_text())
