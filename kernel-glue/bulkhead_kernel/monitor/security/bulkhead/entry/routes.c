@@ -154,8 +154,10 @@ static bool is_open(unsigned long function)
 
 static void choose_way(struct bulkhead_route *route, u32 source, const struct destination *to)
 {
-	enum scrutiny scrutiny = scrutiny_of(source, &route->errand);
 	bool is_ruled = to->entry && to->entry->is_ruled && source != BULKHEAD_CORE;
+	/* A quick twin calls an open function too, with values that the module's code never passes. */
+	enum scrutiny scrutiny = is_open(to->body) && !is_ruled ? UNCHECKED :
+								  scrutiny_of(source, &route->errand);
 	u32 target = keeps_rights(to->gate) ? source : to->compartment;
 
 	if (target == source && !is_ruled) {
