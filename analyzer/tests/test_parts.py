@@ -71,6 +71,26 @@ def test_storage_on_the_stack_has_the_struct_that_a_callback_casts_it_to(analyse
     assert parts(policy, "local room in get") == [("struct address6", 0, 1)]
 
 
+def test_a_struct_finds_its_memory_though_its_first_member_is_also_allocated_alone(analyse):
+    opens = "".join(
+        f"void open{n}(struct sequence *s, long size) {{ s->state = kmalloc(size, 0); }}"
+        for n in range(6)
+    )
+    policy = analyse(
+        """
+        struct sequence { void *state; };
+        struct walker { long node, leaf, count; };
+        struct iterator { struct walker walker; long table; };
+        """,
+        core=opens,
+        a="""
+        struct walker *dump(void) { struct walker *w = kmalloc(sizeof(*w), 0); return w; }
+        void start(struct sequence *s) { struct iterator *it = s->state; it->table = 1; }
+        """,
+    )
+    assert ("struct iterator", 0, 1) in parts(policy, "allocation in open0")
+
+
 def test_whoever_is_handed_a_struct_at_a_run_time_offset_may_write_around_it(analyse):
     policy = analyse(
         "void defer(struct list_head *); struct blob { long size; char data[]; };",

@@ -87,6 +87,12 @@ class Lodgings:
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
         self._asked: set[tuple[object, ...]] = set()
+        self._made_by_core = {
+            unit.layout(row.layout)
+            for unit in program.units
+            if unit.compartment == CORE
+            for row in unit.facts.allocations
+        }
         for unit in program.units:
             stored: dict[int, set[int]] = defaultdict(set)
             for what, _, holder, _ in unit.facts.stores:
@@ -128,11 +134,16 @@ class Lodgings:
                         self.all[new] = function
                         work.append(new)
 
-    def _is_made(self, struct: Layout | None) -> bool:
-        """Say whether a struct, or one that it starts with, has allocations of its own."""
+    def _made_part(self, struct: Layout | None) -> Layout | None:
+        """Return a struct, or the one that it starts with, if that has allocations of its own."""
         while struct and struct not in self._objects.allocated:
             struct = next(iter(_bases(struct)), None)
-        return struct is not None
+        return struct
+
+    def _is_only_member(self, made: Layout, struct: Layout) -> bool:
+        """A module that allocates a struct's first member, with no room, has not made the rest."""
+        is_extended = made in self._made_by_core or self._objects.of_type(made).has_room
+        return made.size < struct.size and not is_extended
 
     def _may_parse(self, module: str, address: Address) -> bool:
         """A module that has never heard of `struct sk_buff` lays no struct out in a packet."""
@@ -154,7 +165,7 @@ class Lodgings:
         if key in self._asked:
             return
         self._asked.add(key)
-        numbers, is_made = addresses.for_struct(user, reach, guest), self._is_made(guest)
+        numbers, made = addresses.for_struct(user, reach, guest), self._made_part(guest)
         for number in numbers:
             address = addresses.all[number]
             if user != CORE and not self._may_parse(user, address):
@@ -162,9 +173,11 @@ class Lodgings:
             # Allocators cut their objects out of pages, and those are named by their sites.
             is_page = address.target.object.buffer and address.target.object.size
             is_vague = address.provider == CORE and len(numbers) > _MOST_HOSTS
-            if (is_page and user == CORE) or (is_made and (is_page or is_vague)):
+            if is_page and (made or user == CORE):
                 continue
             ways = [floats] * (number in reach.exact) + [True] * (number in reach.moved)
+            if made and is_vague:
+                ways = [False] * (False in ways and self._is_only_member(made, guest))
             for way in ways:
                 lodging = Lodging(address.target, guest, way, user)
                 yield from self._fit(address, place.offset, lodging, is_direct=False)
