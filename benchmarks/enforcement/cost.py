@@ -31,12 +31,24 @@ class Limit(NamedTuple):
 #: Each is just above what docs/cost.md has.
 LIMITS = {
     "ping": Limit(2.0, calls=35, faults=2),
-    "fetch": Limit(1.4, calls=265, faults=10),
+    "fetch": Limit(1.36, calls=265, faults=10),
     "syscall": Limit(0.02),
     "fork": Limit(0.61),
     "fault": Limit(0.42),
     "file": Limit(1.9),
-    "nginx": Limit(0.78),
+    "nginx": Limit(0.76),
+}
+
+#: The key faults for one operation of each driver in key_faults.sh.
+MOST_FAULTS = {
+    "squashfs with gzip, read 4 KiB": 33,
+    "squashfs with xz, read 4 KiB": 9,
+    "exfat, create, write 64 KiB and fsync": 56,
+    "dm_crypt, write 4 KiB": 280,
+    "dm_crypt, read 4 KiB": 270,
+    "virtio_blk, write 4 KiB": 5,
+    "virtio_blk, read 4 KiB": 5,
+    "iptables, ping": 17,
 }
 
 #: The cycles of one of the paper's gates, as Guo et al. measured on hardware.
@@ -160,13 +172,19 @@ def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
     print("A model, not a measurement, of the added cycles:\n")
     _print_model(plain, enforcing, default)
     _print_two_cpus(run(plain_build, 2), run(enforcing_build, 2, blob))
+    faults = key_faults.count(enforcing_build, work)
     table(
         ["Driver, without a profile", "Key faults"],
-        ([name, f"{n:,.1f}"] for name, n in key_faults.count(enforcing_build, work).items()),
+        ([name, f"{n:,.1f}"] for name, n in faults.items()),
     )
     sizes = (plain.kernel_kib, enforcing.kernel_kib, enforcing.kernel_kib - plain.kernel_kib)
     table(["Kernel memory, plain", "Enforcing", "Added"], [[f"{k / 1024:.1f} MiB" for k in sizes]])
     over = exceeded(enforcing) + too_slow(plain, enforcing)
+    over += [
+        f"{name} takes {n:.1f} key faults, and may take {MOST_FAULTS[name]}."
+        for name, n in faults.items()
+        if n > MOST_FAULTS[name]
+    ]
     print("\n".join(over) or "All are within their limits.")
     return not over
 
