@@ -7,6 +7,7 @@ INSTALL := sh toolchain/bulkhead_toolchain/install_packages.sh
 RUN := .venv/bin/python -m
 BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 LINUX := /usr/src/linux-source-6.1.tar.xz
 BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
 MODULES := --module tests/guest --module build/sample
@@ -61,10 +62,10 @@ demo: kernel
 
 # A guest runs on one thread. The kernels are built first, so that the workers only read them.
 test: lint test-tools enforcing
-	$(PYTEST) --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) $(PARALLEL)
 
 quick: test-tools
-	$(PYTEST) -q -m 'not kernel and not slow and not optional'
+	$(PYTEST) $(PARALLEL) -q -m 'not kernel and not slow and not optional'
 
 lint: .venv/.installed $(CHECKPATCH)
 	@$(INSTALL) lint
