@@ -176,9 +176,9 @@ class Lodgings:
             if is_page and (made or user == CORE):
                 continue
             ways = [floats] * (number in reach.exact) + [True] * (number in reach.moved)
-            if made and is_vague:
-                ways = [False] * (False in ways and self._is_only_member(made, guest))
             for way in ways:
+                if made and is_vague and (way or not self._is_only_member(made, guest)):
+                    continue
                 lodging = Lodging(address.target, guest, way, user)
                 yield from self._fit(address, place.offset, lodging, is_direct=False)
 
