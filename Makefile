@@ -8,23 +8,23 @@ RUN := .venv/bin/python -m
 BULKHEAD := $(RUN) bulkhead
 PYTEST := $(RUN) pytest $(PYTEST_FLAGS)
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
-LINUX := /usr/src/linux-source-6.1.tar.xz
+LINUX := /usr/src/linux-source-6.12.tar.xz
 BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
 MODULES := --module tests/guest --module build/sample
 RECOVERY_TESTS := analyzer/tests/test_recovery.py
 CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
-	kernel-glue/tests/fuzz tests/guest tests/drivers
+	kernel-glue/bulkhead_kernel/linux kernel-glue/tests/fuzz tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	benchmark-modules test-drivers test-kernels soak test-recovery enforcing notebooks examples \
-	tools test-tools kernel
+	benchmark-modules benchmark-debian test-debian test-drivers test-kernels soak test-recovery enforcing \
+	notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo          build Linux 6.1, derive its policy, and enforce it under QEMU'
+	@echo 'make demo          build Linux 6.12, derive its policy, and enforce it under QEMU'
 	@echo 'make test          run the linters and the tests'
 	@echo 'make quick         run the tests that take under a minute together'
 	@echo 'make lint          run the linters and the type checker'
@@ -33,6 +33,8 @@ help:
 	@echo 'make benchmark-modules       measure its growth, and its blind spots, on 1,000 modules with IR'
 	@echo 'make benchmark-distribution  measure it on the 4,000 modules of Debian'"'"'s kernel'
 	@echo 'make benchmark-enforcement   count what enforcement costs, and what a module can write'
+	@echo 'make benchmark-debian        count what it costs with Debian'"'"'s options'
+	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
@@ -86,7 +88,7 @@ benchmark: kernel
 	.venv/bin/python benchmarks/run.py build/demo
 
 benchmark-modules: tools
-	@$(INSTALL) demo
+	@$(INSTALL) kernels
 	.venv/bin/python benchmarks/modules.py
 
 benchmark-distribution: tools
@@ -98,13 +100,22 @@ benchmark-enforcement: enforcing
 		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/enforcing || status=$$?; \
 	done; exit $$status
 
+benchmark-debian: test-tools
+	@$(INSTALL) demo debian cost
+	$(PYTEST) -m debian -k test_no_option_is_turned_off
+	PYTHONPATH=benchmarks $(RUN) enforcement.debian build/debian build/debian-enforcing
+
+test-debian: test-tools
+	@$(INSTALL) demo debian
+	$(PYTEST) -m debian
+
 test-drivers: test-tools
 	@$(INSTALL) demo drivers
 	$(PYTEST) -m drivers
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not soak and not drivers' --ignore $(RECOVERY_TESTS)
+	$(PYTEST) -m 'optional and not soak and not drivers and not debian' --ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.
 test-recovery: test-tools
@@ -149,7 +160,7 @@ $(CHECKPATCH):
 	@$(INSTALL) lint demo
 	rm -rf $(@D) && mkdir -p $(@D).tmp
 	tar -xf $(LINUX) -C $(@D).tmp --strip-components=2 --occurrence \
-		$(addprefix linux-source-6.1/scripts/,checkpatch.pl spelling.txt const_structs.checkpatch)
+		$(addprefix linux-source-6.12/scripts/,checkpatch.pl spelling.txt const_structs.checkpatch)
 	mv $(@D).tmp $(@D)
 
 .venv/.installed: pyproject.toml constraints.txt

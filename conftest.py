@@ -1,5 +1,6 @@
 """Fixtures that the tests of every package share."""
 
+import lzma
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ import drivers
 import guests
 
 ROOT = Path(__file__).resolve().parent
-LINUX = Path("/usr/src/linux-source-6.1.tar.xz")
+LINUX = Path("/usr/src/linux-source-6.12.tar.xz")
+DEBIAN_CONFIG = Path("/usr/src/linux-config-6.12/config.amd64_none_amd64.xz")
 
 # A test's outcome may depend neither on luck nor on how busy the machine is.
 settings.register_profile(
@@ -117,6 +119,17 @@ def drivers_kernel(cli, demo_build_arguments):
     folder = drivers.lay_out(LINUX, list(drivers.WORK), ROOT / "build/drivers-source")
     build = (*demo_build_arguments, "--module", folder)
     return _build_enforcing(cli, build, ROOT / "build/drivers", ROOT / "build/drivers-enforcing")
+
+
+@pytest.fixture(scope="session")
+def debian_kernel(cli):
+    """Linux with Debian's own configuration, the monitor, and the modules that guests load."""
+    config = ROOT / "build/debian.config"
+    config.parent.mkdir(exist_ok=True)
+    config.write_bytes(lzma.decompress(DEBIAN_CONFIG.read_bytes()))
+    build = ("kernel", "build", "--source", LINUX, "--config", config)
+    build += ("--only", ROOT / "configs/debian-modules.txt", "--module", ROOT / "tests/guest")
+    return _build_enforcing(cli, build, ROOT / "build/debian", ROOT / "build/debian-enforcing")
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,7 @@ def analyze(
     *,
     rules: StrPath | None = None,
     base: StrPath | None = None,
+    like: StrPath | None = None,
     crossings: StrPath | None = None,
     loaded: StrPath | None = None,
     jobs: int | None = None,
@@ -31,6 +32,7 @@ def analyze(
     `crossings` is a file with the output of `bulkheadctl stats`, and `loaded` one with that of
     `lsmod`, or with the modules' names. `scheduler` is the address of a Dask scheduler.
     `base` is a policy file to add the inputs to, and `recover` a tool for modules without IR.
+    `like` is a policy file whose keys and spaces stay, so that no reboot is needed.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
@@ -42,6 +44,7 @@ def analyze(
             given,
             rules,
             base_path=base,
+            like_path=like,
             crossings=crossings,
             loaded=loaded,
             jobs=jobs,

@@ -73,6 +73,11 @@ class Modules:
             _run("ld", "-r", "-z", "noexecstack", *parts, "-o", path)
             if types in ("btf", "split"):
                 self._add_btf(path, *[f"--btf_base={self.kernel}"] * (types == "split"))
+            if types == "distilled":
+                self._add_btf(path, f"--btf_base={self.kernel}")
+                base = self.folder / "base"
+                _run("objcopy", f"--dump-section=.BTF={base}", self.kernel, self.folder / "copy")
+                _run("objcopy", f"--add-section=.BTF.base={base}", path)
             if stripped:
                 _run("strip", "--strip-unneeded", path)
         return paths

@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = [Path("/usr/sbin") / name for name in ("ip", "nft", "mke2fs")]
 TOOLS = [*PROGRAMS, ROOT / "demo", ROOT / "tests/guest", ROOT / "tests/workloads"]
 BLOB = "/etc/bulkhead/policy.blob"
-_TROUBLE = re.compile(r"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!loaded /).*")
+_NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now in |\{"
+_TROUBLE = re.compile(rf"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!{_NEWS}).*")
 
 
 class Run(NamedTuple):
@@ -80,10 +81,11 @@ def run(kernel, folder, script, added=(), cpus=2, **options):
     return Run(status, output, files["console"].read_text(), log)
 
 
-def ruled_policy(cli, rules, folder):
+def ruled_policy(cli, rules, folder, *options):
     """Return the guest's policy under these rules, and save it in the folder as `blob`."""
     (folder / "rules.toml").write_text(rules)
-    cli.ok("analyze", ROOT / "build/guest", "--rules", folder / "rules.toml", "-o", folder / "json")
+    options += ("--rules", folder / "rules.toml", "-o", folder / "json")
+    cli.ok("analyze", ROOT / "build/guest", *options)
     policy = storage.load(folder / "json")
     (folder / "blob").write_bytes(blob.render(policy))
     return policy

@@ -23,5 +23,8 @@ def undo_fix(text):
     end = text.index("\n}\n", start)
     body, dropped = re.subn(r"default:\s*return -ERANGE;", "", text[start:end])
     body, widened = re.subn(r"case NFT_REG32_00\s*\.\.\.\s*NFT_REG32_15:", "default:", body)
-    assert (dropped, widened) == (1, 1)
-    return text[:start] + body + text[end:]
+    # A later check, of which registers have been written, catches the same numbers.
+    later = r"\tnext_register = DIV_ROUND_UP(?s:.*?)return -ENODATA;"
+    rest, cut = re.subn(later, "", text[end:])
+    assert (dropped, widened, cut) == (1, 1, 1)
+    return text[:start] + body + rest

@@ -77,9 +77,9 @@ def test_well_known_limits(policy):
         return [(r["origin"], r["ranges"], r["error"]) for r in found if r["value"] == value]
 
     assert ("guard", [[16, 16], [24, 24], [32, 32]], "EINVAL") in rows("aes_expandkey", "arg2")
-    # NAME_MAX, and MAX_SKB_FRAGS.
+    # NAME_MAX, and NFPROTO_NUMPROTO.
     assert rows("ext2_lookup", "arg1->d_name.len") == [("guard", [[0, 255]], "ENAMETOOLONG")]
-    assert ("bound", [[0, 16]], None) in rows("skb_add_rx_frag", "arg1")
+    assert ("bound", [[0, 10]], None) in rows("xt_find_table", "arg1")
 
 
 def test_every_caller_check_belongs_to_a_direct_gate(policy):
@@ -95,5 +95,6 @@ def test_every_caller_check_belongs_to_a_direct_gate(policy):
 
 def test_no_caller_check_depends_on_which_arm_of_kmalloc_the_compiler_takes(policy):
     checks = policy.query("checks")
-    assert [r for r in checks if r["source"] and r["function"].startswith("kmalloc_trace")] == []
-    assert [r for r in checks if r["source"] and r["function"] == "__kmalloc"] == []
+    arms = ("__kmalloc_cache_noprof", "__kmalloc_noprof")
+    assert all(policy.query("gates", object=name) for name in arms)
+    assert [r for r in checks if r["source"] and r["function"] in arms] == []

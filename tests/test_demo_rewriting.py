@@ -34,6 +34,12 @@ def test_vmlinux_keeps_only_its_intended_hits_and_all_that_kaslr_adjusts(
     assert before != after
 
 
+def test_a_vmlinux_without_its_relocations_is_refused(cli, demo_kernel, tmp_path):
+    strip = ["llvm-objcopy-19", "-g", "-R", ".rela*", demo_kernel / "vmlinux", tmp_path / "vmlinux"]
+    subprocess.run(strip, check=True)
+    assert "have been stripped" in cli.refuses("scan", "--latent", tmp_path / "vmlinux")
+
+
 def test_a_kernel_with_the_monitor_has_only_intended_hits(cli, enforcing_kernel):
     assert cli("scan", enforcing_kernel, "--unintended", "--latent").returncode == 0
     for path in (enforcing_kernel / "vmlinux", *enforcing_kernel.rglob("*.ko")):

@@ -23,7 +23,8 @@ def test_real_modules_carry_traffic_with_no_denial(boot, nmis):
     assert "3 packets received" in run.output
     assert "fetched 300000 bytes over TCP, unchanged" in run.output
     assert "taint 0\nmode: enforce" in run.output
-    assert (int(re.search(r"stray NMIs: (\d+)", run.output)[1]) > 10) == bool(nmis)
+    # Linux prints ten, and then limits their rate.
+    assert (int(re.search(r"stray NMIs: (\d+)", run.output)[1]) >= 10) == bool(nmis)
     modules = ("dummy", "ipv6", "nfnetlink", "nf_tables")
     assert len({run.compartments[name] for name in modules}) == len(modules)
     counted = run.counters
@@ -86,7 +87,7 @@ def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcin
         ("rmmod dummy; bulkheadctl status", "mode: off"),
         (f"bulkheadctl load {BLOB}; bulkheadctl status", "mode: audit"),
         ("bulkheadctl enforce; modprobe dummy; bulkheadctl status", "mode: enforce"),
-        (f"bulkheadctl load {BLOB} --mode audit", "loaded already"),
+        (f"bulkheadctl load {BLOB} --mode audit", "no way back from enforce"),
     ]
     run = boot("; echo NEXT; ".join(f"({c}) 2>&1" for c, _ in steps), [tmp_path], mode="off")
     for said, (_, expected) in zip(run.output.split("NEXT"), steps, strict=True):

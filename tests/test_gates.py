@@ -46,7 +46,7 @@ def test_a_call_into_the_core_and_its_return_take_at_most_100_instructions(enfor
     run = enforce(f"{script}; bulkheadctl stats", cpus=1, qemu_arguments=clock)
     plain = vm.Guest(ROOT / "build/guest", added=guests.TOOLS, qemu_arguments=clock)
     _, without = guests.capture(plain, ["sh", "-c", f"{ACTIONS}; {script}"])
-    assert (run.trouble, calls(run, "jumper")["get_next_ino"]) == (NO_TROUBLE, 50)
+    assert (run.trouble, calls(run, "jumper")["get_random_u32"]) == (NO_TROUBLE, 50)
     # The plain kernel makes the call too, in one instruction.
     assert 50 < int(run.output.split()[0], 16) - int(without, 16) + 1 <= 100
 
@@ -76,19 +76,12 @@ def test_a_reader_takes_its_own_lock_with_no_gate(enforce):
 
 def test_freed_memory_is_used_again_with_no_gate_and_goes_with_its_module(enforce):
     script = "modprobe jumper; act jumper recycle 1000; echo $?; bulkheadctl stats"
-    run = enforce(f"{script}; cat /proc/slabinfo; rmmod jumper; cat /proc/slabinfo", cpus=1)
+    run = enforce(f"{script}; bulkheadctl status; rmmod jumper; bulkheadctl status", cpus=1)
     assert (run.trouble, run.output.split()[0]) == (NO_TROUBLE, "0")
     assert max(calls(run, "jumper").values()) < 10 and run.counters["jumper"]["faults"] < 20
-    # A tag below 16 is a class's.
-    slots = [
-        sum(
-            int(n)
-            for tag, n in re.findall(r"^bulkhead(\d+)-\d+ +(\d+)", text, re.M)
-            if int(tag) > 15
-        )
-        for text in run.output.split("slabinfo - version")[1:]
-    ]
-    assert slots[0] > slots[1] == 0
+    # A compartment is listed for as long as any page is its own.
+    listed = ["compartment jumper:" in text for text in run.output.split("mode: ")[1:]]
+    assert listed == [True, False]
 
 
 def test_a_module_turns_page_faults_off_with_no_key_fault(enforce, tmp_path):

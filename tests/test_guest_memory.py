@@ -39,7 +39,7 @@ def check_listed(guest):
     rows = re.findall(r"^privileged instruction at (\w+): (\w+)", guest.output, re.MULTILINE)
     listed, found = {int(address, 16): symbol for address, symbol in rows}, privileged(guest)
     assert found.keys() == listed.keys()
-    assert guest.output.count("loaded ") == 65
+    assert guest.output.count("loaded ") == 77
     assert sorted(
         listed[at] for at, name in found.items() if not name.endswith(("gs", "gsbase"))
     ) == [

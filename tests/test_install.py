@@ -1,4 +1,4 @@
-"""The steps of docs/install.md, on a guest that has only the installed files."""
+"""What `kernel install` and `kernel package` write, and a guest that has only those files."""
 
 import json
 import shutil
@@ -90,6 +90,18 @@ def test_the_recovery_parameter_boots_without_the_monitor(machine, installed):
 def test_a_machine_that_should_enforce_does_not_run_without(machine, installed, argument, cause):
     with pytest.raises(BulkheadError, match=f"Kernel panic.*{cause}"):
         machine(installed, argument, "true", has_policy=False)
+
+
+def test_the_packages_hold_the_same_files(cli, installed, enforcing_kernel, tmp_path):
+    packages = cli.ok("kernel", "package", enforcing_kernel, "-o", tmp_path / "a b").splitlines()
+    assert len(packages) == 4
+    for package in packages:
+        subprocess.run(["dpkg-deb", "-x", package, tmp_path / "root"], check=True)
+    for path in ("lib/modules/*/kernel/drivers/net/dummy.ko", "boot/vmlinuz-*"):
+        (packed,), (laid_out,) = (f.rglob(path) for f in (tmp_path / "root", installed))
+        assert packed.read_bytes() == laid_out.read_bytes()
+    (blob,) = tmp_path.glob("root/usr/lib/bulkhead/*/policy.blob")
+    assert blob.read_bytes() == (enforcing_kernel / initramfs.BLOB).read_bytes()
 
 
 def test_what_cannot_be_installed(cli, demo_kernel, enforcing_kernel, tmp_path):

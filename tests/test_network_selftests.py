@@ -20,7 +20,10 @@ def programs(demo_kernel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("selftests")
     sources = demo_kernel / "source/tools/testing/selftests/net"
     for name in {command.split()[0] for command in COMMANDS}:
-        build = [llvm.find().tool("clang"), "-w", "-O1", sources / f"{name}.c", "-o", folder / name]
+        build = [llvm.find().tool("clang"), "-w", "-O1", f"-I{sources.parent}"]
+        # The system's is older than one of the programs needs.
+        build += ["-include", demo_kernel / "source/include/uapi/linux/net_tstamp.h"]
+        build += [sources / f"{name}.c", "-o", folder / name]
         subprocess.run(build, check=True)
     return folder
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 import bulkhead
+import guests
 import judges
 
 pytestmark = pytest.mark.optional
 
 ROOT = Path(__file__).resolve().parent.parent
-KERNELS = {"6.12": ("6.12", ["demo"]), "distribution": ("6.1", ["demo", "distribution"])}
+KERNELS = {"6.1": ("6.1", ["demo"]), "distribution": ("6.1", ["demo", "distribution"])}
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -37,6 +38,21 @@ def test_every_called_import_has_a_gate(cli, name):
         config = (folder / ".config").read_text().split()
         for option in ("RETPOLINE", "PARAVIRT", "TRACEPOINTS", "PREEMPTION", "FORTIFY_SOURCE"):
             assert f"CONFIG_{option}=y" in config
+
+
+def test_the_monitor_on_linux_6_1(cli, tmp_path):
+    plain, enforcing = ROOT / "build/6.1-guest", ROOT / "build/6.1-enforcing"
+    build = ("kernel", "build", "--source", "/usr/src/linux-source-6.1.tar.xz")
+    build += ("--config", ROOT / "configs/demo.config", "--module", ROOT / "tests/guest")
+    cli.ok(*build, "-o", plain)
+    cli.ok("analyze", plain, "-o", tmp_path / "policy.json")
+    cli.ok(*build, "--policy", tmp_path / "policy.json", "-o", enforcing)
+    script = f"sh {ROOT}/tests/workloads/run.sh network file_systems && bulkheadctl check"
+    run = guests.run(enforcing, tmp_path, script)
+    assert run.trouble == guests.NO_TROUBLE, run.output
+    for mode, outcome in (("off", "succeeded"), ("enforce", "was denied")):
+        run = guests.run(enforcing, tmp_path, f"sh {ROOT}/demo/stray_write.sh", mode=mode)
+        assert f"the stray write {outcome}" in run.output
 
 
 def test_a_tree_that_was_built_in_place_with_plain_make_and_no_debug_info(tmp_path):

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from bulkhead_kernel import monitor_build
+from bulkhead_generators import gate_plan
+from bulkhead_kernel import kconfig, monitor_build
 from guests import ROOT, ruled_policy
 from register_bug import FUNCTION, RULE, undo_fix
 
@@ -35,7 +36,8 @@ def folder(cli, enforcing_kernel, tmp_path_factory):
     (module / "Kbuild").write_text(f"obj-m := nf_tables.o\nnf_tables-y := {listed}\n")
     for part in parts:
         (module / f".{Path(part).name}.cmd").touch()
-    kbuild = monitor_build.kbuild_of(policy, tree, enforcing_kernel)
+    known = gate_plan.known(policy, kconfig.read([enforcing_kernel / ".config"]))
+    kbuild = monitor_build.kbuild_of(policy, known, tree, enforcing_kernel)
     kbuild.make("Compiling nf_tables", f"M={module}", "KBUILD_MODPOST_WARN=1", "modules")
     cli.ok("rewrite", module / "nf_tables.ko", "-o", folder / "nf_tables.ko")
     client = ROOT / "tests/workloads/load_register.c"

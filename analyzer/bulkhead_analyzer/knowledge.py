@@ -50,6 +50,7 @@ _functions = _DATA["functions"]
 DUPLICATORS = Names(_with_profiled_twins(_functions["duplicators"]))
 INERT = Names(_functions["inert"])
 ALWAYS_SWITCH = Names(_functions["always_switch"])
+COUNTING: list[str] = _functions["counting"]
 QUICK = Names(_functions["quick"])
 COMPILER_CALLS = Names(_functions["compiler_calls"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
@@ -84,6 +85,7 @@ DIRECT_MAP: str = _DATA["pages"]["direct_map"]
 PAGE_STRUCTS: list[str] = _DATA["pages"]["structs"]
 PROTECTED: list[str] = _DATA["objects"]["protected"]
 COMMON: list[str] = _DATA["objects"]["common"]
+PREEMPT_COUNT: str = _DATA["objects"]["preempt_count"]
 MAPPED: list[str] = _DATA["objects"]["mapped"]
 CARVED: dict[str, list[str]] = _DATA["objects"]["carved"]
 BUFFERS = msgspec.convert(_DATA["buffers"], list[Buffer])
@@ -104,7 +106,7 @@ class _Functions:
     ) -> None:
         called = [row.function for row in allocators(added) if row.memory != "pages"]
         self.allocators = Names(
-            _with_profiled_twins(called + _functions["inline_allocators"]) + DUPLICATORS.patterns
+            called + _with_profiled_twins(_functions["inline_allocators"]) + DUPLICATORS.patterns
         )
         self._uses = _USES + [(Names([row.function]), row.use, [row.index]) for row in arguments]
         self.is_modelled = functools.cache(self._is_modelled)

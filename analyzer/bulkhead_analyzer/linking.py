@@ -10,7 +10,7 @@ from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import CORE
 from bulkhead_policy.rules import Member, Rules
 
-from . import facts, knowledge, symbol_table
+from . import as_monitored, facts, knowledge, symbol_table
 from .binary import reading
 from .extractor import extract
 from .inputs.source import Inputs, Source
@@ -199,10 +199,13 @@ def link(found: Inputs, rules: Rules, choices: reading.Choices, workers: Workers
         return part.compartment, part.module, part.file, part.digest
 
     units, binaries = sorted(units, key=order), sorted(binaries, key=order)
+    layouts = _join_layouts(units)
+    for unit in units:
+        as_monitored.adjust(unit)
     return Program(
         units=units,
         binaries=binaries,
-        layouts=_join_layouts(units),
+        layouts=layouts,
         by_name=symbol_table.resolve(units, binaries, elsewhere),
         elsewhere=elsewhere,
         skipped=sorted((source.label, cause) for source, cause in read.skipped),

@@ -43,6 +43,7 @@ from .crossings import Crossings
 from .data_path import DataPath
 from .grouping import ends, pins, traffic
 from .interface import Interface
+from .like import Like
 from .points_to import stage as points_to_stage
 from .program import Program
 from .sharing import stage as sharing_stage
@@ -142,15 +143,18 @@ def _derive(
     rules: Rules,
     profile: Profile,
     base: Base | None,
+    like: Like | None,
     use_svf: bool,
 ) -> Policy:
     graph, summaries, boundary, interface = calls
     known = boundary.compartments
+    if like:
+        like.require_same(program.fingerprint(), known)
     meant = compartments.by_name(program, known)
     profile = _resolve(profile, names.compartments(base.policy) | meant if base else meant)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
-            program, graph, summaries, interface, points_to, rules, known, profile.faults
+            program, graph, summaries, interface, points_to, rules, known, profile.faults, like
         )
     values = constraints.derive(program, boundary, rules)
     gates = boundary.gates()
@@ -159,7 +163,7 @@ def _derive(
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings, path_ends)
     # With a base, the pins hold for the merged policy.
     pinned = None if base else pins.resolve(rules, meant, usable)
-    spaces = grouping.group(known - {CORE}, weights, usable, pinned)
+    spaces = like.policy.spaces if like else grouping.group(known - {CORE}, weights, usable, pinned)
     rows = compartments.describe(program, graph, boundary, sharing, known)
     blind_spots = [
         *boundary.blind_spots(),
@@ -202,6 +206,7 @@ def analyze(
     rules_path: StrPath | None = None,
     *,
     base_path: StrPath | None = None,
+    like_path: StrPath | None = None,
     crossings: StrPath | None = None,
     loaded: StrPath | None = None,
     jobs: int | None = None,
@@ -212,10 +217,13 @@ def analyze(
     recover: Tool | None = None,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
+    if base_path and like_path:
+        raise BulkheadError("--base adds compartments, and --like keeps them. Give one of the two.")
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
     profile = _read_profile(crossings, loaded)
     with _without_collection():
         base = None if base_path is None else Base(base_path)
+        like = None if like_path is None else Like(like_path)
     with (
         workers.start(jobs, use_cache, scheduler) as pool,
         _without_collection(),
@@ -227,7 +235,7 @@ def analyze(
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         call_rules.check_known_functions(program, rules)
         calls, points_to = _find_calls(program, rules, base, pool, use_svf)
-        policy = _derive(program, calls, points_to, rules, profile, base, use_svf)
+        policy = _derive(program, calls, points_to, rules, profile, base, like, use_svf)
         problems = validate.problems(policy)
     if problems:
         raise BulkheadError(

@@ -188,6 +188,18 @@ def test_types_leave_a_module_only_the_callbacks_that_it_has_pointers_for(build,
     ]
 
 
+def test_btf_that_brings_its_own_base_is_read_against_that(build):
+    build.image("struct dev d; int request(void *f) { return 0; } EXPORT(request);")
+    paths = build(types="distilled", bus=BUS, driver=DRIVER)
+    other = build.image(
+        "struct other { long a; } o; int request(void *f) { return 0; } EXPORT(request);"
+    )
+    assert gates(bulkhead.analyze([other, *paths]), source="bus", target="driver") == [
+        "bus>driver:open callback",
+        "bus>driver:shut callback",
+    ]
+
+
 def test_btf_that_continues_the_kernels_asks_for_the_kernel(build):
     build.image("struct dev d; EXPORT(d);")
     policy = bulkhead.analyze(build(types="split", driver=DRIVER))

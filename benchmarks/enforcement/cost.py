@@ -153,25 +153,34 @@ def _print_two_cpus(plain: Measurement, enforcing: Measurement) -> None:
     )
 
 
-def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
-    def run(build: Path, cpus: int, blob: Path | None = None) -> Measurement:
-        print(f"Running {build} with --cpus {cpus}", file=sys.stderr)
-        if not blob:
-            return measure(build, work, operations=_ALL, cpus=cpus)
-        load = shlex.join(["bulkheadctl", "load", str(blob), "--mode", "enforce"])
-        return measure(build, work, load, [blob], "off", operations=_ALL, cpus=cpus)
+def _run(build: Path, work: Path, cpus: int, blob: Path | None = None) -> Measurement:
+    print(f"Running {build} with --cpus {cpus}", file=sys.stderr)
+    if not blob:
+        return measure(build, work, operations=_ALL, cpus=cpus)
+    load = shlex.join(["bulkheadctl", "load", str(blob), "--mode", "enforce"])
+    return measure(build, work, load, [blob], "off", operations=_ALL, cpus=cpus)
 
-    plain, default = run(plain_build, 1), run(enforcing_build, 1)
+
+def on_one_cpu(
+    plain_build: Path, enforcing_build: Path, work: Path
+) -> tuple[Measurement, Measurement, Path]:
+    """Print the counts and the model. Return both measurements, and the blob with the profile."""
+    plain, default = _run(plain_build, work, 1), _run(enforcing_build, work, 1)
     print("Deriving a policy from that run's profile", file=sys.stderr)
     blob = _profiled_blob(plain_build, default.stats, work)
-    enforcing = run(enforcing_build, 1, blob)
+    enforcing = _run(enforcing_build, work, 1, blob)
     print("Counted under emulation, where times mean nothing. For one operation:\n")
     _print_counts(plain, enforcing)
     print("The model's other events, plain / enforcing:\n")
     _print_further_counts(plain, enforcing)
     print("A model, not a measurement, of the added cycles:\n")
     _print_model(plain, enforcing, default)
-    _print_two_cpus(run(plain_build, 2), run(enforcing_build, 2, blob))
+    return plain, enforcing, blob
+
+
+def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
+    plain, enforcing, blob = on_one_cpu(plain_build, enforcing_build, work)
+    _print_two_cpus(_run(plain_build, work, 2), _run(enforcing_build, work, 2, blob))
     faults = key_faults.count(enforcing_build, work)
     table(
         ["Driver, without a profile", "Key faults"],

@@ -1,4 +1,4 @@
-"""Reads the page descriptors in a snapshot of Linux 6.1.
+"""Reads the page descriptors in a snapshot of Linux 6.12.
 
 The kernel must have booted with `BOOT_ARGUMENTS`. Nothing here rests on the monitor's own data.
 """
@@ -13,9 +13,6 @@ from drgn.helpers.linux.list import list_for_each_entry
 from .snapshot import PAGE, Snapshot
 
 BOOT_ARGUMENTS = ("nokaslr",)
-
-#: The `page_type` of the first page of a free block.
-_BUDDY = 0xFFFFFF7F
 
 
 class Memory:
@@ -66,11 +63,15 @@ class Memory:
         zones = self.variable("contig_page_data", "struct pglist_data").node_zones
         return [zone for zone in zones if zone.present_pages]
 
+    def _of_type(self, name: str) -> set[int]:
+        """Return the first page of each block that has a page type."""
+        kinds, wanted = self._column("struct page", "page_type", "I"), int(self._program[name])
+        return {frame for frame, kind in enumerate(kinds) if kind >> 24 == wanted}
+
     def free_in_blocks(self) -> set[int]:
         """Return the pages that the buddy allocator holds."""
-        kinds = self._column("struct page", "page_type", "I")
         orders = self._column("struct page", "private", "Q")
-        blocks = (range(f, f + (1 << orders[f])) for f, kind in enumerate(kinds) if kind == _BUDDY)
+        blocks = (range(f, f + (1 << orders[f])) for f in self._of_type("PGTY_buddy"))
         return set().union(*blocks)
 
     def counted_free(self) -> int:
@@ -112,8 +113,10 @@ class Memory:
     def slabs(self) -> dict[int, set[int]]:
         """Return the pages of each slab cache, by the cache's address."""
         caches, found = self._column("struct slab", "slab_cache", "Q"), defaultdict(set)
-        for frame, head in self._flagged("PG_slab").items():
-            found[caches[head]].add(frame)
+        slabs = self._of_type("PGTY_slab")
+        for frame, head in enumerate(self._heads()):
+            if head in slabs:
+                found[caches[head]].add(frame)
         return found
 
     def frames(self, pointer: drgn.Object, count: int = 1) -> set[int]:

@@ -48,6 +48,7 @@ for _command in (
 
 _kernel = _group("Build Linux for Bulkhead.")
 _kernel.command()(kernel.build)
+_kernel.command()(kernel.package)
 _kernel.command()(kernel.install)
 app.add_typer(_kernel, name="kernel")
 

@@ -45,6 +45,12 @@ def analyze(
         Path | None,
         typer.Option(metavar="POLICY", help="Add the inputs to this policy, keeping its numbers."),
     ] = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="POLICY", help="Keep this policy's keys, to replace it with no reboot."
+        ),
+    ] = None,
     crossings: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The output of `bulkheadctl stats`, to say what is hot."),
@@ -87,6 +93,7 @@ def analyze(
         inputs,
         rules,
         base_path=base,
+        like_path=like,
         crossings=crossings,
         loaded=loaded,
         jobs=jobs,

@@ -22,8 +22,8 @@ _FIX = "`bulkhead doctor --fix`"
 @dataclass(frozen=True)
 class _Need:
     name: str
-    #: What is `pending` gets made on first use, so it stops nothing.
-    state: Literal["ok", "pending", "missing"]
+    #: What is `pending` gets made on first use, and what is `absent` is not needed here.
+    state: Literal["ok", "pending", "absent", "missing"]
     detail: str = ""
     fix: Callable[[], object] | None = None
 
@@ -62,6 +62,18 @@ def _cache() -> _Need:
     return _Need("Cache", "ok", str(cache.root()))
 
 
+def _keys() -> _Need:
+    from bulkhead_kernel import ctl_program
+
+    try:
+        has_keys, said = ctl_program.ask_cpu()
+    except BulkheadError:
+        return _Need("Protection keys", "pending", "Asking the CPU takes the tools above.")
+    if has_keys:
+        return _Need("Protection keys", "ok", said)
+    return _Need("Protection keys", "absent", f"{said} `vm` emulates them.")
+
+
 def _on_first_use(name: str, ready: bool, make: Callable[[], object]) -> _Need:
     if ready:
         return _Need(name, "ok")
@@ -82,6 +94,7 @@ def _needs() -> Iterator[_Need]:
         yield _on_first_use("Fact extractor", native.is_built(extractor.SOURCE), extractor.build)
         yield _on_first_use("Capture pass", native.is_built(build.CAPTURE_PASS), build.capture_pass)
     yield _on_first_use("SVF's runtime", runtime.is_installed(), runtime.command)
+    yield _keys()
 
 
 def doctor(

@@ -19,6 +19,10 @@ def build(
     module: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="An out-of-tree module to build too.")
     ] = None,
+    only: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Build only these modules, as `lsmod` lists them."),
+    ] = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Add the monitor and this policy's gates.")
     ] = None,
@@ -26,13 +30,13 @@ def build(
     """Build a kernel with clang: a plain one for `analyze`, or one that enforces a policy."""
     from bulkhead_kernel.build import build_kernel, read_recipe
 
+    recipe = read_recipe(source, destination, config or (), module or (), only)
     if policy is None:
-        build_kernel(source, destination, config or (), module or ())
+        build_kernel(recipe, destination)
     else:
         from bulkhead_analyzer.pipeline import fingerprint
         from bulkhead_kernel.monitor_build import build_monitored
 
-        recipe = read_recipe(source, destination, config or (), module or ())
         build_monitored(recipe, policy, destination, fingerprint)
     output.print_lines([f"{destination}: built"])
 
@@ -49,6 +53,19 @@ def install(
 
     release = installing.install(build_dir, destination, policy)
     output.print_lines([f"{destination}: has boot and usr for Linux {release}"])
+
+
+def package(
+    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A kernel built with --policy.")],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="DIR")],
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A later policy for the same kernel.")
+    ] = None,
+) -> None:
+    """Make Debian packages of a kernel, its modules, its policy and bulkheadctl."""
+    from bulkhead_kernel import packaging
+
+    output.print_lines(map(str, packaging.package(build_dir, destination, policy)))
 
 
 def vm(

@@ -53,7 +53,9 @@ def why(
 
 def learn(
     policy: PolicyPath,
-    audit_log: Annotated[Path, typer.Argument(help="The output of `bulkheadctl log`.")],
+    audit_log: Annotated[
+        Path, typer.Argument(help="The output of `bulkheadctl log` or `journalctl -k`.")
+    ],
 ) -> None:
     """Print rules that allow the fields and sites in an audit log, with their evidence."""
     from bulkhead_policy import audit

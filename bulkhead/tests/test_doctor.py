@@ -40,6 +40,7 @@ def test_what_first_use_sets_up_is_no_failure_and_looking_changes_nothing(cli, t
 @pytest.mark.slow
 def test_fix_leaves_everything_ready(cli):
     status, needs = examine(cli, "--fix")
+    assert "supervisor protection keys" in needs.pop("Protection keys")
     assert (status, {state.split()[0] for state in needs.values()}) == (0, {"ok"})
 
 

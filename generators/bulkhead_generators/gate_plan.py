@@ -4,6 +4,7 @@ Who may use which gate, and which key a module's allocation gets, is for the mon
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import get_args
 
 import msgspec
@@ -45,20 +46,25 @@ class Knowledge(msgspec.Struct):
     largest_local: int = knowledge.LARGEST_LOCAL
     #: The functions that any module may call.
     open: tuple[str, ...] = tuple(knowledge.DATA["functions"]["open"])
+    #: The build makes BTF of the debug info.
+    keeps_types: bool = False
 
 
-def known(policy: Policy) -> Knowledge:
-    """Return the built-in knowledge, with what the policy's rules add."""
+def known(policy: Policy, options: Mapping[str, str] = {}) -> Knowledge:
+    """Return the built-in knowledge for a configuration, with what the policy's rules add."""
+    has_buckets = options.get("CONFIG_SLAB_BUCKETS") == "y"
+    shifted = knowledge.DATA["functions"]["bucketed"] if has_buckets else ()
     return Knowledge(
         {
             row.function: AllocatorPlan(
                 get_args(Memory).index(row.memory),
                 -1 if row.size is None else row.size,
-                -1 if row.flags is None else row.flags,
+                -1 if row.flags is None else row.flags + (row.function in shifted),
                 row.memory in _ON_DEMAND,
             )
             for row in knowledge.allocators(policy.made_by.allocators)
-        }
+        },
+        keeps_types=options.get("CONFIG_DEBUG_INFO_BTF") == "y",
     )
 
 

@@ -5,17 +5,17 @@ The build happens in the cache, where it resumes after an interrupt, and is copi
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bulkhead_policy import files
+from bulkhead_policy import files, module_list
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, native, progress
 
-from . import kconfig, signing, source
+from . import kconfig, requirements, signing, source
 from .kbuild import Kbuild
 
 CAPTURE_PASS = Path(__file__).with_name("capture_pass")
@@ -52,6 +52,8 @@ class Recipe:
     options: dict[str, str]
     #: The folders of out-of-tree modules.
     modules: Sequence[Path]
+    #: The names of the tree's modules to build, or None for all.
+    only: frozenset[str] | None = None
 
     @cached_property
     def identity(self) -> str:
@@ -96,40 +98,53 @@ class Built:
 
 
 def read_recipe(
-    origin: Path, output: Path, fragments: Sequence[Path], modules: Sequence[Path]
+    origin: Path,
+    output: Path,
+    fragments: Sequence[Path] = (),
+    modules: Sequence[Path] = (),
+    only: Path | None = None,
 ) -> Recipe:
     """Refuse what cannot work before any work is done."""
     _check_inputs(origin, output, modules)
-    return Recipe(origin, kconfig.read(fragments), modules)
+    chosen = frozenset(module_list.load(only)) if only else None
+    return Recipe(origin, kconfig.read(fragments), modules, chosen)
+
+
+def _configure(recipe: Recipe, entry: Path) -> Kbuild:
+    """Configure the kernel without a monitor. The caller holds the entry's lock."""
+    (entry / "objects").mkdir(parents=True, exist_ok=True)
+    if recipe.origin.is_dir():
+        tree = source.overlay(recipe.origin, entry / "linux")
+    else:
+        tree = source.unpack(recipe.origin, recipe.identity)
+    return Kbuild(tree, entry / "objects", capture_pass()).configure(recipe.options, recipe.only)
 
 
 @contextmanager
-def plain_kernel(recipe: Recipe) -> Iterator[Built]:
-    """Yield the kernel without a monitor. No other process changes it meanwhile."""
-    plugin, origin = capture_pass(), recipe.origin
-    entry = recipe.entry(recipe.options, plugin)
-    objects, finished = entry / "objects", entry / "finished"
-    with cache.lock(entry):
-        objects.mkdir(parents=True, exist_ok=True)
-        if origin.is_dir():
-            tree = source.overlay(origin, entry / "linux")
-        else:
-            tree = source.unpack(origin, recipe.identity)
-        kbuild = Kbuild(tree, objects, plugin)
-        kbuild.configure(recipe.options)
-        if origin.is_dir() or not finished.exists():
-            progress.log.info("Building Linux; a first build takes 10 to 20 minutes on two cores")
-            kbuild.make("Compiling Linux", "all")
-            finished.write_text(cache.digest(str(entry), cache.tree_digest(objects, "*.o")))
-        yield Built(objects, list(map(kbuild.module, recipe.modules)), finished.read_text())
+def plain_kernel(
+    recipe: Recipe, check: Callable[[Kbuild], object] = lambda _: None
+) -> Iterator[Built]:
+    """Yield the kernel without a monitor. No other process changes it meanwhile.
 
-
-def build_kernel(
-    origin: Path, output: Path, fragments: Sequence[Path] = (), modules: Sequence[Path] = ()
-) -> None:
-    """Build `tinyconfig` plus `fragments` from a tree or tarball, into the Kbuild folder `output`.
-
-    Each of `modules` is the folder of an out-of-tree module, and lands below `extra/`.
+    `check` sees it once it is configured, and before any of it is compiled.
     """
-    with plain_kernel(read_recipe(origin, output, fragments, modules)) as built:
+    entry = recipe.entry(recipe.options, capture_pass())
+    finished = entry / "finished"
+    with cache.lock(entry):
+        kbuild = _configure(recipe, entry)
+        check(kbuild)
+        choice = "" if kbuild.only is None else cache.digest(*kbuild.only, *kbuild.variables)
+        is_built = finished.exists() and finished.read_text().partition(" ")[2] == choice
+        if recipe.origin.is_dir() or not is_built:
+            progress.log.info("Building Linux; a first build takes 10 to 40 minutes on two cores")
+            finished.unlink(missing_ok=True)
+            kbuild.make_with_modules("Compiling Linux", "bzImage")
+            content = cache.digest(str(entry), cache.tree_digest(kbuild.objects, "*.o"))
+            finished.write_text(f"{content} {choice}")
+        yield Built(kbuild.objects, list(map(kbuild.module, recipe.modules)), finished.read_text())
+
+
+def build_kernel(recipe: Recipe, output: Path) -> None:
+    """Build into the Kbuild folder `output`. Out-of-tree modules land below `extra/`."""
+    with plain_kernel(recipe, requirements.warn) as built:
         built.publish(output)

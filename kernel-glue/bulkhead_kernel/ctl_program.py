@@ -1,5 +1,6 @@
 """Builds `bulkheadctl` on first use. It is static, so that it runs on any root file system."""
 
+import tempfile
 from pathlib import Path
 
 from bulkhead_toolchain import cache, llvm, process
@@ -10,14 +11,21 @@ NAME = "bulkheadctl"
 _FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-static", "-s")
 
 
+def _compile(folder: Path) -> None:
+    clang, source = llvm.find().tool("clang"), SOURCE / f"{NAME}.c"
+    command: process.Command = [clang, *_FLAGS, source, "-o", folder / NAME]
+    process.logged(command, folder / "build.log", f"Building {NAME}")
+
+
 def build() -> Path:
     """Return the program."""
-    toolchain = llvm.find()
+    key = cache.digest(cache.tree_digest(SOURCE), llvm.find().version, *_FLAGS)
+    return cache.folder("native", key, _compile) / NAME
 
-    def fill(entry: Path) -> None:
-        clang, source = toolchain.tool("clang"), SOURCE / f"{NAME}.c"
-        command: process.Command = [clang, *_FLAGS, source, "-o", entry / NAME]
-        process.logged(command, entry / "build.log", f"Building {NAME}")
 
-    key = cache.digest(cache.tree_digest(SOURCE), toolchain.version, *_FLAGS)
-    return cache.folder("native", key, fill) / NAME
+def ask_cpu() -> tuple[bool, str]:
+    """Return whether this CPU has keys, and the same in words. The cache is left as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        _compile(Path(folder))
+        answer = process.run([Path(folder, NAME), "cpu"])
+    return not answer.returncode, answer.stdout.strip()

@@ -81,10 +81,17 @@ def install_modules(build: Path, root: Path) -> None:
     """Fill `lib/modules` below `root`."""
     folder = root / "lib/modules" / release(build)
     folder.mkdir(parents=True, exist_ok=True)
-    for module in [*build.rglob("*.ko"), *build.glob("modules.builtin*")]:
-        copy = folder / module.relative_to(build)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(module, copy)
+    order = []
+    for module in sorted(build.rglob("*.ko")):
+        name = module.relative_to(build)
+        # Tools that make an initramfs look for drivers where Kbuild installs them.
+        name = name if name.parts[0] == "extra" else "kernel" / name
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(module, folder / name)
+        order.append(f"{name}\n")
+    (folder / "modules.order").write_text("".join(order))
+    for listing in build.glob("modules.builtin*"):
+        shutil.copyfile(listing, folder / listing.name)
     process.output([process.find("depmod"), "--basedir", root, release(build)])
 
 

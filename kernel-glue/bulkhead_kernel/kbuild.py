@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm, process, progress
 
-from . import kconfig
+from . import kconfig, module_choice, symbol_versions
 from .compiled_files import PLANNED, CompiledFiles
 
 # Without these, two builds of the same source would differ.
@@ -47,12 +47,16 @@ class Kbuild:
     #: More variables for make, and more flags for clang.
     variables: Sequence[str] = ()
     flags: Sequence[str] = ()
+    #: The modules of the tree to build, as paths, or None for all.
+    only: Sequence[str] | None = None
 
     def _command(self, *arguments: str) -> list[str]:
         return [
             *("make", "-C", str(self.tree), f"O={self.objects}", "ARCH=x86"),
             f"LLVM={llvm.find().tool('clang').parent}/",
             " ".join([f"KCFLAGS=-fpass-plugin={self.plugin}", *self.flags]),
+            # The rewriter needs vmlinux's relocations, which 6.12 would strip.
+            "cmd_strip_relocs=",
             *self.variables,
             *arguments,
         ]
@@ -70,6 +74,26 @@ class Kbuild:
                 env=_environment(),
                 on_line=compiled.on_line,
             )
+
+    def make_with_modules(self, title: str, target: str) -> None:
+        """Make `vmlinux` or `bzImage`, and then the modules."""
+        if self.only is None:
+            has_modules = kconfig.read([self.objects / ".config"]).get("CONFIG_MODULES") == "y"
+            self.make(title, target, *["modules"] * has_modules)
+        else:
+            self.make(title, target)
+            if self.only:
+                self.make("Compiling modules", *self.only)
+            order = "".join(f"{Path(name).with_suffix('.o')}\n" for name in self.only)
+            (self.objects / "modules.order").write_text(order)
+        # An earlier build may have had others.
+        for path in {*self.objects.rglob("*.ko")}.difference(self.built_modules()):
+            path.unlink()
+
+    def built_modules(self) -> list[Path]:
+        order = self.objects / "modules.order"
+        names = order.read_text().split() if order.exists() else []
+        return [(self.objects / name).with_suffix(".ko") for name in names]
 
     def uncompiled(self, *targets: str) -> set[str] | None:
         """Return the objects that `make` has yet to compile, or None if a dry run does not tell.
@@ -92,7 +116,8 @@ class Kbuild:
             return None
         return found
 
-    def configure(self, options: Mapping[str, str]) -> None:
+    def configure(self, options: Mapping[str, str], only: Set[str] | None = None) -> "Kbuild":
+        """Return what builds that configuration, with `only` some of its modules."""
         configured = self.objects.with_name("configured")
         if not configured.exists():
             self.make("Configuring Linux", "tinyconfig")
@@ -102,11 +127,18 @@ class Kbuild:
             config.write_text(kconfig.render(base | dict(options)))
             self.make("Configuring Linux", "olddefconfig")
             configured.touch()
-        if dropped := kconfig.dropped(options, self.objects / ".config"):
+        actual = kconfig.read([self.objects / ".config"])
+        chosen = {k: v for k, v in options.items() if not symbol_versions.OF_THE_TOOLS.match(k)}
+        if dropped := kconfig.dropped(chosen, self.objects / ".config"):
             progress.log.warning(
                 "Kconfig did not take %s: each is misspelt or lacks a dependency",
                 ", ".join(dropped),
             )
+        return replace(
+            self,
+            variables=(*self.variables, *symbol_versions.variables(options, actual)),
+            only=None if only is None else module_choice.paths(self.tree, actual, only),
+        )
 
     def module(self, folder: Path) -> Path:
         def fill(entry: Path) -> None:

@@ -14,7 +14,7 @@ from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Policy
 from bulkhead_toolchain import cache, native, progress
 
-from . import ctl_program, initramfs, kconfig, monitor_tree, rewriting, source
+from . import ctl_program, initramfs, kconfig, monitor_tree, requirements, rewriting, source
 from .build import Built, Recipe, plain_kernel
 from .kbuild import Kbuild
 
@@ -22,11 +22,6 @@ PASSES = Path(__file__).with_name("passes")
 #: Some locals are found from the stack pointer, so arguments must not be pushed.
 _STEADY_STACK = ("-mllvm", "-no-x86-call-frame-opt")
 _PLACEMENTS = "placements"
-
-
-def _stored(content: bytes) -> Path:
-    store = cache.Store(cache.root() / "plans")
-    return store.make(cache.digest(content), lambda draft: draft.write_bytes(content))
 
 
 def _require_whole_modules(policy: Policy, path: Path) -> None:
@@ -49,14 +44,14 @@ def _placement(policy: Policy) -> bytes:
     return msgspec.json.encode(gate_plan.by_file(policy), order="sorted")
 
 
-def kbuild_of(policy: Policy, mirror: Path, objects: Path) -> Kbuild:
+def kbuild_of(policy: Policy, known: gate_plan.Knowledge, mirror: Path, objects: Path) -> Kbuild:
     """Return the Kbuild that compiles by a policy, in a tree that has the monitor already."""
-    plan = _stored(gate_plan.render(policy))
+    plan = cache.stored(gate_plan.render(policy))
     variables = (
         # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
         f"CFLAGS_MODULE=-fplugin={_passes()} -mllvm -bulkhead-module-plan={plan}",
-        f"BULKHEAD_PLACEMENT={_stored(_placement(policy))}",
-        f"BULKHEAD_KNOWLEDGE={_stored(msgspec.json.encode(gate_plan.known(policy)))}",
+        f"BULKHEAD_PLACEMENT={cache.stored(_placement(policy))}",
+        f"BULKHEAD_KNOWLEDGE={cache.stored(msgspec.json.encode(known))}",
     )
     return Kbuild(mirror, objects, _passes(), variables, _STEADY_STACK)
 
@@ -80,9 +75,9 @@ def _forget_other_placements(entry: Path, policy: Policy) -> None:
             path.unlink()
 
 
-def _drop_callers_of_changed_allocators(entry: Path, policy: Policy) -> None:
+def _drop_callers_of_changed_allocators(entry: Path, new: gate_plan.Knowledge) -> None:
     """Have make compile again each object that names an allocator which is new, gone or changed."""
-    noted, new = entry / "knowledge.json", gate_plan.known(policy)
+    noted = entry / "knowledge.json"
     if noted.exists():
         old = msgspec.json.decode(noted.read_bytes(), type=gate_plan.Knowledge)
         changed = {name.encode() for name, _ in old.allocators.items() ^ new.allocators.items()}
@@ -93,25 +88,18 @@ def _drop_callers_of_changed_allocators(entry: Path, policy: Policy) -> None:
     files.write_bytes(noted, msgspec.json.encode(new))
 
 
-def kbuild_for(recipe: Recipe, policy: Policy, entry: Path) -> Kbuild:
+def _kbuild_for(recipe: Recipe, policy: Policy, known: gate_plan.Knowledge, entry: Path) -> Kbuild:
     """Bring the sources in a cache entry up to date, and configure them."""
     origin, mirror, objects = recipe.origin, entry / "linux", entry / "objects"
     tree = origin if origin.is_dir() else source.unpack(origin, recipe.identity)
     if origin.is_dir() or not (entry / "configured").exists():
         source.overlay(tree, mirror)
-    monitor_tree.install(tree, mirror, policy)
-    kbuild = kbuild_of(policy, mirror, objects)
+    monitor_tree.install(tree, mirror, policy.fingerprint, known)
+    kbuild = kbuild_of(policy, known, mirror, objects)
     monitor_tree.touch(mirror, _replanned(entry, policy))
     objects.mkdir(exist_ok=True)
-    _drop_callers_of_changed_allocators(entry, policy)
-    kbuild.configure(recipe.options | monitor_tree.OPTIONS)
-    if kconfig.dropped(monitor_tree.OPTIONS, objects / ".config"):
-        needed = monitor_tree.unmet(kconfig.read([objects / ".config"]))
-        raise BulkheadError(
-            f"{origin}: this configuration cannot have the monitor, which needs "
-            f"{', '.join(needed)}. Set that in a --config fragment, for the plain build too."
-        )
-    return kbuild
+    _drop_callers_of_changed_allocators(entry, known)
+    return kbuild.configure(recipe.options | monitor_tree.OPTIONS, recipe.only)
 
 
 def _passes() -> Path:
@@ -124,7 +112,7 @@ def build_monitored(
     """Build into the Kbuild folder `output`. `fingerprint` gives that of some plain builds."""
     policy = storage.load(policy_path)
     _require_whole_modules(policy, policy_path)
-    with plain_kernel(recipe) as plain:
+    with plain_kernel(recipe, requirements.require) as plain:
         # `analyze --base` keeps the fingerprint from before the later modules were added.
         counts = range(len(plain.extras), -1, -1)
         builds = ([plain.objects, *plain.extras[:count]] for count in counts)
@@ -133,10 +121,11 @@ def build_monitored(
                 f"{policy_path}: was made for another build, whose structs differ. Run this "
                 "command without --policy, and `bulkhead analyze` on what it builds."
             )
+        known = gate_plan.known(policy, kconfig.read([plain.objects / ".config"]))
     entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, _passes())
     with cache.lock(entry):
         entry.mkdir(exist_ok=True)
-        kbuild, finished = kbuild_for(recipe, policy, entry), entry / "finished"
+        kbuild, finished = _kbuild_for(recipe, policy, known, entry), entry / "finished"
         parts = (
             str(entry),
             monitor_tree.digest(),
@@ -144,6 +133,7 @@ def build_monitored(
             policy.fingerprint,
             *kbuild.variables,
             *kbuild.flags,
+            str(kbuild.only),
         )
         version = cache.digest(*parts)
         if recipe.origin.is_dir() or not finished.exists() or finished.read_text() != version:
@@ -154,6 +144,9 @@ def build_monitored(
             finished.write_text(version)
         if recipe.origin.is_dir():
             version = cache.digest(version, cache.tree_digest(kbuild.objects, "*.o"))
-        added = {initramfs.BLOB: _stored(blob.render(policy)), initramfs.CTL: ctl_program.build()}
+        added = {
+            initramfs.BLOB: cache.stored(blob.render(policy)),
+            initramfs.CTL: ctl_program.build(),
+        }
         built = Built(kbuild.objects, rewriting.modules(kbuild, recipe.modules), version)
         built.publish(output, added, signed=("*.ko", initramfs.BLOB))

@@ -3,13 +3,14 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from bulkhead_generators import gate_plan
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.model import Policy
 from bulkhead_toolchain import cache, process
+
+from . import requirements
 
 SOURCES = Path(__file__).with_name("monitor")
 PATCHES = Path(__file__).with_name("patches")
@@ -18,34 +19,24 @@ OPTIONS = {
     "CONFIG_UNWINDER_FRAME_POINTER": "n",
     "CONFIG_UNWINDER_GUESS": "n",
     "CONFIG_UNWINDER_ORC": "y",
-    # A cache can have a class's key only if it holds one kind of object.
-    "CONFIG_SLAB_MERGE_DEFAULT": "n",
     "CONFIG_BULKHEAD": "y",
 }
-_FINGERPRINT = "security/bulkhead/fingerprint.h"
 
 
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
-    return cache.digest(cache.tree_digest(SOURCES), cache.tree_digest(PATCHES))
+    return cache.digest(*map(cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS)))
 
 
-def unmet(options: Mapping[str, str]) -> list[str]:
-    """Return the settings that the monitor's Kconfig depends on, and that `options` lacks."""
-    text = (SOURCES / "security/bulkhead/Kconfig").read_text()
-    terms = re.findall(r"(!?)(\w+)", " ".join(re.findall(r"depends on (.*)", text)))
-    wanted = {f"CONFIG_{name}": "n" if negated else "y" for negated, name in terms}
-    return [f"{name}={value}" for name, value in wanted.items() if options.get(name, "n") != value]
-
-
-def _allocator_rows(policy: Policy) -> str:
+def _allocator_rows(known: gate_plan.Knowledge) -> str:
     """The compiler's list of allocators, for the monitor to find their calls in a binary module."""
-    rows = gate_plan.known(policy).allocators.items()
+    rows = known.allocators.items()
     return "".join(f'{{ "{name}", {r.memory}, {r.size}, {r.flags} }},\n' for name, r in rows)
 
 
-def _patch(tree: Path, folder: Path) -> None:
-    for patch in sorted(PATCHES.glob("*.patch")):
+def _patch(tree: Path, port: Path, folder: Path) -> None:
+    """Of two patches with one name, the version's comes second."""
+    for patch in sorted([*PATCHES.glob("*.patch"), *port.glob("*.patch")], key=lambda p: p.name):
         for name in re.findall(r"^\+\+\+ b/(.*)", patch.read_text(), re.MULTILINE):
             if not (folder / name).exists() and (tree / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -53,20 +44,23 @@ def _patch(tree: Path, folder: Path) -> None:
         flags = ["-p1", "--batch", "--forward", "--fuzz=0", "--no-backup-if-mismatch"]
         if process.run([process.find("patch"), *flags, "-i", patch], cwd=folder).returncode:
             raise BulkheadError(
-                f"{tree}: the monitor's {patch.name} does not apply. The monitor is for Linux 6.1."
+                f"{tree}: the monitor's {patch.name} does not apply. "
+                f"Use the source of Debian 12's linux-source-{port.name}."
             )
 
 
-def install(tree: Path, mirror: Path, policy: Policy) -> None:
+def install(tree: Path, mirror: Path, fingerprint: str, known: gate_plan.Knowledge) -> None:
     """Put the monitor's files and the patched ones into `mirror`, an overlay of `tree`."""
-    kept = mirror.with_name("monitor")
+    kept, port = mirror.with_name("monitor"), requirements.version_folder(tree)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        _patch(tree, folder)
+        _patch(tree, port, folder)
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
-        octets = ", ".join(map(str, bytes.fromhex(policy.fingerprint)))
-        (folder / _FINGERPRINT).write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
-        (folder / _FINGERPRINT).with_name("allocators.h").write_text(_allocator_rows(policy))
+        own = folder / "security/bulkhead"
+        shutil.copytree(port, own / "linux", ignore=shutil.ignore_patterns("*.patch"))
+        octets = ", ".join(map(str, bytes.fromhex(fingerprint)))
+        (own / "fingerprint.h").write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
+        (own / "allocators.h").write_text(_allocator_rows(known))
         for path in (path for path in folder.rglob("*") if path.is_file()):
             name, content = path.relative_to(folder), path.read_bytes()
             # A file that has not changed keeps its time, so that make leaves it alone.

@@ -47,13 +47,12 @@ def _rewrite_modules(kbuild: Kbuild, paths: Sequence[Path]) -> None:
 
 def make_all(kbuild: Kbuild) -> None:
     """Build the kernel, its modules and its image, all without stray instructions."""
-    kbuild.make("Compiling Linux", "vmlinux", "modules")
+    kbuild.make("Compiling Linux", "vmlinux", *["modules"] * (kbuild.only is None))
     progress.log.info("Rewriting vmlinux")
     _rewrite(kbuild.objects / "vmlinux")
     # With BTF, a newer vmlinux makes Kbuild touch the modules again, so they come last.
-    kbuild.make("Packing Linux", "all")
-    names = (kbuild.objects / "modules.order").read_text().split()
-    _rewrite_modules(kbuild, [(kbuild.objects / name).with_suffix(".ko") for name in names])
+    kbuild.make_with_modules("Packing Linux", "bzImage")
+    _rewrite_modules(kbuild, kbuild.built_modules())
 
 
 def modules(kbuild: Kbuild, folders: Sequence[Path]) -> list[Path]:

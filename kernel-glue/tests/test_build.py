@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from bulkhead_kernel import source
-from bulkhead_kernel.build import IMAGE, build_kernel
+from bulkhead_kernel.build import IMAGE, read_recipe
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm
 
@@ -54,20 +54,20 @@ def test_bad_inputs_are_refused_before_any_work(tree, tmp_path):
         ((tree, tree / "Kbuild"), "is a file"),
     ]:
         with pytest.raises(BulkheadError, match=message):
-            build_kernel(*arguments)
+            read_recipe(*arguments)
     assert list(tmp_path.iterdir()) == [tree]
 
 
 def test_a_tree_configured_in_place_is_refused(tree, tmp_path):
     (tree / ".config").touch()
     with pytest.raises(BulkheadError, match="configured in place"):
-        build_kernel(tree, tmp_path / "out")
+        read_recipe(tree, tmp_path / "out")
 
 
 def test_a_cache_that_kbuild_cannot_work_in_is_refused(tree, tmp_path, monkeypatch):
     monkeypatch.setenv("BULKHEAD_CACHE", str(tmp_path / "a b"))
     with pytest.raises(BulkheadError, match="Set BULKHEAD_CACHE"):
-        build_kernel(tree, tmp_path / "out")
+        read_recipe(tree, tmp_path / "out")
 
 
 def test_only_a_whole_linux_tarball_is_unpacked(tree, tmp_path):
@@ -94,7 +94,7 @@ def test_an_overlay_follows_the_tree(tree, tmp_path):
 @pytest.mark.kernel
 def test_the_demo_has_its_modules_and_their_unoptimised_ir(demo_kernel):
     assert (demo_kernel / IMAGE).is_file()
-    assert len(list(demo_kernel.rglob("*.ko"))) == 67
+    assert len(list(demo_kernel.rglob("*.ko"))) == 79
 
     def defined(name):
         command = [llvm.find().tool("llvm-nm"), "-jU", demo_kernel / "drivers/net" / name]

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from bulkhead_kernel import ctl_program
+import guests
+from bulkhead_kernel import ctl_program, vm
 
 BLOB = bytes(range(256)) * 1000
 
@@ -59,11 +60,13 @@ def test_it_is_static_and_compiles_without_warnings():
 @pytest.mark.parametrize(
     ("arguments", "request_"),
     [
-        ("load blob", b"load audit\n" + BLOB),
+        ("load blob", b"load\n" + BLOB),
         ("load blob --mode enforce", b"load enforce\n" + BLOB),
         ("load --mode audit blob", b"load audit\n" + BLOB),
         ("load --mode=enforce /dev/stdin", b"load enforce\n" + BLOB),
         ("enforce", b"enforce\n"),
+        ("enforce e1000", b"enforce e1000\n"),
+        ("audit nf-tables", b"audit nf-tables\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -99,7 +102,9 @@ def test_help(arguments, ctl):
     [
         ("", "no command was given"),
         ("control", "'control' is not a command"),
-        ("enforce now", "enforce does not take 'now'"),
+        ("enforce e1000 now", "enforce does not take 'now'"),
+        ("enforce --all", "'--all' is not a module's name"),
+        ("audit", "audit needs a module"),
         ("status --json", "status does not take '--json'"),
         ("load", "load needs a file"),
         ("load blob blob", "load does not take 'blob'"),
@@ -141,7 +146,7 @@ def test_a_refusal_gives_the_monitors_reason_or_the_errno(arguments, answer, rea
 
 def test_the_request_is_one_write_and_a_part_of_it_is_no_success(ctl):
     result = ctl("load", "blob", **writes_fail_after(100_000))
-    assert refusal(result).endswith(f"took only 100000 of {len(BLOB) + 11} bytes")
+    assert refusal(result).endswith(f"took only 100000 of {len(BLOB) + 5} bytes")
 
 
 def test_lost_output_is_no_success(ctl, proc):
@@ -149,3 +154,10 @@ def test_lost_output_is_no_success(ctl, proc):
     with (proc.parent / "saved").open("wb") as saved:
         result = ctl("log", stdout=saved, **writes_fail_after(0))
     assert refusal(result).startswith("cannot write the output")
+
+
+@pytest.mark.parametrize(("cpu", "status"), [("max", 0), ("max,-pks", 1)])
+def test_it_says_whether_the_cpu_has_keys(demo_kernel, cpu, status):
+    guest = vm.Guest(demo_kernel, added=[ctl_program.build()], cpu=cpu)
+    found, output = guests.capture(guest, ["bulkheadctl", "cpu"])
+    assert (found, "has no" in output) == (status, bool(status))

@@ -1,6 +1,6 @@
 import pytest
 
-from bulkhead_kernel import kconfig, monitor_tree
+from bulkhead_kernel import kconfig
 from bulkhead_policy.errors import BulkheadError
 
 
@@ -39,10 +39,3 @@ def test_dropped_options_are_those_that_differ(fragment):
     wanted = {"CONFIG_A": "y", "CONFIG_B": "m", "CONFIG_TYPO": "y", "CONFIG_OFF": "n"}
     actual = fragment("CONFIG_A=y\nCONFIG_B=y\n")
     assert kconfig.dropped(wanted, actual) == ["CONFIG_B=m", "CONFIG_TYPO=y"]
-
-
-def test_the_options_that_stand_against_the_monitor_are_named():
-    needed = dict(setting.split("=") for setting in monitor_tree.unmet({}))
-    assert set(needed.values()) == {"y"} and monitor_tree.unmet(needed) == []
-    changed = needed | {"CONFIG_KPROBES": "y", "CONFIG_SMP": "n"}
-    assert monitor_tree.unmet(changed) == ["CONFIG_SMP=y", "CONFIG_KPROBES=n"]

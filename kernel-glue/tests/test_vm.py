@@ -125,7 +125,7 @@ def test_a_guest_that_stops_is_no_success(cli, demo_kernel, tmp_path):
     log = tmp_path / "log"
     message = cli.refuses("vm", demo_kernel, "--console", log, "--", "reboot", "-f")
     assert "stopped before the command ended" in message
-    assert "Linux version 6.1" in log.read_text()
+    assert "Linux version 6.12" in log.read_text()
 
 
 @pytest.mark.kernel

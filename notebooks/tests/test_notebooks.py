@@ -82,7 +82,7 @@ def test_names_stay_text_in_a_notebook(tmp_path):
 
 def test_the_examples_are_small_policies_from_the_analyzer():
     paths = sorted(FOLDER.glob("examples/*.json"))
-    assert [storage.load(path).made_by.kernel[:4] for path in paths] == ["6.1.", "6.1."]
+    assert [storage.load(path).made_by.kernel[:2] for path in paths] == ["6.", "6."]
     assert all(path.stat().st_size < 2_500_000 for path in paths)
 
 

@@ -1,5 +1,7 @@
-"""The audit log: what the policy did not allow, as `bulkheadctl log` prints it."""
+"""The audit log: what the policy did not allow, as `bulkheadctl log` or the kernel prints it."""
 
+import re
+from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
@@ -10,6 +12,10 @@ from .model import Count, Name, Policy
 from .text import counted, dotted
 
 _FORMAT = json_lines.Format("an audit log", "bulkheadctl log")
+#: How the monitor's lines start in the output of `dmesg` and `journalctl`. Another program's name
+#: would end in a colon.
+_FROM_KERNEL = re.compile(r"(?:<\d+>)?(?:\[[^]]*\] ?)*(?:(?:\S*[^\s:] +){0,9}kernel: )?bulkhead: ")
+_LONGEST_PREFIX = 200
 
 _Unsigned = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -99,14 +105,29 @@ class _Reader:
 
 def parse(policy: Policy, line: str) -> Record:
     """Read one record. A module's name stands for its compartment."""
-    return _Reader(policy).record("the record", line.lstrip("\ufeff"))
+    line = line.lstrip("\ufeff")
+    prefix = _FROM_KERNEL.match(line, 0, _LONGEST_PREFIX)
+    return _Reader(policy).record("the record", line[prefix.end() :] if prefix else line)
+
+
+def _lines(path: files.StrPath) -> Iterator[tuple[str, str]]:
+    """Yield the records. In a file with any line from the monitor, skip the other lines."""
+    lines = [
+        (place, line, _FROM_KERNEL.match(line, 0, _LONGEST_PREFIX))
+        for place, line in _FORMAT.lines(path)
+    ]
+    is_of_kernel = any(prefix for _, _, prefix in lines)
+    for place, line, prefix in lines:
+        text = line[prefix.end() :] if prefix else line
+        if text.startswith("{") or not is_of_kernel:
+            yield place, text
 
 
 def load(policy: Policy, path: files.StrPath) -> list[Record]:
     """Read a log, or several that were joined. Records that differ only in count add up."""
     reader = _Reader(policy)
     counts: dict[Record, int] = {}
-    for place, line in _FORMAT.lines(path):
+    for place, line in _lines(path):
         record = reader.record(place, line)
         same = msgspec.structs.replace(record, count=0)
         counts[same] = counts.get(same, 0) + record.count

@@ -66,7 +66,7 @@ class Editor:
 
     def _changed_rows(self, edit: Edit) -> list[tuple[Site, Site]] | None:
         """Return the rows that must follow their instructions, or None if one cannot."""
-        rows = [edit.label] if edit.label else []
+        rows = [edit.label] if edit.label else list(edit.handed_on)
         for part in filter(None, (edit.site, edit.outside)):
             for op, place in part.places:
                 for site in self.tables.at(op.origin):

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bulkhead_policy.errors import BulkheadError
+
 from . import areas, elf
 from .areas import Area
 from .elf import Elf, Section, Table
@@ -25,6 +27,8 @@ RELATIVE, ABSOLUTE = (2, 4, 24), (1, 10, 11)
 _FIRST_SECTION, _FIRST_IMPORT = 0x1000_0000, 0x6000_0000
 #: KASLR moves the kernel in these steps, up to the modules.
 SLIDE_STEP, _MODULES = 2 << 20, 0xFFFFFFFFC0000000
+#: Only a kernel with KASLR has this function.
+_KASLR = "kaslr_get_random_long"
 #: Linux before 5.18 finds a program's headers only if they lie as far apart from its start in the
 #: file as in memory. This much padding is spent on that.
 _MOST_PADDING = 64 << 20
@@ -93,6 +97,11 @@ class Program:
             if section.is_code
             for offset, kind, symbol, addend in rows.tolist()
         }
+        if file.is_kernel and not self.relocations and _KASLR in file.symbol_numbers:
+            raise BulkheadError(
+                "it has KASLR, but its relocations have been stripped. "
+                "Link it again with `make cmd_strip_relocs=`."
+            )
 
     def _linked_blocks(self) -> Iterator[Block]:
         for area in self.areas:

@@ -42,6 +42,8 @@ class Edit:
     through: range = range(0)
     #: A jump label, as it was and as it will be. `site` is its jump, which the file may not hold.
     label: tuple[Site, Site] | None = None
+    #: Rows that name the stub's jump in place of the call to it, as they were and as they will be.
+    handed_on: Sequence[tuple[Site, Site]] = ()
 
 
 def _size(window: Window) -> int:
@@ -139,11 +141,13 @@ class Proposer:
             code = done.patch.code + views.nops(_size(window) - len(done.patch.code))
             yield Edit(method, done._replace(patch=done.patch._replace(code=code)))
 
-    def _is_redirectable(self, op: Op) -> bool:
+    def _is_redirectable(self, op: Op, but_for: Sequence[Site] = ()) -> bool:
         pin = self._flow.pin_at(op.origin, op.instruction.next_ip)
         return (
             (not pin or pin.redirectable)
-            and all(site.rule != "movable" for site in self._tables.at(op.origin))
+            and all(
+                site.rule != "movable" or site in but_for for site in self._tables.at(op.origin)
+            )
             and not self._is_entered(op.origin, op.instruction.next_ip)
             and not self._flow.doubt(op.origin)
         )
@@ -272,13 +276,16 @@ class Proposer:
             site.target and 0 <= target - site.target <= site.replacement_length
             for site in self._tables.replaced_from(op.origin, instruction.next_ip)
         )
-        if is_near and not is_inner and self._is_redirectable(op):
+        rows = [s for s in self._tables.at(op.origin) if s.table.takes_jumps]
+        rows *= instruction.is_call_near
+        if is_near and not is_inner and self._is_redirectable(op, rows):
             onward = replace(jump_to(target, target), relocations=op.relocations)
             for stub in self._outside([onward], op.origin):
                 branch = replace(op.changed(near_branch64=stub.patch.address), relocations={})
-                site = assemble(self._program, [branch], op.origin)
+                site = assemble(self._program, [replace(branch, is_main=not rows)], op.origin)
                 if site and site.patch.end == instruction.next_ip:
-                    yield Edit("stub", site, stub)
+                    moved = (replace(s, address=stub.patch.address, length=JUMP_SIZE) for s in rows)
+                    yield Edit("stub", site, stub, handed_on=list(zip(rows, moved, strict=True)))
 
     def _call_stubs(self, op: Op) -> Iterator[Edit]:
         """Replace a call through memory by a call, with the same end, to a jump through it."""

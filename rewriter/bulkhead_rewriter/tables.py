@@ -29,6 +29,7 @@ class Kind(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bounds: tuple[str, str] | None = None
     absolute: bool = False
     sorted: bool = False
+    takes_jumps: bool = False
     target: int | None = None
     becomes: tuple[str, ...] = ()
 

@@ -98,6 +98,18 @@ def test_a_jump_to_the_return_thunk_is_followed(build, kernel):
     assert result.text[place].startswith(f"jmp {BASE + 0x8000:x}")
 
 
+@pytest.mark.parametrize("table", [".retpoline_sites", ".call_sites"])
+def test_a_listed_call_goes_by_way_of_a_stub(build, table):
+    code = f"1: call thunk; ret\nrow {table}, .long 1b - ."
+    result = Result(build, code, True, [f"--defsym=thunk={BASE + 0x300F + 5:#x}"])
+    (place,) = result.places(table)
+    stub = int(result.text[BASE].split()[1], 16)
+    assert result.methods == ["stub"]
+    assert result.text[stub].startswith(f"jmp {BASE + 0x300F + 5:x}")
+    # Linux must find the branch to the retpoline, and only a call to track its depth.
+    assert place == (stub if table == ".retpoline_sites" else BASE)
+
+
 FAULTING = """{}; 2: ret
 row __ex_table, .long 1b - ., 2b - ., 0"""
 

@@ -11,14 +11,15 @@ load() {
 	if [ -d "/sys/module/$name/sections" ]; then return; fi
 	for needed in $(sed -n "s|^$file:||p" "$MODULES/modules.dep"); do load "$needed"; done
 	insmod "$MODULES/$file" "$@"
-	echo "load $name $file"
+	echo "load $name ${file#kernel/}"
 	(cd "/sys/module/$name/sections" && grep -H . .*text*) | sed 's/^/section /; s/:/ /'
 }
 
 load_all() {
-	load crypto/crc32c_generic.ko
-	load drivers/block/brd.ko rd_nr=2 rd_size=8192
-	load fs/pstore/pstore_blk.ko blkdev=/dev/ram1 best_effort=y
+	load kernel/crypto/crc32c_generic.ko
+	load kernel/crypto/sha3_generic.ko
+	load kernel/drivers/block/brd.ko rd_nr=2 rd_size=8192
+	load kernel/fs/pstore/pstore_blk.ko blkdev=/dev/ram1 best_effort=y
 	# The thermal driver refuses QEMU's CPU, and the test modules are not for this.
 	for file in $(cut -d: -f1 "$MODULES/modules.dep" | grep -v 'x86_pkg_temp\|^extra/'); do load "$file"; done
 }
@@ -53,7 +54,7 @@ for name in dummy veth e1000 nf_tables nf_nat nf_conntrack ext2 vfat overlay brd
 done
 finished unloading
 # These land where other modules were.
-load fs/ext2/ext2.ko
-load drivers/net/dummy.ko
+load kernel/fs/ext2/ext2.ko
+load kernel/drivers/net/dummy.ko
 rmmod ext2 dummy
 finished reloading

@@ -5,6 +5,7 @@
 #include <linux/mutex.h>
 #include <linux/objtool.h>
 #include <linux/proc_fs.h>
+#include <linux/random.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
 #include <asm/msr.h>
@@ -74,7 +75,8 @@ ACTION(count)
 	local_irq_save(flags);
 	while (number--) {
 		start = rdtsc();
-		get_next_ino();
+		/* It has no quick twin, which would be tried first. */
+		get_random_u32();
 		least = min(least, rdtsc() - start);
 	}
 	local_irq_restore(flags);

@@ -41,6 +41,9 @@ try ./cmsg_sender -6 -p r -l 4 ::1 1234
 try ./ip_defrag -4
 try ./ip_defrag -6
 try ./ip_defrag -6o
+ip link set lo mtu 1500
+ip addr add 10.0.0.1/32 dev lo
+ip addr add fd00::1/128 dev lo
 try ./udpgso -4 -C
 try ./udpgso -6 -C
 try ./udpgso -6 -C -s

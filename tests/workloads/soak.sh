@@ -51,7 +51,7 @@ memory() {
 	# What waits for a grace period, or lies in a cache, is no leak.
 	sleep 2
 	echo 3 >/proc/sys/vm/drop_caches
-	for cache in /sys/kernel/slab/*/shrink; do echo 1 >"$cache"; done
+	for cache in /sys/kernel/slab/*/shrink; do [ ! -e "$cache" ] || echo 1 >"$cache"; done
 	# Free pages wait in lists for each CPU too.
 	awk '/^ +count:/ { waiting += 4 * $2 } /^MemFree:/ { $2 += waiting }
 		/^(MemFree|SUnreclaim|VmallocUsed|Percpu):/ { line = line " " $1 $2 } END { print "memory" line }' \

@@ -112,3 +112,8 @@ class Store:
         except OSError as error:
             raise unusable(entry.parent, error) from error
         return entry
+
+
+def stored(content: bytes) -> Path:
+    """Return a file with some content, whose name changes when that does."""
+    return Store(root() / "plans").make(digest(content), lambda draft: draft.write_bytes(content))

@@ -143,7 +143,8 @@ def _blind_spots(base: Policy, added: Policy, new: set[str], calls: _Calls) -> I
 
 def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -> Policy:
     ours, theirs = base.made_by.kernel, added.made_by.kernel
-    if ours and theirs and ours != theirs:
+    # A distribution adds `+` and its name to the release of the source that it ships.
+    if ours and theirs and ours not in (theirs, theirs.partition("+")[0]):
         raise BulkheadError(
             f"is for Linux {ours}, but the inputs are for Linux {theirs}. "
             "Build them against that kernel."

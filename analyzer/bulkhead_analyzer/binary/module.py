@@ -153,6 +153,19 @@ def _tell_apart(found: References, rows: _Rows) -> set[str]:
     return {name for name, count in counts.items() if count > 1}
 
 
+def _read_types(
+    file: Elf, section: str, options: Options, wanted: Collection[str]
+) -> tuple[dict[str, str], set[str]]:
+    data = file.content(file.find(".BTF")) if section == ".BTF" else dwarf.to_btf(file.data)
+    # An external module may bring the few types of the kernel's that its own BTF continues.
+    brought = file.find(".BTF.base")
+    base = None if brought is None else btf.Types(file.content(brought))
+    types = btf.Types(data, base.extent if base else options.kernel_types)
+    complete = base.complete if base else str
+    signatures = {name: complete(text) for name, text in types.functions(wanted).items()}
+    return signatures, set(map(complete, types.pointed_to()))
+
+
 def _add_types(file: Elf, facts: ObjectFacts, options: Options, repeated: Collection[str]) -> None:
     """Types only narrow what may call what, so a module without them can still be analysed."""
     firsts = {
@@ -164,9 +177,7 @@ def _add_types(file: Elf, facts: ObjectFacts, options: Options, repeated: Collec
     facts.why_untyped = "it has neither BTF nor DWARF"
     for section in [".BTF"] * (file.find(".BTF") is not None) + [".debug_info"] * has_dwarf:
         try:
-            data = file.content(file.find(".BTF")) if section == ".BTF" else dwarf.to_btf(file.data)
-            types = btf.Types(data, options.kernel_types)
-            signatures, pointed_to = types.functions(wanted), types.pointed_to()
+            signatures, pointed_to = _read_types(file, section, options, wanted)
         except btf.NeedsKernel:
             facts.why_untyped = "its BTF needs the kernel's, so give vmlinuz as an input too"
             continue

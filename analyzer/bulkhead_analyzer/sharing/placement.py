@@ -1,7 +1,7 @@
 """Chooses each object's mode. docs/analysis.md gives the order of the choices."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bulkhead_policy import ranges
@@ -9,6 +9,7 @@ from bulkhead_policy.model import CORE, Mode, Pair, Part, Placement, SharingClas
 
 from .. import knowledge
 from ..layouts import Layout
+from ..like import Like
 from . import classes
 from .heat import Heat
 from .objects import Object, Objects
@@ -159,7 +160,7 @@ class Placer:
             yield Pair(owner, member, ranges.union(written) or (everything,))
             yield Pair(member, owner, (everything,))
 
-    def place(self) -> tuple[dict[Object, Placement], list[SharingClass]]:
+    def place(self, like: Like | None) -> tuple[dict[Object, Placement], list[SharingClass]]:
         """Return each object's row, and the classes."""
         choices = {found: self._choose(found) for found in self._usages}
         families: dict[Object, set[str]] = defaultdict(set)
@@ -184,29 +185,43 @@ class Placer:
             members[found] = families[choice.family] if choice.family and is_shared else own
             if choice.family and len(members[found]) == 1:
                 choices[found] = _Choice("mediate", "only one compartment is seen to write it")
+        if like:
+            given = {
+                x: like.class_of(x.name, x.file, members[x], self._usages[x].protected)
+                for x in choices
+            }
+            made = list(like.policy.classes)
+        else:
+            merged = self._classes(choices.values(), families)
+            given = {
+                found: merged.get(frozenset(members[found])) if choice.mode == "share" else None
+                for found, choice in choices.items()
+            }
+            made = sorted(set(merged.values()), key=lambda row: row.name)
+        for found, choice in choices.items():
+            if choice.mode == "share" and not given[found]:
+                choices[found] = _Choice("mediate", "no class has all of its writers")
+            elif choice.mode != "share" and given[found]:
+                choices[found] = _Choice("share", "the policy that this one replaces shares it")
+        return {x: self._row(x, choices[x], members[x], given[x]) for x in choices}, made
+
+    def _classes(
+        self, choices: Iterable[_Choice], families: Mapping[Object, set[str]]
+    ) -> dict[classes.Members, SharingClass]:
         needed, optional = Counter[frozenset[str]](), Counter[frozenset[str]]()
         for family, is_optional in {
-            (c.family, c.is_optional) for c in choices.values() if c.mode == "share"
+            (c.family, c.is_optional) for c in choices if c.mode == "share"
         }:
             assert family
             weight = _MAJOR_WEIGHT if family.hot_part or family.buffer else 1
             (optional if is_optional else needed)[frozenset(families[family])] += weight
         most = classes.budget(len(set(self._compartments) - {CORE}))
-        merged = classes.merge(needed, most, optional)
-        for found, choice in choices.items():
-            if choice.mode == "share" and frozenset(members[found]) not in merged:
-                choices[found] = _Choice("mediate", "no class has all of its writers")
-        rows = {
-            found: self._row(found, choice, members[found], merged.get(frozenset(members[found])))
-            for found, choice in choices.items()
-        }
-        return rows, sorted(set(merged.values()), key=lambda row: row.name)
+        return classes.merge(needed, most, optional)
 
     def _row(
         self, found: Object, choice: _Choice, members: set[str], sharing: SharingClass | None
     ) -> Placement:
         usage, mode = self._usages[found], choice.mode
-        sharing = sharing if mode == "share" else None
         hosts = [*usage.lodged, *(host for p in usage.permissions for host in p.hosts)]
         return Placement(
             object=found.name,

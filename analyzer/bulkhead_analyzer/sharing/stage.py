@@ -19,6 +19,7 @@ from bulkhead_policy.rules import Rules
 from .. import knowledge
 from ..callgraph import CallGraph
 from ..interface import Interface
+from ..like import Like
 from ..points_to.stage import PointsTo
 from ..program import Program
 from ..summaries import Summaries
@@ -102,6 +103,7 @@ def analyze(
     rules: Rules,
     compartments: Collection[str],
     faults: Mapping[tuple[str, str], int],
+    like: Like | None,
 ) -> Sharing:
     """Find the shared data, and place it. `faults` are a profile's, by compartment and object."""
     objects, exposure = Objects(program, summaries.path), Exposure(program, summaries, interface)
@@ -122,7 +124,7 @@ def analyze(
     object_rules.protect()
     placed, classes = Placer(
         usages, objects, exposure.users, program.layouts.holders, compartments, heat
-    ).place()
+    ).place(like)
     grants = [row for found, usage in usages.items() for row in _grant_rows(placed[found], usage)]
     rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]
     unknown = usages.get(objects.unknown, Usage()).permissions

@@ -7,6 +7,7 @@
  */
 
 #define _GNU_SOURCE
+#include <cpuid.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -20,6 +21,8 @@
 #define EXIT_CANNOT_RUN	2
 #define MAX_BLOB_MIB	64
 #define CHUNK		65536
+/* CPUID leaf 7, subleaf 0, ECX. Linux shows no flag for it in /proc/cpuinfo. */
+#define CPUID_PKS	(1U << 31)
 
 #define SEE_HELP	"Run `bulkheadctl help`."
 #define GIVE_BLOB	"Give a blob from `bulkhead generate --format blob`."
@@ -27,15 +30,18 @@
 static const char help[] =
 	"Usage: bulkheadctl COMMAND\n"
 	"\n"
-	"  load BLOB [--mode audit|enforce]  Load a policy. The default mode is audit\n"
-	"  enforce                           Go from audit to enforce. There is no way back\n"
+	"  load BLOB [--mode audit|enforce]  Load a policy. A first one starts in audit by default,\n"
+	"                                    and a later one keeps the mode\n"
+	"  enforce [MODULE]                  Go from audit to enforce, for all modules or for one\n"
+	"  audit MODULE                      Log what one module does, and let it through\n"
 	"  status                            Print the monitor's state\n"
 	"  log                               Print the monitor's log, as JSON lines\n"
 	"  stats                             Print the monitor's counters\n"
 	"  check                             Look for page tables and code that are not protected\n"
+	"  cpu                               Say whether this CPU has supervisor protection keys\n"
 	"  help                              Print this text\n"
 	"\n"
-	"The exit status is 0, 1 if check finds a problem, or 2 with a message.\n";
+	"The exit status is 0, 1 if check or cpu finds a problem, or 2 with a message.\n";
 
 struct request {
 	char *data;
@@ -145,7 +151,7 @@ static void append_blob(struct request *request, const char *path)
 static void submit_blob(char **arguments)
 {
 	static const char joined[] = "--mode=";
-	const char *mode = "audit", *path = NULL;
+	const char *mode = NULL, *path = NULL;
 	struct request request;
 	int size;
 
@@ -159,18 +165,46 @@ static void submit_blob(char **arguments)
 		else
 			path = *arguments;
 	}
-	if (strcmp(mode, "audit") && strcmp(mode, "enforce"))
+	if (mode && strcmp(mode, "audit") && strcmp(mode, "enforce"))
 		errx(EXIT_CANNOT_RUN, "'%s' is not a mode. Give --mode audit or enforce.", mode);
 	if (!path)
 		errx(EXIT_CANNOT_RUN, "load needs a file. " GIVE_BLOB);
 
-	size = asprintf(&request.data, "load %s\n", mode);
+	size = asprintf(&request.data, "load%s%s\n", mode ? " " : "", mode ?: "");
 	if (size < 0)
 		err(EXIT_CANNOT_RUN, "%s", path);
 	request.size = size;
 	append_blob(&request, path);
 	submit(request.data, request.size, "load ", path);
 	free(request.data);
+}
+
+/* @module may be NULL. */
+static void set_mode(const char *mode, const char *module)
+{
+	char *line;
+	int size;
+
+	if (module && (!*module || *module == '-' || strpbrk(module, "\n ")))
+		errx(EXIT_CANNOT_RUN, "'%s' is not a module's name. " SEE_HELP, module);
+	if (!module && !strcmp(mode, "audit"))
+		errx(EXIT_CANNOT_RUN, "audit needs a module. " SEE_HELP);
+	size = asprintf(&line, "%s%s%s\n", mode, module ? " " : "", module ?: "");
+	if (size < 0)
+		err(EXIT_CANNOT_RUN, "%s", mode);
+	submit(line, size, mode, module ? strndupa(line + strlen(mode), strlen(module) + 1) : "");
+	free(line);
+}
+
+static bool report_cpu(void)
+{
+	unsigned int eax, ebx, ecx, edx;
+	bool has_keys = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ecx & CPUID_PKS;
+	const char *text = has_keys ? "This CPU has supervisor protection keys.\n" :
+				      "This CPU has no supervisor protection keys, or its hypervisor hides them.\n";
+
+	print(text, strlen(text));
+	return has_keys;
 }
 
 static bool wants_help(char **arguments)
@@ -192,25 +226,29 @@ static bool names_a_file(const char *command)
 
 int main(int argc, char **argv)
 {
-	static const char enforce[] = "enforce\n";
+	bool sets_mode, is_well = true;
 
 	if (argc < 2)
 		errx(EXIT_CANNOT_RUN, "no command was given. " SEE_HELP);
+	sets_mode = !strcmp(argv[1], "enforce") || !strcmp(argv[1], "audit");
 
 	if (wants_help(argv + 1))
 		print(help, strlen(help));
 	else if (!strcmp(argv[1], "load"))
 		submit_blob(argv + 2);
-	else if (strcmp(argv[1], "enforce") && !names_a_file(argv[1]))
+	else if (!sets_mode && strcmp(argv[1], "cpu") && !names_a_file(argv[1]))
 		errx(EXIT_CANNOT_RUN, "'%s' is not a command. " SEE_HELP, argv[1]);
-	else if (argc > 2)
-		errx(EXIT_CANNOT_RUN, "%s does not take '%s'. " SEE_HELP, argv[1], argv[2]);
+	else if (argc > 2 + sets_mode)
+		errx(EXIT_CANNOT_RUN, "%s does not take '%s'. " SEE_HELP, argv[1],
+		     argv[2 + sets_mode]);
+	else if (sets_mode)
+		set_mode(argv[1], argv[2]);
+	else if (!strcmp(argv[1], "cpu"))
+		is_well = report_cpu();
 	else if (!strcmp(argv[1], "check"))
 		/* The report starts with the number of problems. */
-		return print_monitor_file(argv[1]) != '0';
-	else if (names_a_file(argv[1]))
-		print_monitor_file(argv[1]);
+		is_well = print_monitor_file(argv[1]) == '0';
 	else
-		submit(enforce, strlen(enforce), "enforce", "");
-	return 0;
+		print_monitor_file(argv[1]);
+	return !is_well;
 }

@@ -42,7 +42,8 @@ void afterOptimising(Unit &U) {
     moveVariables(U);
   }
   // The types have served, and without them the kernel builds and links much faster.
-  stripNonLineTableDebugInfo(U.M);
+  if (!U.Kernel.KeepsTypes)
+    stripNonLineTableDebugInfo(U.M);
 }
 
 template <void (*Step)(Unit &)> struct Pass : PassInfoMixin<Pass<Step>> {

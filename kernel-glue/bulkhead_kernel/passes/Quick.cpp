@@ -324,6 +324,8 @@ Function *deriveTwin(Unit &U, Function &F) {
   Copy->setName(F.getName() + ".quick");
   Copy->setLinkage(GlobalValue::InternalLinkage);
   Copy->setSection("");
+  // A tracer would make it take the gate that it is there to save.
+  Copy->removeFnAttr("fentry-call");
   Copy->setMemoryEffects(MemoryEffects::unknown());
   if (Twin(U, F, *Copy).derive())
     return Copy;

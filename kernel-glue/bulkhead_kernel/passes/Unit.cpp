@@ -23,7 +23,7 @@ bool fromJSON(const json::Value &Value, Allocator &Out, json::Path Path) {
 bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
   json::ObjectMapper O(Value, Path);
   return O && O.map("allocators", Out.Allocators) && O.map("largest_local", Out.LargestLocal) &&
-         O.map("open", Out.Open);
+         O.map("open", Out.Open) && O.map("keeps_types", Out.KeepsTypes);
 }
 
 static cl::opt<std::string> ModulePlan("bulkhead-module-plan",

@@ -41,6 +41,8 @@ struct Knowledge {
   uint64_t LargestLocal = 0;
   /// The functions that any module may call.
   std::vector<std::string> Open;
+  /// The build makes BTF of the debug info.
+  bool KeepsTypes = false;
 };
 
 class Unit {

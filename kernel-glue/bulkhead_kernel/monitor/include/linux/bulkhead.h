@@ -18,8 +18,8 @@ struct task_struct;
 struct unwind_state;
 struct vm_struct;
 
-#ifdef CONFIG_BULKHEAD
-
+/* A policy is loaded, or the command line asks for one. */
+bool bulkhead_is_due(void);
 void bulkhead_setup_cpu(void);
 void bulkhead_boot(void);
 void bulkhead_task_died(void);
@@ -58,31 +58,4 @@ bool bulkhead_cross_stacks(struct unwind_state *state, void *address);
 bool bulkhead_show_trace(struct task_struct *task, struct pt_regs *regs, unsigned long *stack,
 			 const char *level);
 
-#else
-
-#define bulkhead_setup_cpu()				do { } while (0)
-#define bulkhead_boot()					do { } while (0)
-#define bulkhead_task_died()				do { } while (0)
-#define bulkhead_write_cr4(value) \
-	({ asm volatile("mov %0, %%cr4" : : "r" (value) : "memory"); })
-#define bulkhead_add_module(mod, header, sections)	0
-#define bulkhead_remove_module(mod)			do { } while (0)
-#define BULKHEAD_PERCPU_RESERVE				0
-#define bulkhead_begin_slab(cache, slab)		do { } while (0)
-#define bulkhead_finish_slab(cache, slab)		do { } while (0)
-#define bulkhead_unlabel_slab(slab)			do { } while (0)
-#define bulkhead_label_bytes(cache)			0
-#define bulkhead_free_object(cache, object)		do { } while (0)
-#define bulkhead_free_objects(count, objects)		do { } while (0)
-#define bulkhead_free_percpu(memory)			false
-#define bulkhead_hand_page(page)			do { } while (0)
-#define bulkhead_free_pages(page, order)		do { } while (0)
-#define bulkhead_keep_table(page)			false
-#define bulkhead_unmap_area(area)			do { } while (0)
-#define bulkhead_is_gate(ip)				false
-#define bulkhead_gate_orc(ip)				NULL
-#define bulkhead_cross_stacks(state, address)		false
-#define bulkhead_show_trace(task, regs, stack, level)	false
-
-#endif /* CONFIG_BULKHEAD */
 #endif /* _LINUX_BULKHEAD_H */

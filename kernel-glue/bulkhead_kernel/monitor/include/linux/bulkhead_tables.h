@@ -6,8 +6,6 @@
 
 #include <linux/pgtable.h>
 
-#ifdef CONFIG_BULKHEAD
-
 /* These return NULL if the pool has none. Level 1 holds PTEs. */
 struct page *bulkhead_alloc_ptes(void);
 void *bulkhead_alloc_table(struct mm_struct *mm, unsigned int level);
@@ -26,16 +24,4 @@ void bulkhead_end_batch(void);
 #define arch_enter_lazy_mmu_mode()	bulkhead_begin_batch()
 #define arch_leave_lazy_mmu_mode()	bulkhead_end_batch()
 
-#else
-
-#define bulkhead_alloc_ptes()		NULL
-#define bulkhead_alloc_table(mm, level)	NULL
-#define bulkhead_alloc_root()		NULL
-#define bulkhead_is_table(table)	false
-#define bulkhead_add_root(root)		do { } while (0)
-#define bulkhead_write_cr3(value)	write_cr3(value)
-#define bulkhead_begin_batch()		do { } while (0)
-#define bulkhead_end_batch()		do { } while (0)
-
-#endif /* CONFIG_BULKHEAD */
 #endif /* _LINUX_BULKHEAD_TABLES_H */

@@ -7,8 +7,6 @@
 #include <linux/percpu.h>
 #include <linux/sched/task_stack.h>
 
-#ifdef CONFIG_BULKHEAD
-
 struct bulkhead_call;
 
 /* The innermost call into a module that the CPU's task has open, or NULL. */
@@ -36,16 +34,18 @@ static __always_inline void bulkhead_throttle_task(void)
 		bulkhead_await_stacks();
 }
 
+/* As preempt_enable(), for a function that a module may run with its own rights. */
+static __always_inline void bulkhead_enable_preemption(void)
+{
+	/* The section ends before the count falls. */
+	barrier();
+	if (unlikely(__preempt_count_dec_and_test()))
+		asm volatile("call bulkhead_preempt" : ASM_CALL_CONSTRAINT : : "memory");
+}
+
 static inline bool bulkhead_faults_are_off(void)
 {
 	return this_cpu_read(bulkhead_top) && bulkhead_has_turned_faults_off();
 }
 
-#else
-
-#define bulkhead_switch_tasks(from, to)	do { } while (0)
-#define bulkhead_throttle_task()	do { } while (0)
-#define bulkhead_faults_are_off()	false
-
-#endif /* CONFIG_BULKHEAD */
 #endif /* _LINUX_BULKHEAD_TASKS_H */

@@ -1,27 +1,29 @@
 # SPDX-License-Identifier: GPL-2.0
 
-# Each folder uses only those before it.
-obj-y += $(addprefix policy/,blob.o entries.o)
+# Each folder uses only those before it. The build puts linux/, for this version, before them all.
+obj-y += $(addprefix policy/,blob.o entries.o layout.o)
 obj-y += $(addprefix state/,keys.o ledger.o log.o lookup.o places.o preempt_count.o root.o \
 	stats.o)
-obj-y += $(addprefix memory/,code.o domains.o registry.o roots.o shootdown.o spaces.o \
+obj-y += $(addprefix memory/,code.o domains.o patches.o registry.o roots.o shootdown.o spaces.o \
 	stacks.o switches.o tables.o tags.o)
-obj-y += $(addprefix objects/,access.o frames.o grants.o heap.o labels.o pages.o \
-	protection.o rows.o shadow.o stacked.o)
-obj-y += $(addprefix entry/,dispatch.o entry.o instructions.o interrupts.o mediate.o \
+obj-y += $(addprefix objects/,access.o errands.o events.o frames.o grants.o heap.o labels.o \
+	pages.o protection.o rows.o shadow.o stacked.o)
+obj-y += $(addprefix entry/,dispatch.o editions.o entry.o instructions.o interrupts.o mediate.o \
 	pointers.o privileged.o routes.o stores.o)
 obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o gate.o interrupt.o \
 	relay.o supply.o thunks.o worker.o)
-obj-y += $(addprefix client/,allocate.o copy.o frames.o heap.o locals.o paging.o patching.o \
-	percpu.o pointers.o retag.o shadow.o shelves.o tasks.o traps.o twins.o unwind.o)
-obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o inspect.o load.o module.o \
-	placing.o report.o signature.o strays.o stubs.o takeover.o)
+obj-y += $(addprefix client/,allocate.o copy.o cpus.o frames.o heap.o locals.o paging.o \
+	patching.o percpu.o pointers.o retag.o shadow.o shelves.o tasks.o tracing.o traps.o \
+	twins.o unwind.o)
+obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o edition.o inspect.o journal.o \
+	load.o machine.o module.o placing.o replace.o report.o signature.o strays.o stubs.o \
+	takeover.o)
 
-ccflags-y := -I$(srctree)/$(src)
+ccflags-y := -I$(srctree)/security/bulkhead
 asflags-y := $(ccflags-y)
+# No tracer runs with the monitor's rights, or within a gate.
+ccflags-remove-y := $(CC_FLAGS_FTRACE)
 
-# These change stacks in ways that objtool cannot follow.
-OBJECT_FILES_NON_STANDARD_entry.o := y
-OBJECT_FILES_NON_STANDARD_gate.o := y
-OBJECT_FILES_NON_STANDARD_instructions.o := y
-OBJECT_FILES_NON_STANDARD_interrupt.o := y
+# These change stacks in ways that objtool cannot follow. Linux 6.1 leaves the folder out.
+unfollowed := entry/entry.o entry/instructions.o gates/gate.o gates/interrupt.o
+$(foreach name,$(unfollowed) $(notdir $(unfollowed)),$(eval OBJECT_FILES_NON_STANDARD_$(name) := y))

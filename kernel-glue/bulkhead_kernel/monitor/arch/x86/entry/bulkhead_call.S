@@ -5,7 +5,6 @@
  */
 
 .macro BULKHEAD_CALL wrapper:req handler:req
-#ifdef CONFIG_BULKHEAD
 	/* No module may have one of these run for it. */
 	.ifc \wrapper, bulkhead_paranoid
 	.pushsection .rodata, "a"
@@ -18,7 +17,4 @@
 	.popsection
 	leaq	.Lhandler_\@(%rip), %r10
 	call	\wrapper
-#else
-	call	\handler
-#endif
 .endm

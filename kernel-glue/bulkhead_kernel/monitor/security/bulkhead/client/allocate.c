@@ -31,6 +31,16 @@ struct order {
 /* For these, a module's heap could not stand in. */
 #define SPECIAL_CACHE	(SLAB_TYPESAFE_BY_RCU | SLAB_NOLEAKTRACE | SLAB_DEBUG_FLAGS)
 
+/* Only a part of each object may be copied from or to a process. */
+static bool has_window(const struct kmem_cache *cache)
+{
+#ifdef CONFIG_HARDENED_USERCOPY
+	return cache->usersize;
+#else
+	return false;
+#endif
+}
+
 /* A module's heap also serves its ordinary caches. @size is 0 for any other. */
 static struct order read_order(const struct bulkhead_site_label *site, u32 tag, const long *given)
 {
@@ -41,8 +51,9 @@ static struct order read_order(const struct bulkhead_site_label *site, u32 tag, 
 		.flags = site->flags < 0 ? GFP_KERNEL : (__force gfp_t)given[site->flags],
 	};
 
-	if (site->memory != BULKHEAD_CACHED || order.is_class || cache->ctor || cache->usersize ||
-	    cache->flags & SPECIAL_CACHE || (void *)site->allocator == kmem_cache_alloc_lru)
+	if (site->memory != BULKHEAD_CACHED || order.is_class || cache->ctor || has_window(cache) ||
+	    cache->flags & SPECIAL_CACHE ||
+	    (void *)site->allocator == BULKHEAD_ALLOCATOR(kmem_cache_alloc_lru))
 		return order;
 	/* A slot is aligned to its size. */
 	order.size = max_t(size_t, cache->object_size, cache->align / 2);

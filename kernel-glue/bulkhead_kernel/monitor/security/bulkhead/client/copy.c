@@ -22,8 +22,11 @@ static long fill_for_module(void *to, const void *from, int byte, size_t size)
 
 	if (!folio || !folio_try_get(folio))
 		return 0;
+	/* The policy is not replaced meanwhile. */
+	preempt_disable();
 	is_allowed = folio == virt_to_folio(to) &&
 		     bulkhead_may_fill(bulkhead_owner_of(call->running), folio, to, size);
+	preempt_enable();
 	if (is_allowed && from)
 		memcpy(to, from, size);
 	else if (is_allowed)

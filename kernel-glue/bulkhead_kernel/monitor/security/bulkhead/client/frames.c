@@ -6,6 +6,7 @@
 #include "client/frames.h"
 #include "client/retag.h"
 #include "client/shadow.h"
+#include "linux/port.h"
 #include "state/keys.h"
 
 static int __init frames_init(void)
@@ -37,7 +38,7 @@ void bulkhead_hand_page(struct page *page)
 	struct bulkhead_frame *frame = bulkhead_frame(page_to_pfn(page));
 	const struct bulkhead_call *call = this_cpu_read(bulkhead_top);
 
-	if (frame && call && in_task() && call->errand.body == (long)__alloc_pages_bulk)
+	if (frame && call && in_task() && call->errand.body == (long)BULKHEAD_BULK_ALLOCATOR)
 		WRITE_ONCE(frame->owner, BULKHEAD_CORE + 1);
 }
 

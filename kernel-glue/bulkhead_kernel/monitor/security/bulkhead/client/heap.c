@@ -48,7 +48,8 @@ int bulkhead_create_heap(u32 tag)
 						   0, BIT(shift), NULL);
 		if (!cache)
 			break;
-		cache->flags |= (__force slab_flags_t)(tag < BULKHEAD_KEYS ? tag : HAS_LABELS);
+		cache->flags |= (__force slab_flags_t)((tag < BULKHEAD_KEYS ? tag : HAS_LABELS) <<
+						       BULKHEAD_SLAB_SHIFT);
 		heap->caches[shift] = cache;
 	}
 	if (cache && !xa_insert(&heaps, tag, heap, GFP_KERNEL)) {
@@ -91,9 +92,10 @@ struct bulkhead_block bulkhead_heap_alloc(u32 tag, size_t size, gfp_t flags)
 void bulkhead_claim_cache(struct slab *slab, u32 key)
 {
 	struct kmem_cache *cache = slab->slab_cache;
-	u32 *flags = (__force u32 *)&cache->flags, old = READ_ONCE(*flags), state;
+	u8 *flags = (u8 *)&cache->flags + BULKHEAD_SLAB_SHIFT / BITS_PER_BYTE;
+	u8 old = READ_ONCE(*flags), state;
 
-	if (old & ((__force u32)SLAB_KMALLOC | HAS_LABELS))
+	if (cache->flags & SLAB_KMALLOC || old & HAS_LABELS)
 		return;
 	do {
 		state = old & STATE_MASK;

@@ -8,6 +8,7 @@
 #include <asm/sections.h>
 
 #include "entry/services.h"
+#include "linux/port.h"
 #include "memory/tables.h"
 
 /* Of each level. Making a table costs a shootdown, and so does releasing one. */
@@ -60,8 +61,8 @@ static u64 commit(struct batch *batch)
 /* Until the end, changes of a process's tables may wait. They must not be read back meanwhile. */
 void bulkhead_begin_batch(void)
 {
-	/* With either of these, Linux does read them back. */
-	if (IS_ENABLED(CONFIG_PTE_MARKER_UFFD_WP) || IS_ENABLED(CONFIG_PAGE_TABLE_CHECK))
+	/* With this, Linux does read them back. */
+	if (IS_ENABLED(CONFIG_PAGE_TABLE_CHECK))
 		return;
 	if (!bulkhead_root.active || !in_task() || this_cpu_read(batches.task) == current)
 		return;
@@ -118,7 +119,7 @@ static noinline bool change_directly(u64 *entry, u64 keep, u64 set, u64 *old)
 	raw_local_irq_save(flags);
 	is_table = bulkhead_kind_of(PHYS_PFN(place_of(entry))) > BULKHEAD_GUARDED;
 	*old = READ_ONCE(*entry);
-	while (!is_table && !try_cmpxchg(entry, old, (*old & keep) | set))
+	while (!is_table && !try_cmpxchg(entry, old, bulkhead_changed(*old, keep, set)))
 		;
 	raw_local_irq_restore(flags);
 	return !is_table;
@@ -223,6 +224,8 @@ bool bulkhead_keep_table(struct page *page)
 
 static struct page *take(unsigned int level)
 {
+	/* A root may come with a second page, which stays with it in the pool. */
+	unsigned int order = level == bulkhead_top_level() ? PGD_ALLOCATION_ORDER : 0;
 	unsigned long flags;
 	struct page *page;
 
@@ -237,10 +240,10 @@ static struct page *take(unsigned int level)
 		return NULL;
 	set_page_private(page, 0);
 	set_page_count(page, 1);
-	if (!memcg_kmem_charge_page(page, GFP_PGTABLE_USER, 0) &&
-	    (level != 1 || pgtable_pte_page_ctor(page)) && (level != 2 || pgtable_pmd_page_ctor(page)))
+	if (!memcg_kmem_charge_page(page, GFP_PGTABLE_USER, order) &&
+	    bulkhead_construct_table(page, level))
 		return page;
-	__free_page(page);
+	__free_pages(page, order);
 	return NULL;
 }
 

@@ -7,13 +7,15 @@
 #define pr_fmt(format) "bulkhead: " format
 
 #include <linux/bulkhead_text.h>
+#include <linux/minmax.h>
 #include <linux/uaccess.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
 #include "client/patching.h"
 #include "entry/services.h"
+#include "linux/port.h"
 #include "memory/code.h"
+#include "memory/patches.h"
 #include "memory/patterns.h"
 #include "state/keys.h"
 
@@ -59,21 +61,68 @@ void *__ref bulkhead_route_branch(const u8 *opcode, void *target)
 	return target;
 }
 
-/* Returns false if the code is not the monitor's yet. */
-bool bulkhead_poke(void *address, const void *bytes, size_t size)
+/* With @fills, @bytes leads to one for all. Returns false if the code is not the monitor's yet. */
+bool bulkhead_poke(void *address, const void *bytes, size_t size, bool fills)
 {
-	struct bulkhead_patch patch = { (unsigned long)address, bytes, size };
+	u8 filling[BULKHEAD_LONGEST_PATCH];
+	struct bulkhead_patch patch;
+	size_t done;
 
 	if (!bulkhead_hides_code())
 		return false;
-	/* With one CPU, Linux takes the lock prefixes out of a module that is still writable. */
-	if (bulkhead_key_at(patch.address) == BULKHEAD_KEY_CORE) {
-		memcpy(address, bytes, size);
-	} else if (bulkhead_service(BULKHEAD_PATCH_CODE, &patch)) {
-		pr_alert("denied a change of the code at %pS\n", address);
-		bulkhead_oops();
+	if (fills)
+		memset(filling, *(const u8 *)bytes, sizeof(filling));
+	for (done = 0; done < size; done += patch.size) {
+		patch = (struct bulkhead_patch){
+			(unsigned long)address + done, fills ? filling : bytes + done,
+			min(size - done, sizeof(filling))
+		};
+		/* With one CPU, Linux takes the lock prefixes out of a module that is still writable. */
+		if (bulkhead_key_at(patch.address) == BULKHEAD_KEY_CORE) {
+			memcpy(address + done, patch.bytes, patch.size);
+		} else if (bulkhead_service(BULKHEAD_PATCH_CODE, &patch)) {
+			pr_alert("denied a change of the code at %pS\n", address + done);
+			bulkhead_oops();
+		}
 	}
 	return true;
+}
+
+/* As copy_from_kernel_nofault(). An NMI may have interrupted the monitor, and so cannot ask it. */
+int bulkhead_read_code(void *to, const void *code, size_t size)
+{
+	unsigned long address = (unsigned long)code, word = 0;
+	size_t i;
+
+	if (!bulkhead_hides_code() || bulkhead_key_at(address) != BULKHEAD_KEY_CODE)
+		return copy_from_kernel_nofault(to, code, size);
+	if (in_nmi() || bulkhead_is_monitor())
+		return -EFAULT;
+	for (i = 0; i < size; i++, address++) {
+		if (!i || IS_ALIGNED(address, sizeof(word)))
+			word = bulkhead_service_for(BULKHEAD_READ_CODE, address);
+		((u8 *)to)[i] = word >> address % sizeof(word) * BITS_PER_BYTE;
+	}
+	return 0;
+}
+
+/* It holds before any policy too, since the code may outlast the loading of one. */
+bool bulkhead_may_generate(const void *code, size_t size)
+{
+	if (is_free_of_patterns(code, code + size) ||
+	    (!bulkhead_hides_code() && bulkhead_why_unavailable()))
+		return true;
+	pr_notice_ratelimited("refused generated code with the bytes of a privileged instruction; %s\n",
+			      "BPF is interpreted instead where it can be");
+	return false;
+}
+
+/* A module's code has been sealed already. */
+int bulkhead_seal_generated(unsigned long start, size_t size)
+{
+	if (bulkhead_key_at(start) == BULKHEAD_KEY_CODE)
+		return 0;
+	return bulkhead_ask(BULKHEAD_ADMIT_GENERATED, (void *)start, size).error;
 }
 
 bool bulkhead_hides_code(void)

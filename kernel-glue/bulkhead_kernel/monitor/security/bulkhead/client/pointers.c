@@ -14,15 +14,15 @@ static long refused(void)
 static noinline void *check_anew(const struct bulkhead_pointer_label *label, unsigned long target,
 				 unsigned long ip)
 {
-	struct bulkhead_refusal refusal = { label->rows.first, target, ip };
 	bool may_ask = !in_nmi() && !bulkhead_is_monitor(), allowed;
 	unsigned long flags;
 
-	/* A module that is being unloaded stays until a grace period has passed. */
+	/* A module that is being unloaded stays until a grace period has passed, and so does a policy. */
 	raw_local_irq_save(flags);
-	allowed = bulkhead_is_target(label, target);
-	if (may_ask && !allowed)
-		bulkhead_service(BULKHEAD_REFUSE_POINTER, &refusal);
+	allowed = !label->rows.length || bulkhead_is_target(label, target);
+	if (!allowed && may_ask)
+		allowed = !bulkhead_service(BULKHEAD_REFUSE_POINTER,
+					    &(struct bulkhead_refusal){ label->rows.first, target, ip });
 	else if (may_ask && !label->known[ARRAY_SIZE(label->known) - 1] && bulkhead_is_lasting(target))
 		bulkhead_ask(BULKHEAD_REMEMBER_POINTER, label, target);
 	raw_local_irq_restore(flags);
@@ -66,6 +66,17 @@ void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartme
 	}
 }
 
+/* Until they are guarded again, by another policy. */
+void bulkhead_unguard_pointers(const struct bulkhead_labels *labels)
+{
+	size_t i;
+
+	for (i = 0; i < labels->nr_pointers; i++) {
+		WRITE_ONCE(labels->pointers[i].rows.length, 0);
+		memset(labels->pointers[i].known, 0, sizeof(labels->pointers->known));
+	}
+}
+
 static void forget_in(const struct bulkhead_labels *labels, const struct bulkhead_module *gone)
 {
 	unsigned long *known;
@@ -74,8 +85,7 @@ static void forget_in(const struct bulkhead_labels *labels, const struct bulkhea
 	for (i = 0; i < labels->nr_pointers; i++) {
 		known = labels->pointers[i].known;
 		for (n = 0; n < ARRAY_SIZE(labels->pointers->known); n++)
-			if (bulkhead_spans(gone->resident, known[n]) ||
-			    bulkhead_spans(gone->stubs, known[n]))
+			if (bulkhead_stays_in(gone, known[n]))
 				break;
 		/* The monitor fills them in from the first on. */
 		for (; n < ARRAY_SIZE(labels->pointers->known); n++)

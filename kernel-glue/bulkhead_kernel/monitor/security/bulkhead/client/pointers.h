@@ -8,6 +8,7 @@
 
 void *bulkhead_check_pointer(const struct bulkhead_pointer_label *label, void *target);
 void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartment);
+void bulkhead_unguard_pointers(const struct bulkhead_labels *labels);
 void bulkhead_forget_pointers(const struct bulkhead_module *gone);
 
 #endif /* _BULKHEAD_CLIENT_POINTERS_H */

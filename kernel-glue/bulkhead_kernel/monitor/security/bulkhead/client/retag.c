@@ -10,11 +10,9 @@
 #include "memory/tags.h"
 #include "state/keys.h"
 
-static int ask(const void *start, size_t size, u32 tag, bool is_guarded)
+static int ask(struct bulkhead_tagging tagging)
 {
-	const struct bulkhead_tagging tagging = { (unsigned long)start, size, tag, is_guarded };
-
-	if (!size)
+	if (!tagging.size)
 		return 0;
 	return bulkhead_is_monitor() ? bulkhead_tag_now(&tagging) :
 				       bulkhead_service(BULKHEAD_RETAG, &tagging);
@@ -26,13 +24,13 @@ static int ask(const void *start, size_t size, u32 tag, bool is_guarded)
  */
 int bulkhead_retag(const void *start, size_t size, u32 tag)
 {
-	return ask(start, size, tag, tag >= BULKHEAD_KEYS);
+	return ask((struct bulkhead_tagging){ (unsigned long)start, size, tag, tag >= BULKHEAD_KEYS });
 }
 
 /* For the pages of files and devices, which others may have mapped. */
 int bulkhead_retag_loosely(const void *start, size_t size, u32 tag)
 {
-	return ask(start, size, tag, false);
+	return ask((struct bulkhead_tagging){ (unsigned long)start, size, tag });
 }
 
 /* This one sleeps until there are enough spare tables. */
@@ -48,10 +46,7 @@ int bulkhead_retag_surely(const void *start, size_t size, u32 tag)
 
 void bulkhead_retag_percpu(void __percpu *start, size_t size, u32 tag)
 {
-	unsigned int cpu;
-
-	for_each_possible_cpu(cpu)
-		bulkhead_retag(per_cpu_ptr(start, cpu), size, tag);
+	ask((struct bulkhead_tagging){ (unsigned long)start, size, tag, tag >= BULKHEAD_KEYS, true });
 }
 
 /* The monitor lets no entry with a key go. */

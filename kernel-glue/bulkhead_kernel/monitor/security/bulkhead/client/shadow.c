@@ -87,7 +87,7 @@ static bool chooses_cache(const struct bulkhead_site_label *site)
 {
 	if (site->memory == BULKHEAD_CACHED)
 		return strcmp(site->function, "mempool_alloc_slab");
-	return (void *)site->allocator == mempool_alloc;
+	return (void *)site->allocator == BULKHEAD_ALLOCATOR(mempool_alloc);
 }
 
 static noinline void label_in_slab(void *object, const struct bulkhead_site_label *site,
@@ -112,7 +112,8 @@ static __always_inline void label(void *object, const struct bulkhead_site_label
 	struct slab *slab;
 	s32 *label;
 
-	if (frame >= max_pfn || site->memory == BULKHEAD_PERCPU)
+	/* Until there are slabs, a struct page may hold whatever the boot loader has left. */
+	if (frame >= max_pfn || site->memory == BULKHEAD_PERCPU || slab_state == DOWN)
 		return label_outside_slabs(object, site, size);
 	slab = (struct slab *)page_folio(pfn_to_page(frame));
 	if (!folio_test_slab(slab_folio(slab)))

@@ -31,7 +31,7 @@ static u32 slot_size(u32 compartment, const void *slot)
 	if (frame >= bulkhead_root.nr_pages || bulkhead_tag_of(frame) != BULKHEAD_TAG_OF(compartment))
 		return 0;
 	slab = virt_to_slab(slot);
-	if (!slab || slab_objcgs(slab) || slab_test_pfmemalloc(slab))
+	if (!slab || bulkhead_slab_extras(slab) || slab_test_pfmemalloc(slab))
 		return 0;
 	cache = slab->slab_cache;
 	/* SLUB's debugging makes a slot larger, and has to see each free. */
@@ -71,6 +71,7 @@ asm(".pushsection .text\n"
 	".globl bulkhead_free_quickly\n"
 	".type bulkhead_free_quickly, @function\n"
 	"bulkhead_free_quickly:\n"
+	ASM_ENDBR
 	"	pushq %rdi; pushq %rsi; pushq %r10\n"
 	"	movq %r10, %rdx\n"
 	"	call bulkhead_shelve\n"

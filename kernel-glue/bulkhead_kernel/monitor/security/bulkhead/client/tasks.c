@@ -3,6 +3,7 @@
 
 #include <linux/export.h>
 
+#include "client/tasks.h"
 #include "entry/services.h"
 #include "gates/supply.h"
 

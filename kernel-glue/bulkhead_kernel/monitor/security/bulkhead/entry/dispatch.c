@@ -3,6 +3,7 @@
 
 #include <asm/processor-flags.h>
 
+#include "entry/editions.h"
 #include "entry/interrupts.h"
 #include "entry/mediate.h"
 #include "entry/pointers.h"
@@ -11,6 +12,7 @@
 #include "entry/services.h"
 #include "memory/code.h"
 #include "memory/domains.h"
+#include "memory/patches.h"
 #include "memory/registry.h"
 #include "memory/roots.h"
 #include "memory/spaces.h"
@@ -35,9 +37,23 @@ static long serve_modules(enum bulkhead_service service, void *argument)
 	case BULKHEAD_RECLAIM_ROUTES:
 		bulkhead_reclaim_routes();
 		return 0;
+	case BULKHEAD_ADOPT_EDITION:
+		return bulkhead_adopt_edition(argument);
 	default:
 		return -EINVAL;
 	}
+}
+
+static long patch_code(const struct bulkhead_patch *asked)
+{
+	struct bulkhead_patch patch = *asked;
+	long error;
+
+	barrier_data(&patch);
+	error = bulkhead_serve_patch(&patch);
+	if (!error)
+		bulkhead_retire_static_call(patch.address);
+	return error;
 }
 
 static long serve_tables(enum bulkhead_service service, void *argument, unsigned long number)
@@ -53,7 +69,11 @@ static long serve_tables(enum bulkhead_service service, void *argument, unsigned
 	case BULKHEAD_RETAG:
 		return bulkhead_serve_tagging(argument);
 	case BULKHEAD_PATCH_CODE:
-		return bulkhead_serve_patch(argument);
+		return patch_code(argument);
+	case BULKHEAD_READ_CODE:
+		return bulkhead_word_of_code(number);
+	case BULKHEAD_ADMIT_GENERATED:
+		return bulkhead_admit_generated((unsigned long)argument, number);
 	case BULKHEAD_ADD_SPARES:
 		return bulkhead_add_spares(number);
 	case BULKHEAD_TRIM_COPIES:
@@ -80,7 +100,8 @@ static noinline long log_refusal(const struct bulkhead_event *asked)
 	struct bulkhead_event event = *asked;
 
 	barrier_data(&event);
-	if (event.compartment >= bulkhead_root.policy.nr_compartments)
+	if (event.compartment >= bulkhead_root.policy.nr_compartments ||
+	    event.party > bulkhead_root.policy.nr_compartments)
 		return -EINVAL;
 	return bulkhead_deny(&event) ? -EPERM : 0;
 }
@@ -105,6 +126,12 @@ static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, 
 		return 0;
 	case BULKHEAD_ENFORCE:
 		WRITE_ONCE(bulkhead_root.enforcing, true);
+		return 0;
+	case BULKHEAD_AUDIT_ONE:
+	case BULKHEAD_ENFORCE_ONE:
+		if (number >= bulkhead_root.policy.nr_compartments || number == BULKHEAD_CORE)
+			return -EINVAL;
+		WRITE_ONCE(bulkhead_root.domains[number].is_audited, service == BULKHEAD_AUDIT_ONE);
 		return 0;
 	case BULKHEAD_LOG_REFUSAL:
 		return log_refusal(argument);
@@ -176,6 +203,7 @@ static noinline struct bulkhead_answer refuse_return(struct bulkhead_cpu *cpu, u
 		.compartment = cpu->asker,
 		.ip = ip,
 		.rule = "no such call is open",
+		.is_grave = true,
 	};
 
 	return bulkhead_deny(&event) ? end_task(cpu, "a return with no call open") :

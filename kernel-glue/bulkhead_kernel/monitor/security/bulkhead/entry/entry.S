@@ -86,6 +86,7 @@ SYM_CODE_START(bulkhead_end_task)
 SYM_CODE_END(bulkhead_end_task)
 
 SYM_CODE_START(bulkhead_do_nothing)
+	ENDBR
 	RET
 SYM_CODE_END(bulkhead_do_nothing)
 

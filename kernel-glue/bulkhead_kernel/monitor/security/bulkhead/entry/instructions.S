@@ -76,9 +76,7 @@ SYM_CODE_END(\name)
 .endm
 
 	CHECKED_WRMSR bulkhead_wrmsr 0
-EXPORT_SYMBOL(bulkhead_wrmsr)
 	CHECKED_WRMSR bulkhead_wrmsr_safe 1
-EXPORT_SYMBOL(bulkhead_wrmsr_safe)
 
 /* The monitor writes a module's MSRs for it. So only a jump can bring one here, or a pinned MSR. */
 SYM_CODE_START(bulkhead_check_msr)
@@ -112,6 +110,7 @@ SYM_INNER_LABEL(bulkhead_cr4_unchecked, SYM_L_GLOBAL)
 1:	movq	%rdi, %cr4
 	movq	%rdi, %rdx
 	orq	ROOT(CR4_PINS), %rdi
+	andq	$~CR4_VMXE, %rdi
 	cmpq	%rdi, %rdx
 	je	2f
 	cmpb	$0, ROOT(ENFORCING)

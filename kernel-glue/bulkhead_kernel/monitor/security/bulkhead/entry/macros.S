@@ -7,12 +7,13 @@
  */
 
 #include <linux/linkage.h>
-#include <asm/export.h>
+#include <asm/ibt.h>
 #include <asm/nospec-branch.h>
 #include <asm/percpu.h>
 #include <asm/processor-flags.h>
 #include <asm/segment.h>
 
+#include "linux/port.h"
 #include "state/layout.h"
 
 #define ROOT(member)	bulkhead_root + ROOT_##member(%rip)
@@ -21,6 +22,18 @@
 #define RUNNING		PER_CPU_VAR(bulkhead_running)
 #define RUNNING_PARTY	PER_CPU_VAR(bulkhead_running + 2)
 #define TOP		PER_CPU_VAR(bulkhead_top)
+
+/* Linux patches the returns that objtool has listed. With IBT, that reads every file. */
+#if BULKHEAD_RETHUNK && !defined(CONFIG_X86_KERNEL_IBT) && !defined(READ_BY_OBJTOOL)
+#undef RET
+.macro RET
+.Lreturn_\@:
+	jmp	__x86_return_thunk
+	.pushsection .return_sites, "a"
+	.long	.Lreturn_\@ - .
+	.popsection
+.endm
+#endif
 
 /* From here on, the caller's frame is found so. */
 .macro UNWIND kind:req

@@ -12,7 +12,7 @@
 
 #include "entry/mediate.h"
 #include "entry/stores.h"
-#include "memory/code.h"
+#include "memory/patches.h"
 #include "objects/access.h"
 #include "state/calls.h"
 #include "state/keys.h"
@@ -82,6 +82,19 @@ static struct pt_regs copy_of(const struct pt_regs *regs)
 	return copy;
 }
 
+/* A debugger may have the trap come only after a branch, and the key would stay open until then. */
+static void step_branches(struct bulkhead_cpu *cpu, bool restores)
+{
+	u64 control;
+
+	if (!restores)
+		cpu->stepped_branches = test_thread_flag(TIF_BLOCKSTEP);
+	if (!cpu->stepped_branches)
+		return;
+	control = __rdmsr(MSR_IA32_DEBUGCTLMSR) & ~DEBUGCTLMSR_BTF;
+	native_wrmsrl(MSR_IA32_DEBUGCTLMSR, control | (restores ? DEBUGCTLMSR_BTF : 0));
+}
+
 /* Returns false if a further fault would push its frame, with the key open, off the module's stack. */
 static bool begin_step(struct bulkhead_cpu *cpu, const struct pt_regs *was, u32 opened)
 {
@@ -89,6 +102,7 @@ static bool begin_step(struct bulkhead_cpu *cpu, const struct pt_regs *was, u32 
 		bulkhead_require_core_memory(was->sp - FAULT_ROOM, FAULT_ROOM);
 	else if (!bulkhead_is_on_stack(cpu->running, was->sp - FAULT_ROOM, FAULT_ROOM))
 		return false;
+	step_branches(cpu, false);
 	cpu->stepping = true;
 	cpu->step = *was;
 	cpu->step.flags = (was->flags & KEPT_FLAGS) | X86_EFLAGS_TF | X86_EFLAGS_FIXED;
@@ -161,11 +175,12 @@ bool bulkhead_mediate_read(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsig
 		.ip = was.ip,
 		.object = "code",
 		.rule = "code is execute-only",
+		.is_grave = true,
 	};
 
 	if (bulkhead_key_at(address) != BULKHEAD_KEY_CODE)
 		return true;
-	if ((cpu->running || !bulkhead_is_patch_site(address)) && bulkhead_deny(&event))
+	if ((cpu->running || !bulkhead_core_may_read(address)) && bulkhead_deny(&event))
 		return false;
 	cpu->step_unit = 0;
 	return begin_step(cpu, &was, ACCESS_DISABLE(BULKHEAD_KEY_CODE) | opened);
@@ -178,6 +193,7 @@ u32 bulkhead_end_step(struct bulkhead_cpu *cpu, struct pt_regs *regs)
 
 	if (!cpu->stepping)
 		return 0;
+	step_branches(cpu, true);
 	cpu->stepping = false;
 	cpu->rights = bulkhead_rights(cpu->asker);
 	regs->flags = (regs->flags & ~STEP_FLAGS) | cpu->step_flags;

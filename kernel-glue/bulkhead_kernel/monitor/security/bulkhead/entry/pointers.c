@@ -8,6 +8,7 @@
 #include <linux/uaccess.h>
 
 #include "entry/pointers.h"
+#include "memory/code.h"
 #include "objects/labels.h"
 #include "state/calls.h"
 #include "state/keys.h"
@@ -44,6 +45,8 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 	/* It runs as a part of the core, which only `audit` allows. */
 	if (module && module->compartment == BULKHEAD_CORE)
 		return true;
+	if (!module && bulkhead_is_generated(target))
+		target = bulkhead_root.interpreter;
 	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
 		/* Behind its stub, a module's function would run with its caller's rights. */
 		if (module && entry->body == target)
@@ -60,6 +63,7 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 long bulkhead_refuse_pointer(u32 source, const void *argument)
 {
 	char name[KSYM_SYMBOL_LEN];
+	const struct bulkhead_module *module;
 	const struct bulkhead_pointer *row;
 	struct bulkhead_event event = {
 		.kind = "pointer",
@@ -75,6 +79,8 @@ long bulkhead_refuse_pointer(u32 source, const void *argument)
 		return -EINVAL;
 	row = &bulkhead_root.policy.pointers[refusal.row];
 	bulkhead_name_function(name, refusal.target);
+	module = bulkhead_module_at(refusal.target);
+	event.party = module ? bulkhead_party_of(module->compartment) : 0;
 	event.ip = refusal.ip;
 	event.object = bulkhead_string(row->object);
 	event.field = bulkhead_string(row->field);

@@ -5,12 +5,15 @@
 #include <asm/cpu_entry_area.h>
 #include <asm/desc.h>
 #include <asm/tlbflush.h>
-#include <asm/unaligned.h>
 
 #include "entry/privileged.h"
+#include "linux/port.h"
 #include "memory/roots.h"
 #include "state/log.h"
 #include "state/lookup.h"
+
+EXPORT_FROM_ASSEMBLY(bulkhead_wrmsr);
+EXPORT_FROM_ASSEMBLY(bulkhead_wrmsr_safe);
 
 /* `wrmsr; cli; cmp $MSR_PKRS, %ecx`, which a `jne` follows. */
 static const u8 template[] = { 0x0f, 0x30, 0xfa, 0x81, 0xf9, MSR_PKRS & 0xff, MSR_PKRS >> 8, 0, 0 };
@@ -55,7 +58,7 @@ void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_
 	if (get_kernel_nofault(ip, (const u8 **)&regs->ip) || get_kernel_nofault(msr, (u32 *)&regs->cx))
 		return;
 	if (ip >= bulkhead_cr4_unchecked && ip < bulkhead_cr4_checked)
-		bulkhead_move_to_cr4(native_read_cr4() | bulkhead_root.cr4_pins);
+		bulkhead_move_to_cr4((native_read_cr4() | bulkhead_root.cr4_pins) & ~CR4_VMXE);
 	if (cpu->running && msr != MSR_PKRS && bulkhead_matches_template(ip - 2))
 		bulkhead_halt_for_msr(msr);
 }
@@ -84,12 +87,17 @@ static long write_msr(const struct bulkhead_cpu *cpu, const struct bulkhead_orde
 {
 	char name[sizeof("MSR 0xffffffff")];
 	const char *rule = "a module writes only MSRs for power, heat and counters";
+	u64 old;
 
 	if (cpu->asker != BULKHEAD_CORE && is_harmless(order->msr))
 		return native_write_msr_safe(order->msr, order->value, order->value >> 32);
 	if (order->msr == MSR_PKRS)
 		return bulkhead_refuse_instruction(order->ip, "PKRS", "only a gate changes rights") ?
 			       -EPERM : 1;
+	/* A CPU that comes online again writes them all. */
+	if (bulkhead_is_pinned(order->msr) && cpu->asker == BULKHEAD_CORE &&
+	    !rdmsrl_safe(order->msr, &old) && old == order->value)
+		return 0;
 	if (bulkhead_is_pinned(order->msr))
 		rule = "the entry points and the CPU's identity stay as they are";
 	snprintf(name, sizeof(name), "MSR 0x%x", order->msr);
@@ -121,6 +129,8 @@ static const char *judge(const struct bulkhead_order *order)
 	case BULKHEAD_MOV_CR0:
 		return value & X86_CR0_WP ? NULL : "WP stays set";
 	case BULKHEAD_MOV_CR4:
+		if (value & CR4_VMXE)
+			return "VMX stays off";
 		return ~value & bulkhead_root.cr4_pins ? "PKS and the other pinned bits stay set" :
 							 NULL;
 	default:
@@ -168,7 +178,7 @@ void bulkhead_write_cr4(unsigned long value)
 		BULKHEAD_MOV_CR4, value, .compartment = BULKHEAD_CORE, .ip = _RET_IP_
 	};
 
-	if (~value & bulkhead_root.cr4_pins)
+	if (~value & bulkhead_root.cr4_pins || (value & CR4_VMXE && bulkhead_root.active))
 		bulkhead_service(BULKHEAD_RUN_INSTRUCTION, &order);
 	else
 		bulkhead_move_to_cr4(value);

@@ -22,6 +22,11 @@ struct bulkhead_order {
 extern const u8 bulkhead_cr4_unchecked[], bulkhead_cr4_checked[];
 extern const u8 bulkhead_forged_msr[], bulkhead_check_msr[];
 
+asmlinkage void bulkhead_wrmsr(void);
+asmlinkage void bulkhead_wrmsr_safe(void);
+
+/* Only a declaration in C gives a symbol its version. */
+#define EXPORT_FROM_ASSEMBLY(name)	EXPORT_SYMBOL(name)
 asmlinkage void bulkhead_move_to_cr2(unsigned long value);
 asmlinkage void bulkhead_move_to_cr4(unsigned long value);
 asmlinkage bool bulkhead_is_pinned(u32 msr);

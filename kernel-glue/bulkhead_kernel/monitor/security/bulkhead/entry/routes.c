@@ -10,16 +10,19 @@
 #include <linux/sort.h>
 #include <linux/static_call.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
 #include "entry/routes.h"
 #include "entry/services.h"
+#include "linux/port.h"
+#include "memory/code.h"
+#include "memory/patches.h"
 #include "memory/spaces.h"
 #include "objects/labels.h"
 #include "state/keys.h"
 #include "state/log.h"
 
-#define REGISTERS	6
+#define REGISTERS		6
+#define TRAMPOLINE_ALIGN	4
 
 #define for_each_route(route) \
 	for (route = bulkhead_switchboard.routes; route < bulkhead_switchboard.routes + ROUTES; route++)
@@ -39,14 +42,18 @@ static unsigned long follow_static_call(unsigned long address)
 	static const u8 mark[] = { 0x0f, 0xb9, 0xcc };
 	const u8 *code = (const u8 *)address;
 
-	if (address < __START_KERNEL_map || !IS_ALIGNED(address, 4) || bulkhead_key_at(address) < 0 ||
+	if (address < __START_KERNEL_map || !IS_ALIGNED(address, TRAMPOLINE_ALIGN) ||
+	    bulkhead_key_at(address) < 0 ||
 	    bulkhead_key_at(address + JMP32_INSN_SIZE + sizeof(mark) - 1) < 0 ||
 	    memcmp(code + JMP32_INSN_SIZE, mark, sizeof(mark)))
 		return address;
 	/* It returns at once, or is being changed. */
 	if (code[0] != JMP32_INSN_OPCODE)
 		return (unsigned long)bulkhead_do_nothing;
-	return address + JMP32_INSN_SIZE + (s32)get_unaligned_le32(code + 1);
+	code += JMP32_INSN_SIZE + (s32)get_unaligned_le32(code + 1);
+	if ((size_t)(code - *bulkhead_branch_stubs) <= sizeof(bulkhead_branch_stubs) - JMP32_INSN_SIZE)
+		code += JMP32_INSN_SIZE + (s32)get_unaligned_le32(code + 1);
+	return (unsigned long)code;
 }
 
 static struct destination find_entry(u32 source, unsigned long address)
@@ -55,11 +62,14 @@ static struct destination find_entry(u32 source, unsigned long address)
 	struct destination to = { module ? module->compartment : BULKHEAD_CORE, address };
 	const struct bulkhead_entries *entries = bulkhead_entries_of(module);
 	const struct bulkhead_entry *entry;
+	bool is_generated = !module && bulkhead_is_generated(address);
 	u32 probes = 0;
 
+	if (is_generated)
+		address = bulkhead_root.interpreter;
 	while ((entry = bulkhead_next_entry(entries, address, &probes))) {
 		to.entry = entry;
-		to.body = entry->body;
+		to.body = is_generated ? to.body : entry->body;
 		if (to.compartment != source)
 			to.gate = bulkhead_find_gate(source, entry->function);
 		if (to.gate || (to.compartment == source && entry->is_ruled))
@@ -71,7 +81,7 @@ static struct destination find_entry(u32 source, unsigned long address)
 /* What a static call holds while it is turned off. */
 static bool does_nothing(unsigned long address)
 {
-#ifdef CONFIG_RETHUNK
+#if BULKHEAD_RETHUNK
 	if (address == (unsigned long)x86_return_thunk)
 		return true;
 #endif
@@ -204,7 +214,10 @@ static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long
 			BULKHEAD_CORE, address, made.owner == source ? to.gate : NULL, to.entry
 		};
 	} else if (does_nothing(followed)) {
-		to = (struct destination){ source, followed };
+		/* The return thunk has no ENDBR. */
+		to = (struct destination){ source, (unsigned long)bulkhead_do_nothing };
+		if (followed == (unsigned long)__static_call_return0)
+			to.body = followed;
 	} else if (!to.gate && !is_open(address)) {
 		to = find_entry(source, followed);
 		is_known = to.entry;
@@ -212,15 +225,21 @@ static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long
 	*route = (struct bulkhead_route){
 		.address = address,
 		.source = bulkhead_party_of(source),
-		.errand = { to.body, to.entry ? to.entry->function : BULKHEAD_NONE, allocates },
+		.errand = { to.body, to.entry ? to.entry->function : BULKHEAD_NONE,
+			    bulkhead_root.edition_number, allocates },
 		.caller = NOBODY,
 		.target = NOBODY,
 		.gate = to.gate ? to.gate - bulkhead_root.policy.gates : BULKHEAD_NONE,
 	};
 	choose_way(route, source, &to);
+	/* Nor has a trampoline. Its routes are retired when it is patched. */
+	if (to.body == address)
+		route->errand.body = followed;
+	if (route->callee == (long)address)
+		route->callee = followed;
 	if (!to.gate && to.compartment != source && !is_open(address))
 		return NO_GATE;
-	return is_known && followed == address && bulkhead_is_lasting(address) ? LASTING : PASSING;
+	return is_known && bulkhead_is_lasting(address) && bulkhead_is_lasting(followed) ? LASTING : PASSING;
 }
 
 /* With no room, each such call asks again. */
@@ -296,6 +315,7 @@ static bool refuse_call(const struct bulkhead_attempt *attempt, bool is_final)
 		module = NULL;
 	}
 	event.owner = bulkhead_compartment_name(module ? module->compartment : BULKHEAD_CORE);
+	event.party = module ? bulkhead_party_of(module->compartment) : 0;
 	bulkhead_name_function(name, address);
 	return bulkhead_deny(&event);
 }
@@ -318,7 +338,16 @@ long bulkhead_admit_call(struct bulkhead_cpu *cpu, const struct bulkhead_attempt
 	return 0;
 }
 
-/* A gate may have read one and not yet used it, so none is used again before a grace period. */
+/* A gate may have read it and not yet used it, so it is not used again before a grace period. */
+static void retire(struct bulkhead_route *route)
+{
+	WRITE_ONCE(route->source, RETIRED);
+	WRITE_ONCE(route->address, -1);
+	WRITE_ONCE(route->way, NOBODY);
+	WRITE_ONCE(route->caller, NOBODY);
+	WRITE_ONCE(route->target, NOBODY);
+}
+
 void bulkhead_retire_routes(const struct bulkhead_module *module)
 {
 	u32 party = bulkhead_root.domains[module->compartment].nr_modules ?
@@ -326,23 +355,47 @@ void bulkhead_retire_routes(const struct bulkhead_module *module)
 	struct bulkhead_route *route;
 	unsigned int cpu;
 
-	for_each_route(route) {
-		if (route->source >= RETIRED ||
-		    (route->source != party && !bulkhead_spans(module->resident, route->address) &&
-		     !bulkhead_spans(module->stubs, route->address)))
-			continue;
-		WRITE_ONCE(route->source, RETIRED);
-		WRITE_ONCE(route->address, -1);
-		WRITE_ONCE(route->way, NOBODY);
-		WRITE_ONCE(route->caller, NOBODY);
-		WRITE_ONCE(route->target, NOBODY);
-	}
+	for_each_route(route)
+		if (route->source < RETIRED &&
+		    (route->source == party || bulkhead_stays_in(module, route->address) ||
+		     bulkhead_stays_in(module, route->errand.body)))
+			retire(route);
 	for_each_possible_cpu(cpu) {
 		route = &bulkhead_cpu(cpu)->route;
-		if (bulkhead_spans(module->resident, route->errand.body) ||
-		    bulkhead_spans(module->init, route->errand.body))
+		if (bulkhead_stays_in(module, route->errand.body) ||
+		    bulkhead_parts_span(module->init, route->errand.body))
 			WRITE_ONCE(route->target, NOBODY);
 	}
+}
+
+/* For a policy that has been replaced. Their gates were that one's. */
+void bulkhead_retire_all_routes(void)
+{
+	struct bulkhead_route *route;
+	unsigned int cpu;
+
+	for_each_route(route) {
+		if (route->source != NOBODY)
+			retire(route);
+		route->gate = BULKHEAD_NONE;
+	}
+	for_each_possible_cpu(cpu)
+		bulkhead_cpu(cpu)->route.target = NOBODY;
+}
+
+/* The code at an address has been patched. It may be a trampoline's first byte, or its second. */
+void bulkhead_retire_static_call(unsigned long address)
+{
+	struct bulkhead_route *route;
+
+	address = round_down(address, TRAMPOLINE_ALIGN);
+	if (follow_static_call(address) == address)
+		return;
+	arch_spin_lock(&bulkhead_root.lock);
+	for_each_route(route)
+		if (route->source < RETIRED && route->address == (long)address)
+			retire(route);
+	arch_spin_unlock(&bulkhead_root.lock);
 }
 
 void bulkhead_reclaim_routes(void)

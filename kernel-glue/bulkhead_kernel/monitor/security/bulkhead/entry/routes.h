@@ -14,10 +14,12 @@ struct bulkhead_attempt {
 
 bool bulkhead_needs_no_gate(u32 source, unsigned long address);
 
-/* For the monitor. The last two need its lock. */
+/* For the monitor. The last three need its lock. */
 unsigned long bulkhead_find_way(u32 source, unsigned long address, unsigned long ip);
 long bulkhead_admit_call(struct bulkhead_cpu *cpu, const struct bulkhead_attempt *asked);
+void bulkhead_retire_static_call(unsigned long address);
 void bulkhead_retire_routes(const struct bulkhead_module *module);
+void bulkhead_retire_all_routes(void);
 void bulkhead_reclaim_routes(void);
 
 #endif /* _BULKHEAD_ENTRY_ROUTES_H */

@@ -89,10 +89,14 @@ static noinline long check_by_label(const struct bulkhead_passing *passing,
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
 		    passes_by_page(passing->running, use, pointer))
 			continue;
-		/* kvfree_call_rcu() takes a member of the object, and then that member's offset. */
+		/* kvfree_call_rcu() takes a member of the object, and then its offset or the object. */
 		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
-		    use_of(uses >> BULKHEAD_USE_BITS) == use && arguments[n + 1] < PAGE_SIZE)
-			pointer -= arguments[n + 1];
+		    use_of(uses >> BULKHEAD_USE_BITS) == use) {
+			if (arguments[n + 1] < PAGE_SIZE)
+				pointer -= arguments[n + 1];
+			else if (pointer - arguments[n + 1] < PAGE_SIZE)
+				continue;
+		}
 		if (!may_pass(passing, callee, use, pointer))
 			return -EPERM;
 		if (use == BULKHEAD_USE_FREES)

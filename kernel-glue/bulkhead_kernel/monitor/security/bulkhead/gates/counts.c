@@ -34,6 +34,12 @@ void bulkhead_end_counts(void)
 	kvfree(xchg(&unrouted, NULL));
 }
 
+/* Counts for another policy from now on, with one zero for each gate. Returns the earlier ones. */
+atomic64_t *bulkhead_swap_counts(atomic64_t *zeros)
+{
+	return xchg(&unrouted, zeros);
+}
+
 /* @index is negative for the CPU's own route. Interrupts are off. */
 void bulkhead_count_call(const struct bulkhead_route *route, int index)
 {
@@ -71,7 +77,7 @@ void bulkhead_keep_retired_counts(void)
 	}
 }
 
-/* Returns a count for each of the policy's gates, which the caller frees with kvfree(), or NULL. */
+/* Returns a count for each of the policy's gates, to be freed with kvfree(), or NULL. The same lock. */
 u64 *bulkhead_count_gates(void)
 {
 	const struct bulkhead_route *routes = bulkhead_switchboard.routes;
@@ -80,13 +86,11 @@ u64 *bulkhead_count_gates(void)
 
 	if (!counts)
 		return NULL;
-	mutex_lock(&bulkhead_mutex);
 	for (i = 0; i < bulkhead_root.policy.nr_gates; i++)
 		counts[i] = atomic64_read(&unrouted[i]);
 	for (i = 0; i < ROUTES; i++)
 		/* Pairs with the store in remember(). */
 		if (smp_load_acquire(&routes[i].source) != NOBODY && routes[i].gate != BULKHEAD_NONE)
 			counts[routes[i].gate] += sum(i);
-	mutex_unlock(&bulkhead_mutex);
 	return counts;
 }

@@ -11,6 +11,7 @@ DECLARE_PER_CPU(u64 *, bulkhead_counts);
 
 int bulkhead_begin_counts(void);
 void bulkhead_end_counts(void);
+atomic64_t *bulkhead_swap_counts(atomic64_t *zeros);
 void bulkhead_count_call(const struct bulkhead_route *route, int index);
 void bulkhead_keep_retired_counts(void);
 u64 *bulkhead_count_gates(void);

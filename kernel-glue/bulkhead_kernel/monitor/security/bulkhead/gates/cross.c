@@ -6,6 +6,7 @@
 
 #include <linux/preempt.h>
 
+#include "entry/privileged.h"
 #include "entry/routes.h"
 #include "gates/arguments.h"
 #include "gates/checks.h"
@@ -13,6 +14,7 @@
 #include "gates/gates.h"
 #include "gates/supply.h"
 #include "memory/spaces.h"
+#include "objects/errands.h"
 #include "state/keys.h"
 
 struct stack_arguments {
@@ -23,6 +25,12 @@ typedef struct bulkhead_answer callee_t(long a0, long a1, long a2, long a3, long
 					struct stack_arguments rest);
 
 unsigned long bulkhead_allocator __ro_after_init;
+
+EXPORT_FROM_ASSEMBLY(bulkhead_gate);
+EXPORT_FROM_ASSEMBLY(bulkhead_gate_wide);
+#ifdef CONFIG_PREEMPTION
+EXPORT_FROM_ASSEMBLY(bulkhead_preempt);
+#endif
 
 /* Any module may give up the CPU. */
 asmlinkage void bulkhead_reschedule(void)
@@ -49,12 +57,13 @@ asmlinkage unsigned long bulkhead_ask_the_way(unsigned long address, unsigned lo
 static __always_inline struct bulkhead_answer
 admit(struct bulkhead_errand errand, const struct bulkhead_passing *passing, bool lends_rights)
 {
-	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[errand.function];
+	u32 function = bulkhead_function_of(errand);
+	const struct bulkhead_function *callee = &bulkhead_root.policy.functions[function];
 	long error = 0;
 
-	if (errand.has_checks)
+	if (errand.has_checks && function != BULKHEAD_NO_FUNCTION)
 		error = bulkhead_check_arguments(passing, callee);
-	if (!error && lends_rights && errand.function != BULKHEAD_NO_FUNCTION)
+	if (!error && lends_rights && function != BULKHEAD_NO_FUNCTION)
 		error = bulkhead_check_pointers(passing, callee);
 	if (error)
 		return (struct bulkhead_answer){ error };
@@ -68,8 +77,13 @@ admit(struct bulkhead_errand errand, const struct bulkhead_passing *passing, boo
 asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call)
 {
 	const struct bulkhead_passing passing = { call->running, call->outgoing };
+	struct bulkhead_answer answer;
 
-	return admit(call->errand, &passing, true);
+	/* The policy is not replaced meanwhile. The callee comes to a point of preemption soon enough. */
+	preempt_disable_notrace();
+	answer = admit(call->errand, &passing, true);
+	preempt_enable_no_resched_notrace();
+	return answer;
 }
 
 static void go_to(u32 compartment)
@@ -155,9 +169,9 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 		memcpy(call->outgoing, request->arguments, sizeof(call->outgoing));
 		answer = call_core(request, (void *)answer.value, (void *)passing->stack);
 	}
-	if (errand.has_checks)
-		answer.error = bulkhead_check_result(bulkhead_from_party(party), errand.function,
-						     answer.error);
+	if (errand.has_checks && bulkhead_function_of(errand) != BULKHEAD_NO_FUNCTION)
+		answer.error = bulkhead_check_result(bulkhead_from_party(party),
+						     bulkhead_function_of(errand), answer.error);
 	return answer;
 }
 
@@ -167,8 +181,6 @@ static noinline struct bulkhead_answer cross_from_core(struct bulkhead_request *
 	struct stack_arguments rest;
 	const struct bulkhead_passing passing = { 0, request->arguments, rest.words, above[0] };
 
-	if (in_nmi())
-		panic("bulkhead: %ps was called from an NMI", (void *)request->address);
 	fetch_arguments(&rest, above + 1);
 	return make_call(request, &passing, NULL);
 }
@@ -192,11 +204,21 @@ static struct bulkhead_answer cross_from_module(struct bulkhead_request *request
 	return make_call(request, &passing, call);
 }
 
+/* It may have come within a gate. 0 is what a handler answers if the NMI was not its own. */
+static noinline struct bulkhead_answer skip_in_nmi(const struct bulkhead_request *request)
+{
+	pr_warn_once("bulkhead: no module runs in an NMI or a breakpoint, so %ps is skipped\n",
+		     (void *)request->address);
+	return (struct bulkhead_answer){};
+}
+
 /* @running is the caller's. Interrupts are off before and after. */
 asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *request, u32 running)
 {
 	struct bulkhead_answer answer;
 
+	if (!running && in_nmi())
+		return skip_in_nmi(request);
 	answer = running ? cross_from_module(request, running) : cross_from_core(request);
 	request->flags &= X86_EFLAGS_IF;
 	go_to(bulkhead_from_party(running >> 16));

@@ -117,7 +117,6 @@ SYM_INNER_LABEL(bulkhead_gate_slowly, SYM_L_GLOBAL)
 	jne	bulkhead_leave
 	jmp	bulkhead_cross_from_core
 SYM_CODE_END(bulkhead_gate_wide)
-EXPORT_SYMBOL(bulkhead_gate_wide)
 
 /* For a quick twin that has given up. */
 SYM_CODE_START(bulkhead_gate_surely)
@@ -210,7 +209,6 @@ SYM_INNER_LABEL(bulkhead_resumed, SYM_L_GLOBAL)
 	movslq	ROUTE(QUICK), %r11
 	JMP_NOSPEC r11
 SYM_CODE_END(bulkhead_gate)
-EXPORT_SYMBOL(bulkhead_gate)
 
 /*
  * Runs the body of the route at %r10 on the stack in %ebx, with interrupts off before and after.

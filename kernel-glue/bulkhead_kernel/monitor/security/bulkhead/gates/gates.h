@@ -23,11 +23,13 @@ typedef void bulkhead_handler_t(struct pt_regs *regs, unsigned long error_code);
 /* What stands for a module's allocations. Its last argument is the site. */
 extern unsigned long bulkhead_allocator;
 
+asmlinkage void bulkhead_gate(void);
 asmlinkage void bulkhead_gate_wide(void);
 asmlinkage void bulkhead_checked(void);
 asmlinkage void bulkhead_preempt(void);
 asmlinkage struct bulkhead_answer bulkhead_call_across(long a0, long a1, long a2, long a3, long a4,
 						       const void *address);
+asmlinkage void __noreturn bulkhead_start_over(void *stack, void (*function)(void *unused));
 asmlinkage void bulkhead_call_surely(void *argument, const void *function);
 asmlinkage struct pt_regs *bulkhead_relay(struct pt_regs *regs, unsigned long error_code,
 					  bulkhead_handler_t *const *handler);

@@ -8,6 +8,7 @@
 #include <linux/kdebug.h>
 #include <linux/uaccess.h>
 #include <asm/extable.h>
+#include <asm/text-patching.h>
 #include <asm/traps.h>
 
 #include "entry/interrupts.h"
@@ -41,6 +42,15 @@ bool bulkhead_is_handler(unsigned long address)
 	       address < (unsigned long)__stop_bulkhead_handlers && IS_ALIGNED(address, sizeof(long));
 }
 
+/* For a breakpoint's handler that emulates a call. A module does the push itself, from the copy. */
+void bulkhead_push(struct pt_regs *regs, unsigned long value)
+{
+	if ((void *)regs == this_cpu_read(bulkhead_top))
+		regs->orig_ax = value;
+	else
+		*(unsigned long *)regs->sp = value;
+}
+
 /* Runs as the core. Returns the copy if the handler has moved that on, and else NULL. */
 struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 				     const struct bulkhead_request *request)
@@ -52,14 +62,15 @@ struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 	if (!bulkhead_is_on_stack(call->running, request->arguments[0], sizeof(*copy)))
 		return NULL;
 	*copy = *(struct pt_regs *)request->arguments[0];
-	/* A handler that emulates a call pushes there. */
+	/* A tracer reads the arguments from there. */
 	if (!bulkhead_is_on_stack(call->running, copy->sp - sizeof(long), sizeof(long)))
 		return NULL;
 	copy->cs = __KERNEL_CS;
 	ip = copy->ip;
 	this_cpu_inc(bulkhead_supplies[call->running >> 16]->interrupts);
 	handler(copy, request->arguments[1]);
-	return copy->ip == ip ? NULL : copy;
+	/* A probe of an instruction of one byte goes on where the breakpoint did. */
+	return copy->ip == ip && (void *)handler != exc_int3 ? NULL : copy;
 }
 
 static int compare_fixup(const void *ip, const void *item)
@@ -88,10 +99,15 @@ static void relay(struct pt_regs *regs, unsigned long error_code, bulkhead_handl
 
 	if (!copy)
 		return;
-	/* A static key is a breakpoint while it is patched, and a warning goes on behind its ud2. */
+	/* A breakpoint stands for an instruction, and a warning goes on behind its ud2. */
 	if ((void *)*handler == exc_int3) {
 		memcpy(regs, copy, offsetof(struct pt_regs, orig_ax));
 		regs->ip = copy->ip;
+		regs->flags = copy->flags;
+		/* Linux leaves a gap below the stack pointer for this. */
+		if (copy->sp < regs->sp)
+			*(unsigned long *)copy->sp = copy->orig_ax;
+		regs->sp = copy->sp;
 	} else if ((void *)*handler == exc_invalid_op && copy->ip == regs->ip + LEN_UD2) {
 		regs->ip += LEN_UD2;
 	} else if (entry) {
@@ -122,8 +138,12 @@ asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
 		/* A CPU may check a kernel page's key first. Linux expects a plain fault there. */
 		if (read_cr2() >= TASK_SIZE_MAX)
 			error_code &= ~X86_PF_PK;
-	} else if (rights == bulkhead_root.core_rights ? !in_nmi() :
-		   trap || bulkhead_is_gate(regs->ip) || rights != bulkhead_own_rights()) {
+	} else if (rights == bulkhead_root.core_rights && in_nmi()) {
+		/* The monitor may be busy. A read that may fail, as a probe's may, just fails. */
+		if (!(error_code & X86_PF_WRITE))
+			error_code &= ~X86_PF_PK;
+	} else if (rights == bulkhead_root.core_rights || trap ||
+		   bulkhead_is_gate(regs->ip) || rights != bulkhead_own_rights()) {
 		outcome = bulkhead_ask(BULKHEAD_INTERRUPT, regs, (u64)trap << 32 | (u32)error_code).error;
 	}
 	if (outcome == BULKHEAD_HANDLED)

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Moves arguments between registers and C's structs. Nothing here changes rights or stacks. */
+/* Moves arguments between registers and C's structs. Nothing here changes rights. */
+
+#define READ_BY_OBJTOOL
 
 #include "entry/macros.S"
 
@@ -78,6 +80,15 @@ SYM_FUNC_START(bulkhead_relay)
 	jmp	bulkhead_gate_slowly
 SYM_FUNC_END(bulkhead_relay)
 
+/* void bulkhead_start_over(stack, function) */
+SYM_CODE_START(bulkhead_start_over)
+	BULKHEAD_END_OF_STACK
+	movq	%rdi, %rsp
+	xorl	%ebp, %ebp
+	CALL_NOSPEC rsi
+	ud2
+SYM_CODE_END(bulkhead_start_over)
+
 #ifdef CONFIG_PREEMPTION
 /* The compiler puts this in place of a module's preempt_schedule_thunk. It keeps all registers. */
 SYM_FUNC_START(bulkhead_preempt)
@@ -87,5 +98,4 @@ SYM_FUNC_START(bulkhead_preempt)
 	EACH	popq, POPPED, rax, r10, r11
 	RET
 SYM_FUNC_END(bulkhead_preempt)
-EXPORT_SYMBOL(bulkhead_preempt)
 #endif

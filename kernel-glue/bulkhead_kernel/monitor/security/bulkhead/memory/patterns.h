@@ -51,4 +51,13 @@ static inline bool is_privileged(const u8 *start, const u8 *at, const u8 *end)
 	return false;
 }
 
+static inline bool is_free_of_patterns(const u8 *start, const u8 *end)
+{
+	const u8 *at = start;
+
+	while (at < end && !is_privileged(start, at, end))
+		at++;
+	return at == end;
+}
+
 #endif /* _BULKHEAD_MEMORY_PATTERNS_H */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The monitor's list of loaded modules, and its map from an address to one. */
 
+#include "memory/patches.h"
 #include "memory/registry.h"
 #include "memory/tags.h"
 
@@ -15,10 +16,20 @@ static void map_span(struct bulkhead_span span, u16 number, bool claim)
 			WRITE_ONCE(map[page + i], claim ? number : 0);
 }
 
+static void map_module(const struct bulkhead_module *module, bool claim)
+{
+	int i;
+
+	for (i = 0; i < BULKHEAD_MODULE_PARTS; i++) {
+		map_span(module->resident[i], module->number, claim);
+		map_span(module->init[i], module->number, claim);
+	}
+	map_span(module->stubs, module->number, claim);
+}
+
 long bulkhead_link_module(struct bulkhead_module *module)
 {
-	const struct bulkhead_entries *entries = &module->entries;
-	u32 i, number = 1;
+	u32 number = 1;
 
 	/* A page of the monitor's own has a fixed tag, as one that is linked already has. */
 	if (!bulkhead_has_tag((unsigned long)module, PAGE_SIZE, BULKHEAD_KEY_MONITOR) ||
@@ -26,12 +37,9 @@ long bulkhead_link_module(struct bulkhead_module *module)
 	    !module->size ||
 	    !bulkhead_has_tag((unsigned long)module, module->size, BULKHEAD_KEY_MONITOR) ||
 	    module->compartment >= bulkhead_root.policy.nr_compartments ||
-	    !bulkhead_rights(module->compartment))
+	    !bulkhead_rights(module->compartment) ||
+	    !bulkhead_entries_fit(&module->entries, &bulkhead_root.policy))
 		return -EINVAL;
-	for (i = 0; i < entries->count; i++)
-		if (entries->list[i].function != BULKHEAD_NONE &&
-		    entries->list[i].function >= bulkhead_root.policy.nr_functions)
-			return -EINVAL;
 	while (number < BULKHEAD_MAX_MODULES && bulkhead_root.numbered[number])
 		number++;
 	if (number == BULKHEAD_MAX_MODULES)
@@ -44,9 +52,7 @@ long bulkhead_link_module(struct bulkhead_module *module)
 	/* Pairs with the loads in bulkhead_for_each_module() and bulkhead_module_at(). */
 	smp_store_release(&bulkhead_root.modules, module);
 	WRITE_ONCE(bulkhead_root.numbered[number], module);
-	map_span(module->resident, number, true);
-	map_span(module->init, number, true);
-	map_span(module->stubs, number, true);
+	map_module(module, true);
 	return 0;
 }
 
@@ -59,9 +65,8 @@ long bulkhead_unlink_module(struct bulkhead_module *module)
 	if (!*link)
 		return -ENOENT;
 	WRITE_ONCE(*link, module->next);
-	map_span(module->resident, module->number, false);
-	map_span(module->init, module->number, false);
-	map_span(module->stubs, module->number, false);
+	map_module(module, false);
+	bulkhead_forget_probes(module);
 	WRITE_ONCE(bulkhead_root.numbered[module->number], NULL);
 	bulkhead_root.domains[module->compartment].nr_modules--;
 	bulkhead_fix_tags((unsigned long)module, module->size, -1);

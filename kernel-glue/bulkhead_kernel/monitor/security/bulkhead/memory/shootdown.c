@@ -12,7 +12,9 @@
 #include <asm/apic.h>
 #include <asm/nmi.h>
 #include <asm/tlbflush.h>
+#include <asm/tsc.h>
 
+#include "linux/port.h"
 #include "memory/shootdown.h"
 #include "state/root.h"
 
@@ -24,6 +26,9 @@ static unsigned long request_start;
 static size_t request_size;
 /* Each CPU clears its own bit, once it has flushed. */
 static struct cpumask waiting, targets;
+
+/* When the CPU last answered, by its time-stamp counter. */
+static DEFINE_PER_CPU(u64, answered);
 
 static void flush_request(void)
 {
@@ -44,15 +49,24 @@ static int answer(unsigned int type, struct pt_regs *regs)
 	/* The request was written before the bit. */
 	smp_rmb();
 	flush_request();
+	this_cpu_write(answered, rdtsc());
 	cpumask_clear_cpu(cpu, &waiting);
 	return NMI_HANDLED;
 }
 BULKHEAD_CALLBACK(answer);
 
+/* Another NMI may have answered a request, just before the request's own came. */
+static int claim_late(unsigned int type, struct pt_regs *regs)
+{
+	return rdtsc() - this_cpu_xchg(answered, 0) < tsc_khz ? NMI_HANDLED : NMI_DONE;
+}
+BULKHEAD_CALLBACK(claim_late);
+
 int bulkhead_prepare_shootdowns(void)
 {
 	static bool registered;
-	int error = registered ? 0 : register_nmi_handler(NMI_LOCAL, answer, 0, "bulkhead");
+	int error = registered ? 0 : register_nmi_handler(NMI_LOCAL, answer, 0, "bulkhead") ?:
+				     register_nmi_handler(NMI_UNKNOWN, claim_late, 0, "bulkhead");
 
 	registered = !error;
 	return error;
@@ -71,7 +85,7 @@ void bulkhead_shoot_down(unsigned long start, size_t size)
 	smp_wmb();
 	cpumask_copy(&waiting, &targets);
 	if (!cpumask_empty(&targets))
-		apic->send_IPI_mask(&targets, NMI_VECTOR);
+		bulkhead_send_ipis(&targets, NMI_VECTOR);
 	flush_request();
 	/* A panic takes CPUs offline without stopping this one. */
 	while (cpumask_intersects(&waiting, cpu_online_mask))

@@ -17,6 +17,7 @@
 /* The content of that page, which is no code here. */
 asm(".pushsection .rodata, \"a\"\n"
 	".macro SWITCH instruction:vararg\n"
+	ASM_ENDBR
 	"	\\instruction; ret; .balign " __stringify(SWITCH_SIZE) ", 0xcc\n"
 	".endm\n"
 	".balign " __stringify(SWITCH_SIZE) "\n"
@@ -95,6 +96,7 @@ bool bulkhead_refuse_instruction(unsigned long ip, const char *object, const cha
 		.ip = ip ?: bulkhead_asking_ip(),
 		.object = object,
 		.rule = rule ?: "a module runs no privileged instruction",
+		.is_grave = true,
 	};
 	return bulkhead_deny(&event);
 }

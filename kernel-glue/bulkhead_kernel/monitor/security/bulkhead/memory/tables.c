@@ -52,7 +52,7 @@ static const char *judge_alias(u64 entry, unsigned int level)
 		if (tag == BULKHEAD_KEY_CODE)
 			return "code has no other mapping";
 		/* A driver may map its own buffer, into a process for one. */
-		if (entry & _PAGE_RW &&
+		if (entry & bulkhead_root.writing_bits &&
 		    (tag < BULKHEAD_KEYS || !is_called_by(tag - BULKHEAD_KEYS)))
 			return "a keyed page has no other writable mapping";
 	}
@@ -195,7 +195,7 @@ static bool replace(u64 *entry, const struct bulkhead_change *change, u32 kind, 
 	u64 new;
 
 	*old = READ_ONCE(*entry);
-	new = (*old & change->keep) | change->set;
+	new = bulkhead_changed(*old, change->keep, change->set);
 	if (new == *old && !is_user)
 		return true;
 	bulkhead_count_entry(new, level, is_user, 1);
@@ -204,8 +204,10 @@ static bool replace(u64 *entry, const struct bulkhead_change *change, u32 kind, 
 		return false;
 	}
 	/* The CPU may set the dirty bit meanwhile. */
-	while (!try_cmpxchg(entry, old, new))
+	while (!try_cmpxchg(entry, old, new)) {
 		new |= *old & change->keep & SET_BY_CPU;
+		new = change->keep == ~_PAGE_RW ? bulkhead_write_protected(new) : new;
+	}
 	bulkhead_count_entry(*old, level, is_user, -1);
 	if (is_user)
 		bulkhead_page(PHYS_PFN(change->place))->nr_used += !!new - !!*old;
@@ -224,6 +226,9 @@ static bool change_kernel_entry(const struct bulkhead_change *change, u32 kind, 
 		is_done = replace(__va(change->place), change, kind, old);
 	if (is_done)
 		bulkhead_follow_entry(frame, offset_in_page(change->place) / sizeof(u64), *old);
+	/* Linux will flush it from this PCID only. */
+	if (is_done && entry_key(*old) && !(*old & _PAGE_GLOBAL) && bulkhead_root.cr4_pins & X86_CR4_PCIDE)
+		bulkhead_shoot_down(0, 0);
 	arch_spin_unlock(&bulkhead_root.tables_lock);
 	return is_done;
 }
@@ -261,18 +266,18 @@ static __always_inline struct bulkhead_page *leaf_page(struct bulkhead_page *pag
 static __always_inline bool replace_quickly(struct bulkhead_page *pages, struct bulkhead_page *table,
 					    u64 *entry, u64 keep, u64 set, u64 *old)
 {
-	const u64 writable = _PAGE_PRESENT | _PAGE_RW;
-	u64 was = READ_ONCE(*entry), new = (was & keep) | set;
+	u64 was = READ_ONCE(*entry), new = bulkhead_changed(was, keep, set);
+	u64 writing = bulkhead_root.writing_bits;
 	struct bulkhead_page *page;
 
 	if (set & _PAGE_PRESENT) {
 		page = leaf_page(pages, new);
 		if (keep || !page || !(new & _PAGE_USER))
 			return false;
-		if (new & _PAGE_RW)
+		if (new & writing)
 			atomic_fetch_inc(&page->mappings);
 		if (READ_ONCE(page->kind) != BULKHEAD_OPEN) {
-			if (new & _PAGE_RW)
+			if (new & writing)
 				atomic_dec(&page->mappings);
 			return false;
 		}
@@ -281,8 +286,8 @@ static __always_inline bool replace_quickly(struct bulkhead_page *pages, struct 
 	}
 	/* The CPU may set the dirty bit meanwhile. */
 	while (!try_cmpxchg(entry, &was, new))
-		new = (was & keep) | set;
-	page = (was & writable) == writable ? leaf_page(pages, was) : NULL;
+		new = bulkhead_changed(was, keep, set);
+	page = was & writing && was & _PAGE_PRESENT ? leaf_page(pages, was) : NULL;
 	if (page)
 		atomic_dec(&page->mappings);
 	table->nr_used += !!new - !!was;

@@ -88,7 +88,7 @@ static void set_tag(const struct leaf *leaf, u32 tag, bool executes, struct outc
 	u64 old = READ_ONCE(*leaf->entry), new = old | _PAGE_NX | _PAGE_GLOBAL;
 
 	if (tag == BULKHEAD_KEY_CODE)
-		new &= ~(_PAGE_RW | (executes ? _PAGE_NX : 0));
+		new &= ~(_PAGE_RW | _PAGE_DIRTY | (executes ? _PAGE_NX : 0));
 	if (tag >= BULKHEAD_KEYS)
 		new &= ~_PAGE_GLOBAL;
 	/* invlpg does not reach what other PCIDs have cached of an entry that is not global. */
@@ -136,7 +136,7 @@ static const char *why_fixed(const struct leaf *leaf, unsigned long frame)
 
 	if (page && (page->kind > BULKHEAD_GUARDED || atomic_read(&page->links)))
 		return "the page is in the monitor's use";
-	if (key && module && !bulkhead_spans(module->init, leaf->address))
+	if (key && module && !bulkhead_parts_span(module->init, leaf->address))
 		return "the page is a loaded module's";
 	return NULL;
 }
@@ -184,6 +184,23 @@ static const char *tag_range(const struct bulkhead_tagging *tagging, bool is_ask
 	return rule;
 }
 
+/* One shootdown serves them all. */
+static const char *tag_copies(const struct bulkhead_tagging *tagging, struct outcome *outcome)
+{
+	struct bulkhead_tagging copy = *tagging;
+	const char *rule = NULL;
+	unsigned int cpu;
+
+	outcome->flushes_all = true;
+	for_each_possible_cpu(cpu) {
+		copy.start = tagging->start + bulkhead_cpu(cpu)->gs_base;
+		if (copy.start < TASK_SIZE_MAX)
+			return "the range is not the kernel's";
+		rule = tag_range(&copy, true, outcome) ?: rule;
+	}
+	return rule;
+}
+
 /* These two are the monitor's own doing. They return the rule that stands against it, or NULL. */
 const char *bulkhead_tag_range(const struct bulkhead_tagging *tagging)
 {
@@ -219,14 +236,15 @@ long bulkhead_serve_tagging(const struct bulkhead_tagging *asked)
 	bool is_code;
 
 	barrier_data(&tagging);
-	if (!is_known(tagging.tag) || tagging.start < TASK_SIZE_MAX)
+	if (!is_known(tagging.tag) || (tagging.is_percpu ? tagging.tag == BULKHEAD_KEY_CODE :
+							   tagging.start < TASK_SIZE_MAX))
 		return -EINVAL;
 	/* Code is searched once nothing can change it, and runs only if it is clean. */
 	is_code = tagging.tag == BULKHEAD_KEY_CODE;
 	if (is_code)
 		tagging.tag = BULKHEAD_KEY_MONITOR;
 	tagging.is_guarded |= tagging.tag == BULKHEAD_KEY_MONITOR;
-	rule = tag_range(&tagging, true, &outcome);
+	rule = tagging.is_percpu ? tag_copies(&tagging, &outcome) : tag_range(&tagging, true, &outcome);
 	/* A mapping that has gone may still be in a TLB. */
 	bulkhead_shoot_down(tagging.start,
 			    outcome.flushes_all || tagging.is_guarded ? 0 : tagging.size);

@@ -12,6 +12,8 @@ struct bulkhead_tagging {
 	u32 tag;
 	/* If not, the pages may have other mappings, as a file's and a device's do. */
 	bool is_guarded;
+	/* @start lacks any CPU's offset, and stands for each CPU's copy. */
+	bool is_percpu;
 };
 
 /* For the monitor, with the tables' lock held. The first two leave the shootdown to the caller. */

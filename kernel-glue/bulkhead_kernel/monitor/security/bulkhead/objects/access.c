@@ -9,6 +9,7 @@
 #include <asm/sections.h>
 
 #include "objects/access.h"
+#include "objects/events.h"
 #include "objects/frames.h"
 #include "objects/grants.h"
 #include "objects/heap.h"
@@ -52,11 +53,15 @@ static bool find_percpu(unsigned long address, struct bulkhead_instance *found)
 static bool is_own_init_data(unsigned long address, const struct bulkhead_event *event)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(address);
+	int i;
 
-	return module && module->compartment == event->compartment &&
-	       module->module->state == MODULE_STATE_COMING &&
-	       bulkhead_spans(module->init, address) &&
-	       event->size <= module->init.start + module->init.size - address;
+	if (!module || module->compartment != event->compartment ||
+	    module->module->state != MODULE_STATE_COMING)
+		return false;
+	for (i = 0; i < BULKHEAD_MODULE_PARTS; i++)
+		if (bulkhead_holds(module->init[i], address, event->size))
+			return true;
+	return false;
 }
 
 static bool is_monitors(unsigned long address, struct bulkhead_event *event)
@@ -72,6 +77,7 @@ static bool is_monitors(unsigned long address, struct bulkhead_event *event)
 	else
 		event->object = is_kernel_rodata(address) ? "read-only data" : "the monitor";
 	event->rule = "only the monitor writes its own memory";
+	event->is_grave = true;
 	return true;
 }
 
@@ -114,6 +120,10 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	event->rule = "the memory has no label";
 	if (is_monitors(address, event))
 		return BULKHEAD_DENY;
+	if (bulkhead_is_lent_event(event->compartment, address, event->size)) {
+		event->object = "a trace event";
+		return BULKHEAD_ALLOW;
+	}
 	address = bulkhead_mapped_at(address, event->size);
 	if (find_static(address, &instance) || find_percpu(address, &instance) ||
 	    bulkhead_find_page_struct(address, &instance))

@@ -5,6 +5,7 @@
  * grant lasts while the call is open, holds for that task alone, and can be passed on.
  */
 
+#include "objects/errands.h"
 #include "objects/grants.h"
 #include "objects/slots.h"
 
@@ -13,11 +14,11 @@
 static bool passes(struct bulkhead_errand errand, const unsigned long *arguments,
 		   unsigned long start, unsigned long address)
 {
-	u32 n, uses;
+	u32 n, uses, function = bulkhead_function_of(errand);
 
-	if (errand.function >= bulkhead_root.policy.nr_functions)
+	if (function >= bulkhead_root.policy.nr_functions)
 		return false;
-	uses = bulkhead_root.policy.functions[errand.function].uses;
+	uses = bulkhead_root.policy.functions[function].uses;
 	for (n = 0; uses && n < 6; n++, uses >>= BULKHEAD_USE_BITS) {
 		enum bulkhead_use use = uses & (BIT(BULKHEAD_USE_BITS) - 1);
 

@@ -8,11 +8,12 @@
 #include <linux/slab.h>
 
 #include "../../../mm/slab.h"
+#include "linux/port.h"
 #include "objects/frames.h"
 #include "objects/labels.h"
 #include "state/keys.h"
 
-/* Linux 6.1 leaves the low byte of a cache's flags unused. */
+/* A cache has these in a byte of its flags that Linux leaves unused. */
 #define KEY_MASK	0x0f
 #define HAS_LABELS	0x10
 #define UNSHARED	0x20
@@ -20,7 +21,7 @@
 
 static inline u32 cache_state(const struct kmem_cache *cache)
 {
-	return (__force u32)READ_ONCE(cache->flags) & STATE_MASK;
+	return (__force u32)READ_ONCE(cache->flags) >> BULKHEAD_SLAB_SHIFT & STATE_MASK;
 }
 
 static inline u32 bulkhead_class_of_cache(const struct kmem_cache *cache)

@@ -135,7 +135,8 @@ bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_
 	if (percpu ? address >= PCPU_STATIC_END : address < __START_KERNEL_map)
 		return false;
 	if (module)
-		return bulkhead_spans(module->resident, address) && find_in_module(module, address, found);
+		return bulkhead_parts_span(module->resident, address) &&
+		       find_in_module(module, address, found);
 	if (percpu && address >= (unsigned long)__per_cpu_end) {
 		bulkhead_for_each_module(module)
 			if (bulkhead_spans(module->percpu, address))

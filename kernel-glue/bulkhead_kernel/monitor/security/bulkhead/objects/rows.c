@@ -231,6 +231,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 	event->object = instance->name;
 	event->type = instance->type;
 	event->owner = bulkhead_compartment_name(instance->owner);
+	event->party = bulkhead_party_of(instance->owner);
 	event->is_site = instance->site && !all.count;
 	if (instance->site)
 		event->object = all.count ? bulkhead_string(all.objects[0]->name) :

@@ -10,8 +10,8 @@
 #include <linux/uaccess.h>
 #include <asm/switch_to.h>
 #include <asm/tsc.h>
-#include <asm/unaligned.h>
 
+#include "linux/port.h"
 #include "objects/stacked.h"
 #include "state/calls.h"
 #include "state/modules.h"
@@ -125,19 +125,20 @@ static bool find_on_module_stack(u16 slot, unsigned long address, unsigned int s
 }
 
 /* The core's frames that lie above each of a task's calls. They may be ending on another CPU. */
-static bool find_in_callers(const struct bulkhead_call *call, unsigned long address,
-			    unsigned int skip, struct bulkhead_instance *found)
+static bool find_in_callers(struct task_struct *task, const struct bulkhead_call *call,
+			    unsigned long address, unsigned int skip, struct bulkhead_instance *found)
 {
-	unsigned long *bp, record[2];
+	struct bulkhead_place place = { .task = task };
 	unsigned int count;
+	unsigned long *bp;
 
 	for (count = 0; call && count < MOST_FRAMES; count++) {
 		if (get_kernel_nofault(bp, (unsigned long **)&call->bp) ||
-		    copy_from_kernel_nofault(record, bp, sizeof(record)) ||
+		    get_kernel_nofault(place.bp, bp) ||
 		    get_kernel_nofault(call, (const struct bulkhead_call **)&call->outer))
 			return false;
-		if (find_above((struct bulkhead_place){ record[1], (unsigned long)(bp + 2), record[0] },
-			       address, skip, found))
+		place.sp = (unsigned long)(bp + 2);
+		if (bulkhead_take_return(&place) && find_above(place, address, skip, found))
 			return true;
 	}
 	return false;
@@ -149,9 +150,9 @@ static bool is_stack_of(const struct task_struct *task, unsigned long address)
 }
 
 /* With interrupts off, no task that is on the list is freed. */
-static const struct task_struct *task_at(unsigned long address)
+static struct task_struct *task_at(unsigned long address)
 {
-	const struct task_struct *process, *thread;
+	struct task_struct *process, *thread;
 
 	if (!is_vmalloc_addr((void *)address))
 		return NULL;
@@ -164,7 +165,7 @@ static const struct task_struct *task_at(unsigned long address)
 static bool find_in_other_task(unsigned long address, unsigned int skip,
 			       struct bulkhead_instance *found)
 {
-	const struct task_struct *task = task_at(address);
+	struct task_struct *task = task_at(address);
 	struct inactive_task_frame saved;
 	struct bulkhead_call *top;
 	unsigned long sp;
@@ -172,15 +173,16 @@ static bool find_in_other_task(unsigned long address, unsigned int skip,
 	if (!task)
 		return false;
 	if (READ_ONCE(task->on_cpu))
-		return find_in_callers(per_cpu(bulkhead_top, task_cpu(task)), address, skip, found);
+		return find_in_callers(task, per_cpu(bulkhead_top, task_cpu(task)), address, skip,
+				       found);
 	sp = READ_ONCE(task->thread.sp);
 	/* A task that has ended may have lost its stack. */
 	if (copy_from_kernel_nofault(&saved, (void *)sp, sizeof(saved)) ||
 	    get_kernel_nofault(top, bulkhead_saved_top(task)))
 		return false;
-	return find_above((struct bulkhead_place){ saved.ret_addr, sp + sizeof(saved), saved.bp },
+	return find_above((struct bulkhead_place){ saved.ret_addr, sp + sizeof(saved), saved.bp, task },
 			  address, skip, found) ||
-	       find_in_callers(top, address, skip, found);
+	       find_in_callers(task, top, address, skip, found);
 }
 
 bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found)
@@ -189,7 +191,7 @@ bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhe
 
 	if (slot)
 		return find_on_module_stack(slot, address, skip, found);
-	return find_in_callers(this_cpu_read(bulkhead_top), address, skip, found) ||
+	return find_in_callers(current, this_cpu_read(bulkhead_top), address, skip, found) ||
 	       find_in_other_task(address, skip, found);
 }
 

@@ -26,3 +26,14 @@ void bulkhead_add_entry(struct bulkhead_entries *entries, struct bulkhead_entry 
 	entries->list[number] = entry;
 	bulkhead_index_add(&entries->index, entry.address, number);
 }
+
+bool bulkhead_entries_fit(const struct bulkhead_entries *entries, const struct bulkhead_policy *policy)
+{
+	u32 i;
+
+	for (i = 0; i < entries->count; i++)
+		if (entries->list[i].function != BULKHEAD_NONE &&
+		    entries->list[i].function >= policy->nr_functions)
+			return false;
+	return true;
+}

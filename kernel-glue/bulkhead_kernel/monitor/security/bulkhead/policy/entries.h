@@ -4,6 +4,7 @@
 #ifndef _BULKHEAD_POLICY_ENTRIES_H
 #define _BULKHEAD_POLICY_ENTRIES_H
 
+#include "policy/blob.h"
 #include "policy/index.h"
 
 /* Several functions of the policy may share an address. */
@@ -27,6 +28,7 @@ struct bulkhead_entries {
 size_t bulkhead_entries_size(u32 count);
 void bulkhead_begin_entries(struct bulkhead_entries *entries, void *memory);
 void bulkhead_add_entry(struct bulkhead_entries *entries, struct bulkhead_entry entry);
+bool bulkhead_entries_fit(const struct bulkhead_entries *entries, const struct bulkhead_policy *policy);
 
 /* Returns the next entry at @address, or NULL. @probes starts at 0. */
 static __always_inline const struct bulkhead_entry *

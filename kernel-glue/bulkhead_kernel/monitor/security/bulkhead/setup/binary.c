@@ -10,9 +10,9 @@
 #include <linux/set_memory.h>
 #include <linux/vmalloc.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
 #include "gates/gates.h"
+#include "linux/port.h"
 #include "setup/binary.h"
 
 static bool is_ordinary_data(const char *name)
@@ -25,10 +25,14 @@ static bool is_ordinary_data(const char *name)
 int module_frob_arch_sections(Elf_Ehdr *header, Elf_Shdr *sections, char *names, struct module *mod)
 {
 	u32 i, compartment = BULKHEAD_NONE;
+	bool is_binary;
 
-	if (READ_ONCE(bulkhead_root.active))
+	mutex_lock(&bulkhead_mutex);
+	if (bulkhead_root.active)
 		compartment = bulkhead_compartment_of(mod->name);
-	if (compartment == BULKHEAD_NONE || !bulkhead_root.policy.compartments[compartment].binary)
+	is_binary = compartment != BULKHEAD_NONE && bulkhead_root.policy.compartments[compartment].binary;
+	mutex_unlock(&bulkhead_mutex);
+	if (!is_binary)
 		return 0;
 	for (i = 1; i < header->e_shnum; i++)
 		if (sections[i].sh_flags & SHF_WRITE && sections[i].sh_flags & SHF_ALLOC &&
@@ -201,7 +205,7 @@ static void fill(struct bulkhead_gating *gating, struct bulkhead_tables *tables,
 	point_at_stubs(gating, tables);
 }
 
-/* On success, the caller frees @tables->stubs with module_memfree(). */
+/* On success, the caller frees @tables->stubs with bulkhead_free_code(). */
 int bulkhead_gate_binary(const struct bulkhead_image *image, u32 compartment,
 			 struct bulkhead_tables *tables)
 {
@@ -227,7 +231,7 @@ int bulkhead_gate_binary(const struct bulkhead_image *image, u32 compartment,
 				 tables->labels.nr_variables * sizeof(*tables->labels.variables) +
 				 gating.nr_sites * sizeof(*gating.sites) +
 				 gating.nr_detours * sizeof(*gating.detours) + names->sh_size);
-	stubs->start = (unsigned long)module_alloc(stubs->size);
+	stubs->start = (unsigned long)bulkhead_alloc_code(stubs->size);
 	if (!stubs->start)
 		return -ENOMEM;
 	fill(&gating, tables, names->sh_size);
@@ -240,6 +244,6 @@ int bulkhead_gate_binary(const struct bulkhead_image *image, u32 compartment,
 	tables->code_size = PAGE_ALIGN(gating.code_size);
 	error = set_memory_ro(stubs->start, PFN_UP(stubs->size));
 	if (error)
-		module_memfree((void *)stubs->start);
+		bulkhead_free_code((void *)stubs->start);
 	return error;
 }

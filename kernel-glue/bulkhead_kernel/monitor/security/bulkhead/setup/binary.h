@@ -23,6 +23,7 @@ struct bulkhead_gating {
 
 unsigned long bulkhead_emit_stub(struct bulkhead_gating *gating, unsigned long r10, void *target);
 int bulkhead_gate_branches(struct bulkhead_gating *gating);
+int bulkhead_move_count(const struct bulkhead_image *image);
 
 int bulkhead_gate_binary(const struct bulkhead_image *image, u32 compartment,
 			 struct bulkhead_tables *tables);

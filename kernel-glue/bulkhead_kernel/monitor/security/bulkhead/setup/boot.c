@@ -27,10 +27,10 @@ static int __init parse_option(char *value)
 }
 early_param("bulkhead", parse_option);
 
-/* No CPU starts once a policy is loaded. */
+/* Once a policy is loaded, a CPU that comes online has run before, and has kept its keys. */
 void bulkhead_setup_cpu(void)
 {
-	if (bulkhead_why_unavailable())
+	if (bulkhead_root.active || bulkhead_why_unavailable())
 		return;
 	wrmsrl(MSR_PKRS, RIGHTS_MONITOR);
 	cr4_set_bits(CR4_PKS);
@@ -39,6 +39,11 @@ void bulkhead_setup_cpu(void)
 bool bulkhead_awaits_policy(void)
 {
 	return mode >= AUDIT && !READ_ONCE(has_booted);
+}
+
+bool bulkhead_is_due(void)
+{
+	return READ_ONCE(bulkhead_root.active) || (bulkhead_awaits_policy() && !bulkhead_why_unavailable());
 }
 
 static int load_file(char *message)
@@ -51,7 +56,9 @@ static int load_file(char *message)
 		strscpy(message, "cannot read " BLOB_PATH " in the initramfs", BULKHEAD_MESSAGE_SIZE);
 		return size;
 	}
+	mutex_lock(&bulkhead_mutex);
 	error = bulkhead_load(blob, size, mode == ENFORCE, message);
+	mutex_unlock(&bulkhead_mutex);
 	vfree(blob);
 	return error;
 }

@@ -10,13 +10,14 @@
 #include <asm/insn.h>
 #include <asm/nospec-branch.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
 #include "client/allocate.h"
 #include "entry/routes.h"
 #include "gates/gates.h"
+#include "linux/port.h"
 #include "setup/binary.h"
 
+#define PREFIX_GS	0x65
 #define REX_W		0x48
 #define REX_R		0x04
 #define OPCODE_LOAD	0x8b
@@ -64,6 +65,9 @@ unsigned long bulkhead_emit_stub(struct bulkhead_gating *gating, unsigned long r
 {
 	unsigned long stub = here(gating);
 
+#ifdef CONFIG_X86_KERNEL_IBT
+	emit(gating, &(u32){ gen_endbr() }, ENDBR_INSN_SIZE);
+#endif
 	emit(gating, (u8 []){ REX_W | REX_R, 0x8d, MODRM_R10 | 5 }, 3);
 	emit_relative(gating, r10);
 	emit_branch(gating, JMP32_INSN_OPCODE, target);
@@ -98,7 +102,7 @@ static unsigned long allocation_stub(struct bulkhead_gating *gating, const struc
 /* Returns the number of the register that a retpoline branches to, or -1 if it is none. */
 static int thunk_register(unsigned long target)
 {
-#ifdef CONFIG_RETPOLINE
+#if BULKHEAD_RETPOLINE
 	unsigned long number = (target - (unsigned long)__x86_indirect_thunk_array) /
 			       RETPOLINE_THUNK_SIZE;
 
@@ -126,6 +130,9 @@ static unsigned long redirect(struct bulkhead_gating *gating, unsigned long ip, 
 	if (bulkhead_needs_no_gate(gating->compartment, target))
 		return target;
 	sprint_symbol_no_offset(name, target);
+	/* ftrace is about to take that call out. */
+	if (!strcmp(name, "__fentry__"))
+		return target;
 	if (IS_ENABLED(CONFIG_PREEMPTION) && (strstarts(name, "preempt_schedule") ||
 					      strstarts(name, "__SCT__preempt_schedule")))
 		return (unsigned long)bulkhead_preempt;
@@ -188,7 +195,9 @@ static void gate_branch(struct bulkhead_gating *gating, const struct insn *insn,
 		gate_indirect(gating, insn, code);
 }
 
-int bulkhead_gate_branches(struct bulkhead_gating *gating)
+/* Returns -ENOEXEC if the module's code cannot be read from start to end. */
+static int visit_code(struct bulkhead_gating *gating,
+		      void (*visit)(struct bulkhead_gating *, const struct insn *, u8 *))
 {
 	const Elf64_Shdr *section;
 	struct insn insn;
@@ -205,11 +214,41 @@ int bulkhead_gate_branches(struct bulkhead_gating *gating)
 			if (insn_decode(&insn, code + at, min_t(size_t, section->sh_size - at,
 								 MAX_INSN_SIZE), INSN_MODE_KERN))
 				return -ENOEXEC;
-			gate_branch(gating, &insn, code + at);
+			visit(gating, &insn, code + at);
 		}
 	}
-	if (gating->code)
+	return 0;
+}
+
+int bulkhead_gate_branches(struct bulkhead_gating *gating)
+{
+	int error = visit_code(gating, gate_branch);
+
+	if (!error && gating->code)
 		sort(gating->detours, gating->nr_detours, sizeof(*gating->detours),
 		     bulkhead_compare_addresses, NULL);
-	return 0;
+	return error;
+}
+
+static void move_count(struct bulkhead_gating *unused, const struct insn *insn, u8 *code)
+{
+	unsigned long address = insn->displacement.value, plain = (unsigned long)BULKHEAD_PLAIN_COUNT;
+	u8 modrm = insn->modrm.bytes[0];
+
+	if (!memchr(insn->prefixes.bytes, PREFIX_GS, sizeof(insn->prefixes.bytes)) ||
+	    insn->displacement.nbytes != sizeof(s32) || X86_MODRM_MOD(modrm))
+		return;
+	if (X86_MODRM_RM(modrm) == 5)
+		address += (unsigned long)code + insn->length;
+	if (address - plain < sizeof(int))
+		put_unaligned_le32(insn->displacement.value + (unsigned long)&__preempt_count - plain,
+				   code + insn_offset_displacement((struct insn *)insn));
+}
+
+/* Points a module of the plain kernel at this one's preemption count, with or without a policy. */
+int bulkhead_move_count(const struct bulkhead_image *image)
+{
+	if (&__preempt_count == BULKHEAD_PLAIN_COUNT)
+		return 0;
+	return visit_code(&(struct bulkhead_gating){ image }, move_count);
 }

@@ -4,6 +4,7 @@
 #include <linux/capability.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
+#include <linux/security.h>
 #include <linux/seq_file.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -46,44 +47,94 @@ static ssize_t control_read(struct file *file, char __user *buffer, size_t size,
 }
 BULKHEAD_CALLBACK(control_read);
 
-static int enforce(char *message)
+/* The monitor cannot tell whether another policy is the wider one, so each counts as that. */
+static int may_loosen(const struct file *file, char *message)
 {
-	if (READ_ONCE(bulkhead_root.active))
-		return bulkhead_service(BULKHEAD_ENFORCE, NULL);
-	strscpy(message, "no policy is loaded\n", BULKHEAD_MESSAGE_SIZE);
-	return -ENOENT;
+	if (!file_ns_capable(file, &init_user_ns, CAP_MAC_ADMIN) || !capable(CAP_MAC_ADMIN))
+		return bulkhead_explain(message, -EPERM, "that takes CAP_MAC_ADMIN");
+	if (security_locked_down(LOCKDOWN_MODULE_SIGNATURE))
+		return bulkhead_explain(message, -EPERM, "under lockdown, that takes a reboot");
+	return 0;
 }
 
-static int load(const char __user *buffer, size_t size, bool enforcing, char *message)
+static int enforce_all(void)
 {
-	/* Of one that is too large, only the size is looked at. */
-	void *blob = vmemdup_user(buffer, size > BULKHEAD_MAX_BLOB ? 0 : size);
-	int error;
+	u32 i;
 
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		bulkhead_service_for(BULKHEAD_ENFORCE_ONE, i);
+	return bulkhead_service(BULKHEAD_ENFORCE, NULL);
+}
+
+static int set_mode_of(char *module, enum bulkhead_service service, char *message)
+{
+	u32 compartment;
+
+	strreplace(module, '-', '_');
+	compartment = bulkhead_compartment_of(module);
+	if (compartment == BULKHEAD_NONE || compartment == BULKHEAD_CORE)
+		return bulkhead_explain(message, -ENOENT, "the policy has no such module");
+	if (!bulkhead_root.enforcing)
+		return bulkhead_explain(message, -EINVAL, "all modules are in audit; run `bulkheadctl enforce` first");
+	pr_notice("bulkhead: %s is now in %s\n", bulkhead_compartment_name(compartment),
+		  service == BULKHEAD_AUDIT_ONE ? "audit" : "enforce");
+	return bulkhead_service_for(service, compartment);
+}
+
+/* @mode is empty if the request has none. */
+static int load(const struct file *file, const char __user *buffer, size_t size, const char *mode)
+{
+	char *message = file->private_data;
+	int error = bulkhead_root.active ? may_loosen(file, message) : 0;
+	void *blob;
+
+	if (error)
+		return error;
+	if (bulkhead_root.enforcing && !strcmp(mode, "audit"))
+		return bulkhead_explain(message, -EPERM, "there is no way back from enforce; leave --mode out");
+	/* Of one that is too large, only the size is looked at. */
+	blob = vmemdup_user(buffer, size > BULKHEAD_MAX_BLOB ? 0 : size);
 	if (IS_ERR(blob))
 		return PTR_ERR(blob);
-	error = bulkhead_load(blob, size, enforcing, message);
+	error = bulkhead_load(blob, size, !strcmp(mode, "enforce"), message);
 	kvfree(blob);
 	return error;
+}
+
+/* A request is a line of one or two words. A blob follows `load`. */
+static int obey(const struct file *file, char *line, const char __user *rest, size_t size)
+{
+	char *message = file->private_data, *verb = strsep(&line, " ");
+
+	if (!strcmp(verb, "load") && (!line || !strcmp(line, "audit") || !strcmp(line, "enforce")))
+		return load(file, rest, size, line ?: "");
+	if (size || (strcmp(verb, "enforce") && (strcmp(verb, "audit") || !line)))
+		return -EINVAL;
+	if (!bulkhead_root.active)
+		return bulkhead_explain(message, -ENOENT, "no policy is loaded");
+	if (!strcmp(verb, "audit"))
+		return may_loosen(file, message) ?: set_mode_of(line, BULKHEAD_AUDIT_ONE, message);
+	return line ? set_mode_of(line, BULKHEAD_ENFORCE_ONE, message) : enforce_all();
 }
 
 static ssize_t control_write(struct file *file, const char __user *buffer, size_t size,
 			     loff_t *unused)
 {
-	char *message = file->private_data, start[16] = "";
-	size_t auditing, enforcing;
-	int error = -EINVAL;
+	char *message = file->private_data, line[16 + MODULE_NAME_LEN] = "", *end;
+	size_t length;
+	int error;
 
 	message[0] = '\0';
-	if (copy_from_user(start, buffer, min(size, sizeof(start) - 1)))
+	if (copy_from_user(line, buffer, min(size, sizeof(line) - 1)))
 		return -EFAULT;
-	auditing = str_has_prefix(start, "load audit\n");
-	enforcing = str_has_prefix(start, "load enforce\n");
-	if (auditing || enforcing)
-		error = load(buffer + auditing + enforcing, size - auditing - enforcing, enforcing,
-			     message);
-	else if (!strcmp(start, "enforce\n"))
-		error = enforce(message);
+	end = strchr(line, '\n');
+	if (!end)
+		return -EINVAL;
+	*end = '\0';
+	length = end + 1 - line;
+	mutex_lock(&bulkhead_mutex);
+	error = obey(file, line, buffer + length, size - length);
+	mutex_unlock(&bulkhead_mutex);
 	return error ?: size;
 }
 BULKHEAD_CALLBACK(control_write);
@@ -139,6 +190,8 @@ static int show_status(struct seq_file *file, void *unused)
 	}
 	seq_printf(file, "mode: %s\n", bulkhead_root.enforcing ? "enforce" : "audit");
 	seq_printf(file, "policy: %32phN\n", bulkhead_root.policy.fingerprint);
+	if (bulkhead_root.edition_number)
+		seq_printf(file, "replaced: %u times\n", bulkhead_root.edition_number);
 	seq_printf(file, "log: %u records, %llu lost\n", bulkhead_root.log->length,
 		   bulkhead_root.log->lost);
 	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
@@ -151,6 +204,9 @@ static int show_status(struct seq_file *file, void *unused)
 		if (bulkhead_root.idle_keys & BIT(i))
 			seq_printf(file, "idle key: %u, since the kernel was built for %s\n", i,
 				   "other classes; its objects are mediated");
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		if (bulkhead_root.domains[i].is_audited)
+			seq_printf(file, "in audit: %s\n", bulkhead_compartment_name(i));
 	bulkhead_for_each_module(module)
 		if (module->compartment == BULKHEAD_CORE)
 			seq_printf(file, "unconfined module: %s\n", module->module->name);

@@ -14,12 +14,6 @@ struct bulkhead_image {
 	const Elf64_Shdr *sections;
 };
 
-/* A function that can be called from outside, under one of its names. */
-struct bulkhead_entry_record {
-	unsigned long stub, body;
-	const char *name;
-};
-
 /* What the compiler lists in a module, or what binary.c works out for one that lacks it. */
 struct bulkhead_tables {
 	const struct bulkhead_entry_record *entries;

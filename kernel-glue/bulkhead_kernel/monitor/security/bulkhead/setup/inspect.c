@@ -4,17 +4,21 @@
  * second each mapping that leaves one unprotected. Only whose a page is comes from the ledger.
  */
 
+#include <linux/bulkhead_tracing.h>
 #include <linux/memblock.h>
 #include <linux/seq_file.h>
 #include <linux/slab.h>
 #include <linux/stop_machine.h>
 
 #include "entry/services.h"
+#include "memory/code.h"
 #include "memory/spaces.h"
 #include "setup/inspect.h"
 #include "setup/strays.h"
 
-enum problem { OPEN_TABLE, WRITABLE_CODE, READABLE_CODE, WRONG_KEY, ODD_ROOT, BARE_WRMSR, PROBLEMS };
+enum problem {
+	OPEN_TABLE, WRITABLE_CODE, READABLE_CODE, WRONG_KEY, ODD_ROOT, BARE_WRMSR, NO_ENDBR, PROBLEMS
+};
 
 struct inspection {
 	/* A bit for each frame. */
@@ -46,7 +50,7 @@ static void judge(struct inspection *state, unsigned long frame, u64 entry, unsi
 {
 	u32 key = entry & _PAGE_USER ? BULKHEAD_KEY_CORE : entry_key(entry);
 
-	if (test_bit(frame, state->code) && key != BULKHEAD_KEY_CODE)
+	if (test_bit(frame, state->code) && key != BULKHEAD_KEY_CODE && !bulkhead_is_generated(address))
 		report(state, READABLE_CODE, address);
 	if (!(entry & _PAGE_RW))
 		return;
@@ -132,12 +136,36 @@ static void match_templates(struct inspection *state)
 			report(state, BARE_WRMSR, (unsigned long)sites[i].at);
 }
 
+static void check_landing(struct inspection *state, long address)
+{
+#ifdef CONFIG_X86_KERNEL_IBT
+	if (address && bulkhead_peek((void *)address) != gen_endbr())
+		report(state, NO_ENDBR, address);
+#endif
+}
+
+/* This holds on a CPU without IBT too, since Linux seals the same functions there. */
+static void check_landings(struct inspection *state)
+{
+	const struct bulkhead_route *route = bulkhead_switchboard.routes;
+
+	for (; route < bulkhead_switchboard.routes + ROUTES && bulkhead_root.active; route++) {
+		/* Pairs with the store in remember(). */
+		if (smp_load_acquire(&route->source) >= RETIRED)
+			continue;
+		check_landing(state, route->errand.allocates ? 0 : route->errand.body);
+		check_landing(state, route->callee);
+		check_landing(state, route->quick);
+	}
+}
+
 static void show(struct seq_file *file, const struct inspection *state)
 {
 	static const char *const names[PROBLEMS] = {
 		"page tables that can be written", "code that can be written", "code that can be read",
 		"pages with another's key", "entries of roots that differ from the kernel's",
 		"wrmsr instructions that their check does not follow",
+		"targets of gates that IBT would stop at",
 	};
 	size_t i, count, total = 0;
 	const struct bulkhead_listed *sites = bulkhead_listed_sites(&count);
@@ -148,8 +176,8 @@ static void show(struct seq_file *file, const struct inspection *state)
 		   bitmap_weight(state->tables, max_pfn), bitmap_weight(state->code, max_pfn));
 	for (i = 0; i < PROBLEMS; i++)
 		if (state->counts[i])
-			seq_printf(file, "%s: %lu, such as at 0x%lx\n", names[i], state->counts[i],
-				   state->examples[i]);
+			seq_printf(file, "%s: %lu, such as at %pS\n", names[i], state->counts[i],
+				   (void *)state->examples[i]);
 	for (i = 0; i < count && bulkhead_root.active; i++)
 		seq_printf(file, "privileged instruction at 0x%lx: %pS\n", (long)sites[i].at,
 			   sites[i].at);
@@ -168,6 +196,7 @@ int bulkhead_show_inspection(struct seq_file *file, void *unused)
 		error = stop_machine(inspect, &state, NULL);
 	if (!error) {
 		match_templates(&state);
+		check_landings(&state);
 		show(file, &state);
 	}
 	mutex_unlock(&bulkhead_mutex);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Loads a policy. All that can fail comes before the first change of a key that matters. */
 
-#include <linux/efi.h>
+#include <linux/bulkhead_text.h>
 #include <linux/kallsyms.h>
 #include <linux/memblock.h>
 #include <linux/vmalloc.h>
@@ -11,25 +11,25 @@
 #include "client/percpu.h"
 #include "client/pointers.h"
 #include "client/shelves.h"
+#include "client/tracing.h"
 #include "client/traps.h"
-#include "fingerprint.h"
 #include "gates/counts.h"
 #include "gates/gates.h"
 #include "gates/supply.h"
 #include "memory/domains.h"
 #include "memory/spaces.h"
 #include "objects/protection.h"
+#include "setup/journal.h"
 #include "setup/load.h"
+#include "setup/machine.h"
 #include "setup/module.h"
-#include "setup/signature.h"
+#include "setup/replace.h"
 #include "setup/strays.h"
 #include "setup/takeover.h"
 #include "state/calls.h"
 #include "state/keys.h"
 #include "state/modules.h"
 #include "state/stats.h"
-
-static const u8 fingerprint[] = BULKHEAD_FINGERPRINT;
 
 /* preempt_count.S has this number. */
 static_assert(INIT_PREEMPT_COUNT == 1);
@@ -60,18 +60,6 @@ static void release_last(struct bulkhead_holdings *holdings)
 		vfree(memory);
 	else if (memory)
 		free_pages_exact(memory, holdings->all[holdings->count].size);
-}
-
-static int add_entries(void *unused, const char *name, struct module *module, unsigned long address)
-{
-	struct bulkhead_slice run = bulkhead_find_functions(BULKHEAD_CORE, name);
-	u32 i;
-
-	for (i = run.first; i < run.first + run.length; i++)
-		bulkhead_add_entry(&bulkhead_root.entries, (struct bulkhead_entry){
-			address, address, i, bulkhead_is_ruled(i)
-		});
-	return 0;
 }
 
 /* The core has pooled objects by the classes that it was built for, and cannot part them now. */
@@ -109,13 +97,10 @@ static int build_state(struct bulkhead_holdings *holdings)
 {
 	struct bulkhead_root *root = &bulkhead_root;
 	const struct bulkhead_policy *policy = &root->policy;
-	void *entries, *object_index, *gate_index;
+	size_t traced = bulkhead_nr_traced * sizeof(*bulkhead_traced);
+	void *sites = acquire(holdings, 1, traced);
 	unsigned int cpu;
 
-	kallsyms_on_each_symbol(add_entries, NULL);
-	entries = acquire(holdings, 1, bulkhead_entries_size(root->entries.count));
-	object_index = acquire(holdings, bulkhead_index_slots(policy->nr_objects), sizeof(u32));
-	gate_index = acquire(holdings, bulkhead_index_slots(policy->nr_gates), sizeof(u32));
 	root->faults = acquire(holdings, BULKHEAD_FAULT_RECORDS, sizeof(*root->faults));
 	root->site_info = acquire(holdings, bulkhead_core_labels().nr_sites,
 				  sizeof(*root->site_info));
@@ -130,10 +115,10 @@ static int build_state(struct bulkhead_holdings *holdings)
 	holdings->switches = acquire(holdings, 1, PAGE_SIZE);
 	if (holdings->failed)
 		return -ENOMEM;
-	bulkhead_begin_entries(&root->entries, entries);
-	kallsyms_on_each_symbol(add_entries, NULL);
-	bulkhead_index_objects(object_index);
-	bulkhead_index_gates(gate_index);
+	root->traced = memcpy(sites, bulkhead_traced, traced);
+	root->nr_traced = bulkhead_nr_traced;
+	root->interpreter = kallsyms_lookup_name(IS_ENABLED(CONFIG_BPF_JIT_ALWAYS_ON) ?
+						 "__bpf_prog_ret0_warn" : "__bpf_prog_run32");
 	root->core_rights = bulkhead_rights_with(BULKHEAD_CORE, BULKHEAD_KEY_CORE);
 	root->domains[BULKHEAD_CORE].rights = root->core_rights;
 	root->checked = (unsigned long)bulkhead_checked;
@@ -145,36 +130,19 @@ static int build_state(struct bulkhead_holdings *holdings)
 	return bulkhead_begin_counts() ?: bulkhead_begin_supplies() ?: prepare_classes(holdings);
 }
 
-static int refuse(char *message, int error, const char *why, const char *detail)
-{
-	snprintf(message, BULKHEAD_MESSAGE_SIZE, "%s%s\n", why, detail);
-	return error;
-}
-
 static int read_policy(struct bulkhead_holdings *holdings, const void *blob, size_t size,
 		       char *message)
 {
-	const char *fault = bulkhead_check_signature(blob, &size);
-	void *copy;
+	struct bulkhead_edition *edition = bulkhead_make_edition(blob, size, message);
 
-	if (fault)
-		return refuse(message, -EKEYREJECTED, "this kernel takes only signed policies, and ",
-			      fault);
-	copy = acquire(holdings, 1, size);
-	if (!copy)
-		return -ENOMEM;
-	memcpy(copy, blob, size);
-	fault = bulkhead_parse_blob(copy, size, &bulkhead_root.policy);
-	if (fault)
-		return refuse(message, -EINVAL, "not a valid policy blob: ", fault);
-	if (memcmp(bulkhead_root.policy.fingerprint, fingerprint, sizeof(fingerprint)))
-		return refuse(message, -ENOEXEC, "the policy was made for another kernel build",
-			      "");
-	if (bulkhead_root.policy.nr_compartments > BULKHEAD_MAX_COMPARTMENTS)
-		return refuse(message, -EFBIG, "the policy has more than 65,519 compartments", "");
+	if (IS_ERR(edition))
+		return PTR_ERR(edition);
+	holdings->all[holdings->count++] =
+		(typeof(*holdings->all)){ edition, edition->size, BULKHEAD_KEY_MONITOR };
+	bulkhead_open_edition(edition);
 	bulkhead_root.nr_spaces = bulkhead_count_spaces();
 	if (!bulkhead_root.nr_spaces)
-		return refuse(message, -EFBIG, "the policy has more than 4,080 address spaces", "");
+		return bulkhead_explain(message, -EFBIG, "the policy has more than 4,080 address spaces");
 	return 0;
 }
 
@@ -184,42 +152,28 @@ static int survey(char *message)
 	int error;
 
 	if (!bulkhead_list_residents())
-		return refuse(message, -EINVAL, "not a valid policy blob: ",
-			      "a module is not at home, or shares its key in a space");
+		return bulkhead_explain(message, -EINVAL, "not a valid policy blob: %s",
+					"a module is not at home, or shares its key in a space");
 	error = bulkhead_survey_core(&culprit);
 	if (error == -ENOEXEC)
-		snprintf(message, BULKHEAD_MESSAGE_SIZE,
-			 "the kernel has privileged instruction bytes at %pS that cannot be removed\n",
-			 (void *)culprit);
+		bulkhead_explain(message, error,
+				 "the kernel has privileged instruction bytes at %pS that cannot be removed",
+				 (void *)culprit);
 	return error;
 }
 
-static const char *why_not_now(void)
-{
-	if (!boot_cpu_has(X86_FEATURE_FSGSBASE))
-		return "the monitor needs FSGSBASE; boot without nofsgsbase";
-	/* The firmware's code has privileged instructions, and a root of its own. */
-	if (efi_enabled(EFI_RUNTIME_SERVICES))
-		return "the firmware's services cannot be confined; boot with efi=noruntime";
-	return bulkhead_why_unavailable();
-}
-
-static int load_locked(const void *blob, size_t size, bool enforce, char *message)
+static int load_first(const void *blob, size_t size, bool enforce, char *message)
 {
 	/* Guarded by bulkhead_mutex. */
 	static struct bulkhead_holdings holdings;
 	struct bulkhead_labels core;
-	int error;
+	int error = bulkhead_check_machine(message);
 
-	if (why_not_now())
-		return refuse(message, -EOPNOTSUPP, why_not_now(), "");
-	if (bulkhead_root.active)
-		return refuse(message, -EBUSY, "a policy is loaded already, until reboot", "");
+	if (error)
+		return error;
 	if (bulkhead_earlier_module())
-		return refuse(message, -EBUSY, "the policy must load before any module; unload ",
-			      bulkhead_earlier_module());
-	if (size > BULKHEAD_MAX_BLOB)
-		return refuse(message, -EFBIG, "the blob is too large", "");
+		return bulkhead_explain(message, -EBUSY, "the policy must load before any module; unload %s",
+					bulkhead_earlier_module());
 	holdings.failed = false;
 	error = read_policy(&holdings, blob, size, message) ?: build_state(&holdings) ?:
 		survey(message) ?: bulkhead_take_over(&holdings, enforce);
@@ -236,16 +190,20 @@ static int load_locked(const void *blob, size_t size, bool enforce, char *messag
 	bulkhead_key_percpu_pools();
 	bulkhead_place_locals(&core, BULKHEAD_CORE);
 	bulkhead_guard_pointers(&core, BULKHEAD_CORE);
+	bulkhead_follow_log();
+	bulkhead_restrict_machine();
 	return 0;
 }
 
-/* On failure nothing has changed, and @message may say why. */
+/* The caller holds bulkhead_mutex. On failure nothing has changed, and @message may say why. */
 int bulkhead_load(const void *blob, size_t size, bool enforce, char *message)
 {
 	int error;
 
-	mutex_lock(&bulkhead_mutex);
-	error = load_locked(blob, size, enforce, message);
-	mutex_unlock(&bulkhead_mutex);
+	if (!bulkhead_root.active)
+		return load_first(blob, size, enforce, message);
+	error = bulkhead_replace(blob, size, message);
+	if (!error && enforce)
+		bulkhead_service(BULKHEAD_ENFORCE, NULL);
 	return error;
 }

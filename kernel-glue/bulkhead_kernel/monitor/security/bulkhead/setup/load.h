@@ -4,9 +4,7 @@
 #ifndef _BULKHEAD_SETUP_LOAD_H
 #define _BULKHEAD_SETUP_LOAD_H
 
-#include <linux/types.h>
-
-#define BULKHEAD_MESSAGE_SIZE	256
+#include "setup/edition.h"
 
 int bulkhead_load(const void *blob, size_t size, bool enforce, char *message);
 

@@ -23,6 +23,7 @@
 #include "objects/protection.h"
 #include "setup/binary.h"
 #include "setup/boot.h"
+#include "setup/edition.h"
 #include "setup/module.h"
 #include "setup/strays.h"
 #include "setup/stubs.h"
@@ -110,30 +111,6 @@ static int check_imports(const struct bulkhead_image *image, const struct bulkhe
 	return error;
 }
 
-static void add_entries(const struct bulkhead_tables *tables, u32 compartment,
-			struct bulkhead_entries *entries)
-{
-	const struct bulkhead_entry_record *record = tables->entries;
-	u32 j;
-
-	for (; record < tables->entries + tables->nr_entries; record++) {
-		struct bulkhead_slice run = bulkhead_find_functions(compartment, record->name);
-
-		/* A function that the policy does not name is an entry without any gate. */
-		for (j = 0; j < max(run.length, 1U); j++) {
-			u32 function = run.length ? run.first + j : BULKHEAD_NONE;
-			struct bulkhead_entry entry = {
-				record->stub, record->body, function, bulkhead_is_ruled(function)
-			};
-
-			/* Another module's gate is given the stub, and the stub's the body. */
-			bulkhead_add_entry(entries, entry);
-			entry.address = record->body;
-			bulkhead_add_entry(entries, entry);
-		}
-	}
-}
-
 #define FIND_TABLE(image, holder, table)						\
 	((holder)->table = find_table(image, ".bulkhead." #table, sizeof(*(holder)->table),	\
 				      &(holder)->nr_##table))
@@ -166,8 +143,18 @@ static struct bulkhead_patchable find_patchable(const struct bulkhead_image *ima
 		.calls = image->module->static_call_sites,
 		.nr_calls = image->module->num_static_call_sites,
 #endif
+#ifdef CONFIG_FTRACE_MCOUNT_RECORD
+		/* ftrace sorts them before it patches any. */
+		.traced = image->module->ftrace_callsites,
+		.nr_traced = image->module->num_ftrace_callsites,
+#endif
 		.trampolines = bulkhead_find_section(image, ".static_call.text"),
 	};
+}
+
+static struct bulkhead_span as_span(struct range range)
+{
+	return (struct bulkhead_span){ range.start, range.end - range.start };
 }
 
 static struct bulkhead_module *describe(const struct bulkhead_image *image,
@@ -178,8 +165,6 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 		.module = module,
 		.compartment = compartment,
 		.patchable = find_patchable(image),
-		.resident = { (unsigned long)module->core_layout.base, module->core_layout.size },
-		.init = { (unsigned long)module->init_layout.base, module->init_layout.size },
 		.percpu = { (unsigned long)module->percpu, module->percpu_size },
 		.fixups = module->extable,
 		.nr_fixups = module->num_exentries,
@@ -187,11 +172,18 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 		.detours = tables->detours,
 		.nr_detours = tables->nr_detours,
 		.labels = tables->labels,
+		.records = tables->entries,
+		.nr_records = tables->nr_entries,
 	}, *new;
 	size_t entries_size;
+	int i;
 
+	for (i = 0; i < BULKHEAD_MODULE_PARTS; i++) {
+		draft.resident[i] = as_span(bulkhead_part_of(module, false, i));
+		draft.init[i] = as_span(bulkhead_part_of(module, true, i));
+	}
 	memcpy(draft.data, tables->data, sizeof(draft.data));
-	add_entries(tables, compartment, &draft.entries);
+	bulkhead_add_records(&bulkhead_root.policy, &draft, &draft.entries);
 	entries_size = bulkhead_entries_size(draft.entries.count);
 	draft.size = PAGE_ALIGN(sizeof(draft) + entries_size +
 				draft.labels.nr_sites * sizeof(*draft.labels.site_info));
@@ -200,7 +192,7 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 		return NULL;
 	*new = draft;
 	bulkhead_begin_entries(&new->entries, new + 1);
-	add_entries(tables, compartment, &new->entries);
+	bulkhead_add_records(&bulkhead_root.policy, new, &new->entries);
 	new->labels.site_info = (void *)(new + 1) + entries_size;
 	bulkhead_look_up_sites(&new->labels, compartment);
 	bulkhead_find_protected(&new->labels, compartment);
@@ -226,7 +218,7 @@ static int set_tags(const struct bulkhead_module *module, u32 own, u32 data)
 static void discard(struct bulkhead_module *module)
 {
 	set_tags(module, BULKHEAD_KEY_CORE, BULKHEAD_KEY_CORE);
-	module_memfree((void *)module->stubs.start);
+	bulkhead_free_code((void *)module->stubs.start);
 	vfree(module);
 }
 
@@ -304,6 +296,9 @@ static int confine(const struct bulkhead_image *image)
 		bulkhead_skip_own_stubs(image, &tables, compartment);
 	if (error == -ENOEXEC)
 		rule = "its code cannot be decoded from start to end";
+	if (compartment == BULKHEAD_NONE)
+		pr_warn("%s: the policy does not know this module. Add it with `bulkhead analyze --base`, and reboot with that policy\n",
+			image->module->name);
 	if (rule) {
 		compartment = BULKHEAD_CORE;
 		if (!has_gates)
@@ -319,7 +314,7 @@ static int confine(const struct bulkhead_image *image)
 		new = describe(image, &tables, compartment);
 	if (new)
 		return admit(image, new, tables.code_size);
-	module_memfree((void *)tables.stubs.start);
+	bulkhead_free_code((void *)tables.stubs.start);
 	return error ?: -ENOMEM;
 }
 
@@ -334,6 +329,10 @@ int bulkhead_add_module(struct module *mod, const Elf64_Ehdr *header, const Elf6
 	    bulkhead_find_section(&image, ".text").size &&
 	    !bulkhead_find_section(&image, ".bulkhead.data").start) {
 		pr_err("%s: was built without CONFIG_UNWINDER_ORC, which the monitor needs\n", mod->name);
+		return -ENOEXEC;
+	}
+	if (!bulkhead_find_section(&image, ".bulkhead.data").start && bulkhead_move_count(&image)) {
+		pr_err("%s: its code cannot be decoded from start to end\n", mod->name);
 		return -ENOEXEC;
 	}
 	mutex_lock(&bulkhead_mutex);

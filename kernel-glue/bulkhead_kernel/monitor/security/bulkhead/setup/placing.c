@@ -18,13 +18,13 @@
 #include <uapi/linux/module.h>
 #include <asm/insn.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
 #include "../../../kernel/module/internal.h"
 #include "client/patching.h"
 #include "client/retag.h"
 #include "client/traps.h"
-#include "memory/code.h"
+#include "linux/port.h"
+#include "memory/patches.h"
 #include "memory/patterns.h"
 #include "setup/strays.h"
 
@@ -62,7 +62,7 @@ unsigned long bulkhead_module_offset(void)
 {
 	const struct attempt *attempt = current_attempt();
 
-	return attempt && attempt->number > 1 ? prandom_u32_max(MOST_OFFSET) & PAGE_MASK : 0;
+	return attempt && attempt->number > 1 ? bulkhead_random_below(MOST_OFFSET) & PAGE_MASK : 0;
 }
 
 /* The gaps grow, since a large module may need much room for stubs. */
@@ -72,7 +72,7 @@ unsigned int arch_mod_section_prepend(struct module *mod, unsigned int section)
 
 	if (!attempt || !attempt->number)
 		return 0;
-	return prandom_u32_max(FIRST_GAP << min_t(int, attempt->number / 2, MOST_DOUBLINGS));
+	return bulkhead_random_below(FIRST_GAP << min_t(int, attempt->number / 2, MOST_DOUBLINGS));
 }
 
 /* Returns the last symbol of a section that is not past @at. */
@@ -116,11 +116,7 @@ static bool make_relative(u8 *code)
 
 static bool is_clean(struct bulkhead_span span)
 {
-	const u8 *start = (u8 *)span.start, *end = start + span.size, *at = start;
-
-	while (at < end && !is_privileged(start, at, end))
-		at++;
-	return at == end;
+	return is_free_of_patterns((u8 *)span.start, (u8 *)span.start + span.size);
 }
 
 static bool is_code(const Elf64_Shdr *section)
@@ -145,7 +141,7 @@ static u8 *skip_code(const Elf64_Ehdr *header, const Elf64_Shdr *sections, u8 *s
 
 /* Sends a call or a jump by way of another jump, in the unused bytes between the code's sections. */
 static bool make_indirect(const Elf64_Ehdr *header, const Elf64_Shdr *sections,
-			  const struct module_layout *layout, u8 *instruction)
+			  struct bulkhead_span text, u8 *instruction)
 {
 	u8 *opcode, *target, *stub, *next, jump[BULKHEAD_STUB_SIZE];
 	struct insn insn;
@@ -156,7 +152,7 @@ static bool make_indirect(const Elf64_Ehdr *header, const Elf64_Shdr *sections,
 	if (insn.opcode.bytes[0] == 0x0f ? (*opcode & 0xf0) != 0x80 : (insn.opcode.bytes[0] & ~1) != 0xe8)
 		return false;
 	target = instruction + insn.length + insn.immediate.value;
-	for (stub = layout->base; stub < (u8 *)layout->base + layout->text_size; stub = next) {
+	for (stub = (u8 *)text.start; bulkhead_spans(text, (unsigned long)stub); stub = next) {
 		next = skip_code(header, sections, stub);
 		if (next != stub)
 			continue;
@@ -173,19 +169,25 @@ static bool make_indirect(const Elf64_Ehdr *header, const Elf64_Shdr *sections,
 	return false;
 }
 
+static struct bulkhead_span text_of(const struct module *mod, bool is_init)
+{
+	return (struct bulkhead_span){
+		bulkhead_part_of(mod, is_init, 0).start, bulkhead_text_size(mod, is_init)
+	};
+}
+
 /* Returns -EAGAIN if another place may do. */
 static int check_section(struct module *mod, const Elf64_Ehdr *header, const Elf64_Shdr *sections,
 			 const Elf64_Shdr *code)
 {
 	const u8 *start = (u8 *)code->sh_addr, *end = start + code->sh_size, *at, *instruction;
 	const u8 *file = (u8 *)header + code->sh_offset;
-	const struct module_layout *layout =
-		within_module_init(code->sh_addr, mod) ? &mod->init_layout : &mod->core_layout;
+	struct bulkhead_span text = text_of(mod, within_module_init(code->sh_addr, mod));
 	int error;
 
 	for (at = start; at < end; at++) {
 		/* A pattern may run on into the next section. */
-		if (!is_privileged(start, at, layout->base + layout->size))
+		if (!is_privileged(start, at, (u8 *)text.start + text.size))
 			continue;
 		instruction = bulkhead_instruction_at(symbol_before(header, sections, code, at), at);
 		if (bulkhead_is_opcode(instruction, at)) {
@@ -201,7 +203,7 @@ static int check_section(struct module *mod, const Elf64_Ehdr *header, const Elf
 			continue;
 		}
 		if ((end - instruction < MOV_SIZE || !make_relative((u8 *)instruction)) &&
-		    !make_indirect(header, sections, layout, (u8 *)instruction))
+		    !make_indirect(header, sections, text, (u8 *)instruction))
 			return -EAGAIN;
 		/* The new bytes are searched too. The first starts no pattern. */
 		at = instruction;
@@ -250,15 +252,15 @@ int bulkhead_survey_module(const struct bulkhead_image *image, struct bulkhead_s
 	return error;
 }
 
-static int seal(const struct module_layout *layout)
+static int seal(struct bulkhead_span text)
 {
-	return bulkhead_retag(layout->base, layout->text_size, BULKHEAD_KEY_CODE);
+	return bulkhead_retag((void *)text.start, text.size, BULKHEAD_KEY_CODE);
 }
 
 /* The monitor searches the code once more, and only then makes it executable. */
 int bulkhead_seal_module(struct module *mod)
 {
-	return bulkhead_hides_code() ? seal(&mod->core_layout) ?: seal(&mod->init_layout) : 0;
+	return bulkhead_hides_code() ? seal(text_of(mod, false)) ?: seal(text_of(mod, true)) : 0;
 }
 
 /* @load changes its image and frees it, so each attempt gets a copy. @release frees the first. */

@@ -24,33 +24,37 @@ static void show_string(struct seq_file *file, const char *key, const unsigned c
 	seq_puts(file, "\", ");
 }
 
+void bulkhead_show_record(struct seq_file *file, const struct bulkhead_record *record)
+{
+	seq_putc(file, '{');
+	show_string(file, "kind", record->event.kind);
+	show_string(file, "compartment", bulkhead_compartment_name(record->event.compartment));
+	show_string(file, "symbol", record->symbol);
+	show_string(file, "object", record->object);
+	show_string(file, "field", record->field);
+	show_string(file, "owner", record->event.owner ?: "");
+	show_string(file, "type", record->type);
+	show_string(file, "function", record->function);
+	show_string(file, "rule", record->event.rule);
+	seq_printf(file, "\"offset\": %llu, \"size\": %llu, ", record->event.offset, record->event.size);
+	seq_printf(file, "\"denied\": %s, \"count\": %llu}\n", record->denied ? "true" : "false",
+		   READ_ONCE(record->count));
+}
+
 int bulkhead_show_log(struct seq_file *file, void *unused)
 {
-	const struct bulkhead_log *log = bulkhead_root.log;
+	const struct bulkhead_log *log;
+	u32 i, length;
+
+	mutex_lock(&bulkhead_mutex);
+	log = bulkhead_root.log;
 	/* Pairs with the store in append(). */
-	u32 i, length = READ_ONCE(bulkhead_root.active) ? smp_load_acquire(&log->length) : 0;
-
-	for (i = 0; i < length; i++) {
-		const struct bulkhead_record *record = &log->records[i];
-
-		seq_putc(file, '{');
-		show_string(file, "kind", record->event.kind);
-		show_string(file, "compartment",
-			    bulkhead_compartment_name(record->event.compartment));
-		show_string(file, "symbol", record->symbol);
-		show_string(file, "object", record->object);
-		show_string(file, "field", record->field);
-		show_string(file, "owner", record->event.owner ?: "");
-		show_string(file, "type", record->type);
-		show_string(file, "function", record->function);
-		show_string(file, "rule", record->event.rule);
-		seq_printf(file, "\"offset\": %llu, \"size\": %llu, ", record->event.offset,
-			   record->event.size);
-		seq_printf(file, "\"denied\": %s, \"count\": %llu}\n",
-			   record->denied ? "true" : "false", READ_ONCE(record->count));
-	}
+	length = bulkhead_root.active ? smp_load_acquire(&log->length) : 0;
+	for (i = 0; i < length; i++)
+		bulkhead_show_record(file, &log->records[i]);
 	if (length && READ_ONCE(log->lost))
 		seq_printf(file, "{\"kind\": \"lost\", \"count\": %llu}\n", READ_ONCE(log->lost));
+	mutex_unlock(&bulkhead_mutex);
 	return 0;
 }
 BULKHEAD_CALLBACK(bulkhead_show_log);
@@ -158,14 +162,16 @@ int bulkhead_show_stats(struct seq_file *file, void *unused)
 
 	if (!READ_ONCE(bulkhead_root.active))
 		return 0;
+	mutex_lock(&bulkhead_mutex);
 	counts = bulkhead_count_gates();
-	if (!counts)
-		return -ENOMEM;
-	show_compartments(file, counts);
-	show_gates(file, counts);
+	if (counts) {
+		show_compartments(file, counts);
+		show_gates(file, counts);
+		for (i = 0; i < BULKHEAD_FAULT_RECORDS; i++)
+			show_faults(file, &bulkhead_root.faults[i]);
+	}
+	mutex_unlock(&bulkhead_mutex);
 	kvfree(counts);
-	for (i = 0; i < BULKHEAD_FAULT_RECORDS; i++)
-		show_faults(file, &bulkhead_root.faults[i]);
-	return 0;
+	return counts ? 0 : -ENOMEM;
 }
 BULKHEAD_CALLBACK(bulkhead_show_stats);

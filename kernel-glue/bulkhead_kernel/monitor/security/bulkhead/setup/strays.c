@@ -63,8 +63,9 @@ static int survey(const u8 *at)
 		listed[nr_listed++] = (struct bulkhead_listed){ at, at[1] == 0x30 };
 		return 0;
 	}
-	/* Entry code cannot take a trap. */
-	if ((char *)at >= __entry_text_start && (char *)at < __entry_text_end)
+	/* Entry code cannot take a trap. It has these two only for PTI and IBRS, which are off. */
+	if ((char *)at >= __entry_text_start && (char *)at < __entry_text_end && at[1] != 0x30 &&
+	    at[1] != 0x22)
 		return -ENOEXEC;
 	return bulkhead_plan_trap(instruction, NULL);
 }

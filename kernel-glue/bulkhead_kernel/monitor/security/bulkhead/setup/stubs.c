@@ -6,15 +6,16 @@
 
 #include <linux/module.h>
 #include <asm/text-patching.h>
-#include <asm/unaligned.h>
 
+#include "linux/port.h"
 #include "setup/stubs.h"
 
 static bool is_ruled(u32 compartment, const char *name)
 {
-	struct bulkhead_slice run = bulkhead_find_functions(compartment, name);
+	const struct bulkhead_policy *policy = &bulkhead_root.policy;
+	struct bulkhead_slice run = bulkhead_find_functions(policy, compartment, name);
 
-	while (run.length && !bulkhead_is_ruled(run.first + run.length - 1))
+	while (run.length && !bulkhead_is_ruled(policy, run.first + run.length - 1))
 		run.length--;
 	return run.length;
 }

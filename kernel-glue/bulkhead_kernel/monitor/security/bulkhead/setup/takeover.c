@@ -12,11 +12,14 @@
 
 #include "client/traps.h"
 #include "entry/privileged.h"
+#include "linux/port.h"
+#include "memory/code.h"
 #include "memory/roots.h"
 #include "memory/shootdown.h"
 #include "memory/tags.h"
 #include "objects/protection.h"
 #include "setup/takeover.h"
+#include "state/modules.h"
 
 #define CR4_PINS (CR4_PKS | X86_CR4_SMEP | X86_CR4_SMAP | X86_CR4_FSGSBASE | X86_CR4_PCIDE)
 
@@ -48,6 +51,19 @@ static void hold_tables(void)
 		    bulkhead_tag_range(&(struct bulkhead_tagging){
 			    address, PAGE_SIZE, BULKHEAD_KEY_MONITOR, true }))
 			panic("bulkhead: the page table in frame %lx has another mapping", frame);
+	}
+}
+
+/* What BPF and probes have made so far was searched as it was written. */
+static void hold_generated(void)
+{
+	unsigned long start, end;
+
+	for (start = MODULES_VADDR; start < MODULES_END; start = end + PAGE_SIZE) {
+		for (end = start; bulkhead_is_executable(end); end += PAGE_SIZE)
+			;
+		if (end > start && bulkhead_admit_generated(start, end - start))
+			panic("bulkhead: cannot protect the code at %pS", (void *)start);
 	}
 }
 
@@ -95,6 +111,9 @@ static void hold_all(const struct bulkhead_holdings *holdings)
 	hold(__start_rodata, __end_rodata - __start_rodata, BULKHEAD_KEY_MONITOR);
 	hold((void *)CPU_ENTRY_AREA_RO_IDT, PAGE_SIZE, BULKHEAD_KEY_MONITOR);
 	hold(_text, _etext - _text, BULKHEAD_KEY_CODE);
+	/* Each return to a process may read this word, which has a page of entry code to itself. */
+	hold(&x86_verw_sel, PAGE_SIZE, BULKHEAD_KEY_MONITOR);
+	hold_generated();
 	bulkhead_arm_switches(holdings->switches);
 	bulkhead_set_traps(NULL);
 	bulkhead_root.cr4_pins = native_read_cr4() & CR4_PINS;
@@ -133,6 +152,7 @@ int bulkhead_take_over(const struct bulkhead_holdings *holdings, bool enforce)
 	if (error)
 		return error;
 	/* The code that starts a CPU is about to go. */
-	cpu_hotplug_disable();
+	if (!BULKHEAD_RESTARTS_CPUS)
+		cpu_hotplug_disable();
 	return stop_machine(on_each, &takeover, cpu_online_mask);
 }

@@ -9,6 +9,8 @@
 
 #define MSR_PKRS		0x6e1
 #define CR4_PKS			(1 << 24)
+/* It stays clear, since the exit from a guest loads CR3 and the IDT. */
+#define CR4_VMXE		(1 << 13)
 
 #define BULKHEAD_KEY_CORE	0
 #define BULKHEAD_KEY_CODE	1
@@ -121,6 +123,6 @@
 #define UNWIND_ACROSS		1
 
 /* Of each instruction in bulkhead_switches, with its return. */
-#define SWITCH_SIZE		8
+#define SWITCH_SIZE		16
 
 #endif /* _BULKHEAD_STATE_LAYOUT_H */

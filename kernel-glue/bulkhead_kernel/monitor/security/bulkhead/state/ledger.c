@@ -4,6 +4,7 @@
 #include <linux/memblock.h>
 #include <asm/sections.h>
 
+#include "linux/port.h"
 #include "state/ledger.h"
 
 /* Returns -1 unless it is a kernel address that is mapped. */
@@ -35,8 +36,11 @@ void bulkhead_count_entry(u64 entry, unsigned int level, bool is_user, int step)
 	}
 }
 
-static bool is_core_text(unsigned long address)
+/* No module is loaded yet, so all code in their area was generated. */
+static bool may_be_code(unsigned long address)
 {
+	if (address >= MODULES_VADDR)
+		return address < MODULES_END;
 	return address >= (unsigned long)_text && address < PAGE_ALIGN((unsigned long)_etext);
 }
 
@@ -58,7 +62,7 @@ static void enter_table(unsigned long frame, unsigned int level, bool is_user, u
 		if (entry_is_link(table[i], level))
 			enter_table(linked_frame(table[i]), level - 1, is_user, address);
 		/* What only booting ran, such as the real-mode trampoline. */
-		else if (!is_user && table[i] & _PAGE_PRESENT && !is_core_text(address))
+		else if (!is_user && table[i] & _PAGE_PRESENT && !may_be_code(address))
 			set_bit(_PAGE_BIT_NX, (unsigned long *)&table[i]);
 		bulkhead_count_entry(table[i], level, is_user, 1);
 		if (is_user && table[i])
@@ -71,6 +75,7 @@ void bulkhead_begin_ledger(struct bulkhead_page *pages)
 {
 	struct page *root;
 
+	bulkhead_root.writing_bits = bulkhead_writing_bits();
 	bulkhead_root.pages = pages;
 	bulkhead_root.nr_pages = max_pfn;
 	enter_table(bulkhead_master(), bulkhead_top_level(), false, 0);

@@ -131,7 +131,8 @@ static inline u64 entry_with_key(u64 entry, u32 key)
 /* Says whether a leaf is in &bulkhead_page.mappings. A user page's key is not one of PKS. */
 static inline bool leaf_counts(u64 entry, bool is_user)
 {
-	return entry & _PAGE_PRESENT && entry & (is_user ? _PAGE_RW : _PAGE_RW | ENTRY_KEY_MASK);
+	return entry & _PAGE_PRESENT &&
+	       entry & (is_user ? bulkhead_root.writing_bits : _PAGE_RW | ENTRY_KEY_MASK);
 }
 
 /* Returns the leaf for an address, or the entry that is not present. */

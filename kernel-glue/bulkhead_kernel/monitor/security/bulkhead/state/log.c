@@ -29,7 +29,12 @@ void bulkhead_name_object(char *name, const struct bulkhead_event *event)
 
 static bool is_denied(const struct bulkhead_event *event)
 {
-	return bulkhead_root.enforcing || event->is_final;
+	/* What the core does to a module is that module's matter too. */
+	u32 concerned = event->compartment == BULKHEAD_CORE ? bulkhead_from_party(event->party) :
+							      event->compartment;
+
+	return event->is_final || (bulkhead_root.enforcing &&
+				   (event->is_grave || !bulkhead_root.domains[concerned].is_audited));
 }
 
 static bool repeats(const struct bulkhead_record *record, const struct bulkhead_event *event,
@@ -44,15 +49,19 @@ static bool repeats(const struct bulkhead_record *record, const struct bulkhead_
 	       record->event.offset <= size_add(event->offset, event->size);
 }
 
-/* One instruction may write many bytes, as a loop does. Those that touch are one. */
-static void widen(struct bulkhead_record *record, const struct bulkhead_event *event)
+/* One instruction may write many bytes, as a loop does. Those that touch are one record. */
+static bool widen(struct bulkhead_record *record, const struct bulkhead_event *event)
 {
 	struct bulkhead_event *known = &record->event;
 	u64 end = max(size_add(known->offset, known->size), size_add(event->offset, event->size));
+	u64 start = min(known->offset, event->offset);
+	bool is_wider = end - start != known->size;
 
-	known->offset = min(known->offset, event->offset);
-	known->size = end - known->offset;
+	known->offset = start;
+	known->size = end - start;
 	record->count++;
+	record->revision += is_wider;
+	return is_wider;
 }
 
 static void append(struct bulkhead_log *log, const struct bulkhead_event *event)
@@ -80,6 +89,7 @@ bool bulkhead_deny(const struct bulkhead_event *event)
 {
 	struct bulkhead_log *log = bulkhead_root.log;
 	char object[BULKHEAD_NAME_SIZE];
+	bool is_news = true;
 	u32 i = 0;
 
 	bulkhead_name_object(object, event);
@@ -88,12 +98,14 @@ bool bulkhead_deny(const struct bulkhead_event *event)
 	while (i < log->length && !repeats(&log->records[i], event, object))
 		i++;
 	if (i < log->length)
-		widen(&log->records[i], event);
+		is_news = widen(&log->records[i], event);
 	else if (i < BULKHEAD_LOG_RECORDS)
 		append(log, event);
 	else
-		log->lost++;
+		is_news = is_power_of_2(++log->lost);
 	arch_spin_unlock(&bulkhead_root.lock);
+	if (is_news)
+		irq_work_queue(&bulkhead_herald);
 	return is_denied(event);
 }
 
@@ -103,9 +115,7 @@ unsigned long bulkhead_asking_ip(void)
 	const struct bulkhead_cpu *cpu = bulkhead_cpu(smp_processor_id());
 	struct bulkhead_place place = { 0, cpu->sp + UNWIND_PUSHED, cpu->bp };
 
-	if (copy_from_kernel_nofault(&place.ip, (long *)place.sp - 1, sizeof(long)))
-		return 0;
-	return bulkhead_step_up(&place) ? place.ip : 0;
+	return bulkhead_take_return(&place) && bulkhead_step_up(&place) ? place.ip : 0;
 }
 
 static bool deny_asker(const char *kind, const char *object, const char *rule, bool is_final)
@@ -117,6 +127,7 @@ static bool deny_asker(const char *kind, const char *object, const char *rule, b
 		.object = object,
 		.rule = rule,
 		.is_final = is_final,
+		.is_grave = true,
 	};
 
 	return bulkhead_deny(&event);

@@ -29,6 +29,10 @@ struct bulkhead_event {
 	const char *rule;
 	/* It cannot go ahead, even in `audit`. */
 	bool is_final;
+	/* It is against the monitor itself, and so goes ahead only if all is in `audit`. */
+	bool is_grave;
+	/* The party whose memory or function it is, where that is known. */
+	u32 party;
 };
 
 struct bulkhead_record {
@@ -36,6 +40,8 @@ struct bulkhead_record {
 	char symbol[BULKHEAD_NAME_SIZE], object[BULKHEAD_NAME_SIZE], field[BULKHEAD_NAME_SIZE];
 	char type[BULKHEAD_NAME_SIZE], function[BULKHEAD_NAME_SIZE];
 	bool denied;
+	/* Rises each time that it gets wider. */
+	u32 revision;
 	u64 count;
 };
 

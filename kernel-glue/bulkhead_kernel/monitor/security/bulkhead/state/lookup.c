@@ -8,6 +8,7 @@
 #define ORDER(a, b) ({ u64 _a = (a), _b = (b); (_a > _b) - (_a < _b); })
 
 struct wanted {
+	const struct bulkhead_policy *policy;
 	const char *name;
 	u32 number;
 };
@@ -45,9 +46,9 @@ static struct bulkhead_slice find_run(const struct wanted *key, const void *tabl
 	return run;
 }
 
-#define FIND_RUN(table, compare, ...)							\
-	find_run(&(struct wanted){ __VA_ARGS__ }, bulkhead_root.policy.table,		\
-		 bulkhead_root.policy.nr_##table, sizeof(*bulkhead_root.policy.table), compare)
+#define FIND_RUN(policy, table, compare, ...)					\
+	find_run(&(struct wanted){ policy, __VA_ARGS__ }, (policy)->table,	\
+		 (policy)->nr_##table, sizeof(*(policy)->table), compare)
 
 /* Returns the compartment that holds a module, or BULKHEAD_NONE if not exactly one does. */
 u32 bulkhead_compartment_of(const char *module)
@@ -70,23 +71,24 @@ static int compare_function(const void *wanted, const void *item)
 	const struct wanted *key = wanted;
 
 	return ORDER(key->number, function->compartment) ?:
-	       strcmp(key->name, bulkhead_string(function->name));
+	       strcmp(key->name, key->policy->strings + function->name);
 }
 
-struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name)
+struct bulkhead_slice bulkhead_find_functions(const struct bulkhead_policy *policy, u32 compartment,
+					      const char *name)
 {
-	return FIND_RUN(functions, compare_function, name, compartment);
+	return FIND_RUN(policy, functions, compare_function, name, compartment);
 }
 
 /* Says whether a rule checks the values of a function, which may be BULKHEAD_NONE. */
-bool bulkhead_is_ruled(u32 function)
+bool bulkhead_is_ruled(const struct bulkhead_policy *policy, u32 function)
 {
-	const struct bulkhead_check *check;
+	struct bulkhead_slice checks;
 
 	if (function == BULKHEAD_NONE)
 		return false;
-	bulkhead_for_each(check, checks, bulkhead_root.policy.functions[function].checks)
-		if (check->origin == BULKHEAD_ORIGIN_RULE)
+	for (checks = policy->functions[function].checks; checks.length; checks.length--)
+		if (policy->checks[checks.first++].origin == BULKHEAD_ORIGIN_RULE)
 			return true;
 	return false;
 }
@@ -101,16 +103,16 @@ static u64 name_key(const char *name)
 }
 
 /* Only the first object of each name is entered. */
-void bulkhead_index_objects(u32 *slots)
+struct bulkhead_index bulkhead_index_objects(const struct bulkhead_policy *policy, u32 *slots)
 {
-	const struct bulkhead_object *objects = bulkhead_root.policy.objects;
-	u32 i, count = bulkhead_root.policy.nr_objects;
+	struct bulkhead_index index = bulkhead_new_index(slots, policy->nr_objects);
+	const struct bulkhead_object *objects = policy->objects;
+	u32 i;
 
-	bulkhead_root.object_index = bulkhead_new_index(slots, count);
-	for (i = 0; i < count; i++)
+	for (i = 0; i < policy->nr_objects; i++)
 		if (!i || objects[i].name != objects[i - 1].name)
-			bulkhead_index_add(&bulkhead_root.object_index,
-					   name_key(bulkhead_string(objects[i].name)), i);
+			bulkhead_index_add(&index, name_key(policy->strings + objects[i].name), i);
+	return index;
 }
 
 struct bulkhead_slice bulkhead_find_objects(const char *name)
@@ -140,7 +142,7 @@ static int compare_site(const void *wanted, const void *item)
 
 struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line)
 {
-	return FIND_RUN(sites, compare_site, function, line);
+	return FIND_RUN(&bulkhead_root.policy, sites, compare_site, function, line);
 }
 
 static int compare_pointer(const void *wanted, const void *item)
@@ -153,7 +155,7 @@ static int compare_pointer(const void *wanted, const void *item)
 
 struct bulkhead_slice bulkhead_find_pointers(const char *object)
 {
-	return FIND_RUN(pointers, compare_pointer, object);
+	return FIND_RUN(&bulkhead_root.policy, pointers, compare_pointer, object);
 }
 
 /* Says whether a run of members or targets has a number. */
@@ -184,13 +186,13 @@ u32 bulkhead_key_of_object(const struct bulkhead_object *object)
 	return bulkhead_root.idle_keys & BIT(key) ? 0 : key;
 }
 
-void bulkhead_index_gates(u32 *slots)
+struct bulkhead_index bulkhead_index_gates(const struct bulkhead_policy *policy, u32 *slots)
 {
-	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
-	u32 i, count = bulkhead_root.policy.nr_gates;
+	struct bulkhead_index index = bulkhead_new_index(slots, policy->nr_gates);
+	const struct bulkhead_gate *gates = policy->gates;
+	u32 i;
 
-	bulkhead_root.gate_index = bulkhead_new_index(slots, count);
-	for (i = 0; i < count; i++)
-		bulkhead_index_add(&bulkhead_root.gate_index,
-				   bulkhead_gate_key(gates[i].source, gates[i].function), i);
+	for (i = 0; i < policy->nr_gates; i++)
+		bulkhead_index_add(&index, bulkhead_gate_key(gates[i].source, gates[i].function), i);
+	return index;
 }

@@ -39,13 +39,15 @@ static inline bool bulkhead_check_applies(const struct bulkhead_check *check,
 	       (callee->compartment != source || check->origin == BULKHEAD_ORIGIN_RULE);
 }
 
-bool bulkhead_is_ruled(u32 function);
-u32 bulkhead_key_of_object(const struct bulkhead_object *object);
-void bulkhead_index_objects(u32 *slots);
-void bulkhead_index_gates(u32 *slots);
+/* These also serve a policy that is not in force yet. */
+bool bulkhead_is_ruled(const struct bulkhead_policy *policy, u32 function);
+struct bulkhead_index bulkhead_index_objects(const struct bulkhead_policy *policy, u32 *slots);
+struct bulkhead_index bulkhead_index_gates(const struct bulkhead_policy *policy, u32 *slots);
+struct bulkhead_slice bulkhead_find_functions(const struct bulkhead_policy *policy, u32 compartment,
+					      const char *name);
 
+u32 bulkhead_key_of_object(const struct bulkhead_object *object);
 u32 bulkhead_compartment_of(const char *module);
-struct bulkhead_slice bulkhead_find_functions(u32 compartment, const char *name);
 struct bulkhead_slice bulkhead_find_objects(const char *name);
 struct bulkhead_slice bulkhead_find_sites(const char *function, u32 line);
 struct bulkhead_slice bulkhead_find_pointers(const char *object);

@@ -8,6 +8,7 @@
 #include <linux/pgtable.h>
 #include <linux/static_call_types.h>
 
+#include "linux/port.h"
 #include "state/labels.h"
 #include "state/lookup.h"
 
@@ -28,11 +29,19 @@ struct bulkhead_detour {
 	unsigned long address, stub;
 };
 
+/* A function that can be called from outside, under one of its names. */
+struct bulkhead_entry_record {
+	unsigned long stub, body;
+	const char *name;
+};
+
 /* The code that Linux patches while it runs. */
 struct bulkhead_patchable {
 	const struct jump_entry *labels;
 	const struct static_call_site *calls;
-	size_t nr_labels, nr_calls;
+	/* The sorted addresses of the calls that ftrace patches. */
+	const unsigned long *traced;
+	size_t nr_labels, nr_calls, nr_traced;
 	struct bulkhead_span trampolines;
 };
 
@@ -45,7 +54,8 @@ struct bulkhead_module {
 	/* Its place in &bulkhead_root.numbered. */
 	u16 number;
 	/* @data are the parts of @resident that have the module's key. */
-	struct bulkhead_span resident, init, percpu, data[BULKHEAD_DATA_SPANS];
+	struct bulkhead_span resident[BULKHEAD_MODULE_PARTS], init[BULKHEAD_MODULE_PARTS];
+	struct bulkhead_span percpu, data[BULKHEAD_DATA_SPANS];
 	const struct exception_table_entry *fixups;
 	u32 nr_fixups;
 	/* These are empty unless it was compiled without gates. @detours are sorted. */
@@ -54,6 +64,8 @@ struct bulkhead_module {
 	u32 nr_detours;
 	struct bulkhead_patchable patchable;
 	struct bulkhead_labels labels;
+	const struct bulkhead_entry_record *records;
+	size_t nr_records;
 	struct bulkhead_entries entries;
 	/* With the tables that follow it. */
 	size_t size;
@@ -67,6 +79,27 @@ static inline bool bulkhead_spans(struct bulkhead_span span, unsigned long addre
 	return address - span.start < span.size;
 }
 
+static inline bool bulkhead_holds(struct bulkhead_span span, unsigned long address, u64 size)
+{
+	return bulkhead_spans(span, address) && size <= span.start + span.size - address;
+}
+
+/* @parts is a module's @resident or its @init. */
+static inline bool bulkhead_parts_span(const struct bulkhead_span *parts, unsigned long address)
+{
+	int i;
+
+	for (i = 0; i < BULKHEAD_MODULE_PARTS; i++)
+		if (bulkhead_spans(parts[i], address))
+			return true;
+	return false;
+}
+
+static inline bool bulkhead_stays_in(const struct bulkhead_module *module, unsigned long address)
+{
+	return bulkhead_parts_span(module->resident, address) || bulkhead_spans(module->stubs, address);
+}
+
 static inline const struct bulkhead_module *bulkhead_module_at(unsigned long address)
 {
 	unsigned long page = (address - MODULES_VADDR) >> PAGE_SHIFT;
@@ -76,12 +109,12 @@ static inline const struct bulkhead_module *bulkhead_module_at(unsigned long add
 	return READ_ONCE(bulkhead_root.numbered[READ_ONCE(bulkhead_root.module_map[page])]);
 }
 
-/* A module's init code goes away with no word to the monitor, so nothing is remembered of it. */
+/* Init code and generated code go away with no word to the monitor, so neither is remembered. */
 static inline bool bulkhead_is_lasting(unsigned long address)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(address);
 
-	return !module || !bulkhead_spans(module->init, address);
+	return module ? !bulkhead_parts_span(module->init, address) : address < MODULES_VADDR;
 }
 
 /* NULL stands for the core. */

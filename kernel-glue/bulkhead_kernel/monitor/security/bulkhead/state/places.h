@@ -11,8 +11,11 @@ struct bulkhead_place {
 	/* One past the start of the instruction there, as a return address is. */
 	unsigned long ip;
 	unsigned long sp, bp;
+	/* NULL for the current one. */
+	struct task_struct *task;
 };
 
+bool bulkhead_take_return(struct bulkhead_place *place);
 bool bulkhead_step_up(struct bulkhead_place *place);
 
 /* The macro UNWIND makes these, in the order of their addresses. */

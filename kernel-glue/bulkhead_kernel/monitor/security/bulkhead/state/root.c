@@ -13,7 +13,7 @@ DEFINE_PER_CPU(u32, bulkhead_running);
 DEFINE_PER_CPU(struct bulkhead_call *, bulkhead_top);
 DEFINE_MUTEX(bulkhead_mutex);
 bool bulkhead_is_turned_off __ro_after_init;
-struct irq_work bulkhead_alarm;
+struct irq_work bulkhead_alarm, bulkhead_herald;
 
 #define CHECK(type, member, offset) static_assert(offsetof(struct bulkhead_##type, member) == (offset))
 

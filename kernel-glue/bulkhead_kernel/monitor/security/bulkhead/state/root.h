@@ -8,7 +8,7 @@
 #define _BULKHEAD_STATE_ROOT_H
 
 #include <linux/atomic.h>
-#include <linux/bulkhead.h>
+#include <linux/bulkhead_machine.h>
 #include <linux/irq_work.h>
 #include <linux/mutex.h>
 #include <linux/spinlock.h>
@@ -17,6 +17,7 @@
 #include "policy/entries.h"
 #include "state/routes.h"
 
+struct bulkhead_edition;
 struct bulkhead_faults;
 struct bulkhead_log;
 struct bulkhead_module;
@@ -40,6 +41,8 @@ struct bulkhead_domain {
 	u32 key;
 	u32 rights;
 	u32 nr_modules;
+	/* What the policy does not allow it is only logged. */
+	bool is_audited;
 	/* Those with its tag. Guarded by the tables' lock. */
 	unsigned long nr_pages;
 	atomic64_t counters[BULKHEAD_COUNTERS];
@@ -66,6 +69,8 @@ struct bulkhead_cpu {
 	u32 running;
 	/* The size of an element, if the stepped instruction repeats. */
 	u8 step_unit;
+	/* DEBUGCTL.BTF was set before the step. */
+	bool stepped_branches;
 	/* The address of the last store, if its page was given another key. */
 	unsigned long retried;
 	/* What CR3 holds in space 0. */
@@ -78,6 +83,14 @@ struct bulkhead_cpu {
 	/* Where it maps the page of switches. */
 	unsigned long switches;
 	u64 *switches_entry;
+};
+
+#define BULKHEAD_PROBES	(IS_ENABLED(CONFIG_KPROBES) ? 4096 : 0)
+
+/* A breakpoint that the core has had planted. Its address is 0 while it is unused. */
+struct bulkhead_probe {
+	unsigned long address;
+	u8 replaced;
 };
 
 struct bulkhead_root {
@@ -94,12 +107,13 @@ struct bulkhead_root {
 	u32 class_keys;
 	/* Keys that the kernel was built to share in a way that this policy does not. */
 	u32 idle_keys;
-	struct bulkhead_policy policy;
+	u64 writing_bits;
 	struct bulkhead_domain *domains;
-	/* The core's functions that the policy names. */
-	struct bulkhead_entries entries;
-	/* The policy's objects by name, and its gates by source and function. */
-	struct bulkhead_index object_index, gate_index;
+	/* The sorted addresses of the core's calls that ftrace patches. */
+	const unsigned long *traced;
+	size_t nr_traced;
+	/* BPF's interpreter. Generated code may be called wherever that may. */
+	unsigned long interpreter;
 	/* Functions of the gates that routes lead to. */
 	unsigned long checked, reschedule, free_quickly;
 	struct bulkhead_faults *faults;
@@ -107,7 +121,6 @@ struct bulkhead_root {
 	struct bulkhead_site_info *site_info;
 	/* For each class, the pool of locals. */
 	void *slots[BULKHEAD_KEYS];
-	struct bulkhead_log *log;
 	struct bulkhead_page *pages;
 	unsigned long nr_pages;
 	struct bulkhead_space *spaces;
@@ -115,10 +128,21 @@ struct bulkhead_root {
 	/* The entry that maps the page of switches. */
 	u64 switches;
 
-	/* Guards the kernel's tables, @spaces, tags and the spares. It comes before @lock. */
+	/* These change with the policy, while all CPUs stand still. They lead into @edition. */
+	const struct bulkhead_edition *edition;
+	u32 edition_number;
+	struct bulkhead_policy policy;
+	/* The core's functions that the policy names. */
+	struct bulkhead_entries entries;
+	/* The policy's objects by name, and its gates by source and function. */
+	struct bulkhead_index object_index, gate_index;
+	struct bulkhead_log *log;
+
+	/* Guards the kernel's tables, @spaces, tags, spares and probes. It comes before @lock. */
 	arch_spinlock_t tables_lock;
 	/* The first frame of those that wait to become copies. */
 	u32 spares, nr_spares;
+	struct bulkhead_probe probes[BULKHEAD_PROBES];
 
 	/* Guards what follows, @log and the routes. */
 	arch_spinlock_t lock;
@@ -146,8 +170,8 @@ extern struct mutex bulkhead_mutex;
 extern bool bulkhead_is_turned_off;
 /* Has the worker top up what is taken in atomic context. It can be queued in any context. */
 extern struct irq_work bulkhead_alarm;
-
-const char *bulkhead_why_unavailable(void);
+/* The same for printing the log's new records. */
+extern struct irq_work bulkhead_herald;
 
 /* Ends the task, and its calls with it. */
 static __always_inline void __noreturn bulkhead_oops(void)

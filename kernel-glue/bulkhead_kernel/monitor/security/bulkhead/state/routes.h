@@ -12,13 +12,16 @@
 
 #include "state/layout.h"
 
-#define BULKHEAD_NO_FUNCTION	0x3fffffff
+/* No blob has room for more functions. */
+#define BULKHEAD_NO_FUNCTION	0x1fffff
+#define BULKHEAD_EDITION_BITS	9
 
 /* What a call is for. An address is its low half, since all code lies in the top 2 GiB. */
 struct bulkhead_errand {
 	/* Where it goes on, or the site of an allocation. */
 	s32 body;
-	u32 function : 30, allocates : 1, has_checks : 1;
+	/* The function is one of that edition of the policy. */
+	u32 function : 21, edition : BULKHEAD_EDITION_BITS, allocates : 1, has_checks : 1;
 };
 
 /* How one party's calls of one address go. */

@@ -1,0 +1,22 @@
+"""The cost with Debian's options: `python -m enforcement.debian PLAIN ENFORCING`.
+
+Exits 1 if an operation's modelled overhead is over its limit.
+"""
+
+from pathlib import Path
+
+from . import cost, guest
+
+#: A quarter more than the demo may cost.
+LIMITS = {name: 1.25 * limit.overhead for name, limit in cost.LIMITS.items()}
+
+
+def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
+    plain, enforcing, _ = cost.on_one_cpu(plain_build, enforcing_build, work)
+    over = [name for name, most in LIMITS.items() if cost.overhead(plain, enforcing, name) > most]
+    print(f"Over their limits: {', '.join(over)}." if over else "All are within their limits.")
+    return not over
+
+
+if __name__ == "__main__":
+    guest.main(benchmark, __doc__)
