@@ -9,6 +9,11 @@ import typer
 
 from . import output
 
+Enforcing = Annotated[Path, typer.Argument(metavar="DIR", help="A kernel built with --policy.")]
+LaterPolicy = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A later policy for the same kernel.")
+]
+
 
 def build(
     source: Annotated[Path, typer.Option(metavar="TREE|TARBALL", help="Linux. It is not changed.")],
@@ -42,11 +47,9 @@ def build(
 
 
 def install(
-    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A kernel built with --policy.")],
+    build_dir: Enforcing,
     destination: Annotated[Path, typer.Option("-o", "--output", metavar="DIR")],
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A later policy for the same kernel.")
-    ] = None,
+    policy: LaterPolicy = None,
 ) -> None:
     """Lay out a kernel, its modules and its policy, to be copied onto a machine."""
     from bulkhead_kernel import installing
@@ -56,11 +59,9 @@ def install(
 
 
 def package(
-    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A kernel built with --policy.")],
+    build_dir: Enforcing,
     destination: Annotated[Path, typer.Option("-o", "--output", metavar="DIR")],
-    policy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A later policy for the same kernel.")
-    ] = None,
+    policy: LaterPolicy = None,
 ) -> None:
     """Make Debian packages of a kernel, its modules, its policy and bulkheadctl."""
     from bulkhead_kernel import packaging

@@ -103,22 +103,21 @@ class _Reader:
         )
 
 
+def _without_prefix(line: str) -> str:
+    prefix = _FROM_KERNEL.match(line, 0, _LONGEST_PREFIX)
+    return line[prefix.end() :] if prefix else line
+
+
 def parse(policy: Policy, line: str) -> Record:
     """Read one record. A module's name stands for its compartment."""
-    line = line.lstrip("\ufeff")
-    prefix = _FROM_KERNEL.match(line, 0, _LONGEST_PREFIX)
-    return _Reader(policy).record("the record", line[prefix.end() :] if prefix else line)
+    return _Reader(policy).record("the record", _without_prefix(line.lstrip("\ufeff")))
 
 
 def _lines(path: files.StrPath) -> Iterator[tuple[str, str]]:
     """Yield the records. In a file with any line from the monitor, skip the other lines."""
-    lines = [
-        (place, line, _FROM_KERNEL.match(line, 0, _LONGEST_PREFIX))
-        for place, line in _FORMAT.lines(path)
-    ]
-    is_of_kernel = any(prefix for _, _, prefix in lines)
-    for place, line, prefix in lines:
-        text = line[prefix.end() :] if prefix else line
+    lines = [(place, line, _without_prefix(line)) for place, line in _FORMAT.lines(path)]
+    is_of_kernel = any(text != line for _, line, text in lines)
+    for place, _, text in lines:
         if text.startswith("{") or not is_of_kernel:
             yield place, text
 
