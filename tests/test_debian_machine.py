@@ -30,8 +30,7 @@ def machine(cli, debian_kernel, tmp_path_factory):
     subprocess.run(["cp", "--sparse=always", debian_machine.image() / "disk", folder], check=True)
     cli.ok("kernel", "package", debian_kernel, "-o", folder / "packages")
     made = debian_machine.Machine(folder / "disk")
-    # Only the Python that perf brings would need binfmt_misc, which the kernel leaves out.
-    script = f"rm /usr/lib/binfmt.d/python*\n{on_machine('Install')}cat /boot/grub/grub.cfg"
+    script = f"{on_machine('Install')}cat /boot/grub/grub.cfg"
     made.menu = made.run(script, [folder / "packages"])
     return made
 

@@ -1,5 +1,6 @@
 """Linux with Debian's own configuration, under `enforce` with the generated policy."""
 
+import json
 import re
 import subprocess
 
@@ -37,12 +38,7 @@ def test_the_demos_workloads(boot):
     assert run.trouble == NO_TROUBLE, run.output
 
 
-_XTS = pytest.mark.xfail(strict=True, reason="no row lets xts write a walk's slow buffer")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[_XTS] * (name == "dm_crypt")) for name in drivers.SAMPLE]
-)
+@pytest.mark.parametrize("name", drivers.SAMPLE)
 def test_the_sample_of_drivers(debian_kernel, name, tmp_path):
     run = drivers.run(debian_kernel, name, tmp_path, seconds=1200)
     assert run.trouble == NO_TROUBLE, run.output
@@ -98,19 +94,38 @@ def test_under_lockdown_nobody_loosens_the_policy(boot):
     assert (run.status, run.output.count("under lockdown")) == (0, 2)
 
 
-def test_one_of_debians_own_modules_loads_and_works_in_audit(cli, boot, tmp_path):
+def test_zram_keeps_its_data_in_the_cores_pages_while_linux_moves_them(boot):
+    script = """set -e; modprobe zram; echo 16M >/sys/block/zram0/disksize
+        seq 1500000 | dd of=data bs=1M count=8 iflag=fullblock
+        dd if=data of=/dev/zram0 bs=1M oflag=direct; echo 1 >/proc/sys/vm/compact_memory
+        dd if=data of=/dev/zram0 bs=1M skip=1 oflag=direct
+        dd if=/dev/zram0 bs=1M count=7 iflag=direct | cmp - data 0 1048576"""
+    run = boot(script)
+    assert run.trouble == NO_TROUBLE, run.output
+
+
+def test_one_of_debians_own_modules_works_after_one_audit(cli, boot, tmp_path):
     module, blob, policy = tmp_path / "nlmon.ko", tmp_path / "blob", tmp_path / "policy.json"
+    rules, log = tmp_path / "rules.toml", tmp_path / "learned.log"
     packed = debian_machine.image() / "modules/drivers/net/nlmon.ko.xz"
     module.write_bytes(subprocess.check_output(["xzcat", packed]))
     run = boot(f"insmod {module}", [module])
     assert run.status and "the policy does not know this module" in run.console
 
-    cli.ok("analyze", module, "--base", ROOT / "build/debian.json", "-o", policy)
-    cli.ok("generate", policy, "--format", "blob", "-o", blob)
-    script = f"""set -e; bulkheadctl load {blob} --mode audit; insmod {module}
-        /usr/sbin/ip link add n0 type nlmon; /usr/sbin/ip link set n0 up; /usr/sbin/ip addr
-        test $(cat /sys/class/net/n0/statistics/rx_packets) -gt 0; bulkheadctl stats"""
-    run = boot(script, [module, blob], kernel_arguments=[])
-    assert run.status == 0 and run.counters["nlmon"]["calls"], run.output
-    # Only its writes are unknown to the policy.
-    assert {record["kind"] for record in run.log} == {"write"}
+    def work(mode):
+        cli.ok("analyze", ROOT / "build/debian", module, "--rules", rules, "-o", policy)
+        cli.ok("generate", policy, "--format", "blob", "-o", blob)
+        script = f"""set -e; bulkheadctl load {blob} --mode {mode}; insmod {module}
+            /usr/sbin/ip link add n0 type nlmon; /usr/sbin/ip link set n0 up; /usr/sbin/ip addr
+            test $(cat /sys/class/net/n0/statistics/rx_packets) -gt 0; bulkheadctl stats
+            rmmod nlmon"""
+        return boot(script, [module, blob], kernel_arguments=[])
+
+    rules.touch()
+    audited = work("audit")
+    assert audited.status == 0 and audited.log, audited.output
+    log.write_text("".join(f"{json.dumps(record)}\n" for record in audited.log))
+    rules.write_text(cli.ok("learn", policy, log))
+    enforced = work("enforce")
+    assert enforced.trouble == NO_TROUBLE, enforced.output
+    assert enforced.counters["nlmon"]["calls"]

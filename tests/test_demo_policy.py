@@ -58,7 +58,7 @@ def test_field_offsets_agree_with_dwarf(demo_kernel, policy, module):
     dwarf = judges.dwarf_fields(judges.modules(demo_kernel)[module])
     # The module has no DWARF for a struct that it reaches only through the core's symbols.
     judged = [row for row in rows if row["object"] in dwarf]
-    assert len(judged) > max(100, 0.9 * len(rows))
+    assert len(judged) > max(100, 0.97 * len(rows))
     for row in judged:
         first, width = row["bits"] or (0, 8 * (row["size"] or 0))
         assert dwarf[row["object"]][row["field"]] == (8 * row["offset"] + first, width), row

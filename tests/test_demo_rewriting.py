@@ -22,7 +22,6 @@ def test_scan_agrees_with_a_byte_search_and_objdump(cli, demo_kernel):
         assert intended == (stray_bytes.listed(path) if found else set())
 
 
-@pytest.mark.xfail(strict=True, reason="no replacement is proved for one push in .init.text")
 def test_vmlinux_keeps_only_its_intended_hits_and_all_that_kaslr_adjusts(
     cli, demo_kernel, tmp_path
 ):

@@ -67,11 +67,12 @@ def test_one_module_is_in_audit_and_the_rest_are_enforced(boot):
         bulkheadctl audit nf-tables; says write
         bulkheadctl audit intruder; says write; bulkheadctl status
         bulkheadctl enforce intruder; says write
+        bulkheadctl audit intruder; bulkheadctl load {BLOB} --mode enforce; says write
         says bulkheadctl audit absent"""
     run = boot(script)
-    assert outcomes(run) == ["failed", "done", "failed", "failed"]
+    assert outcomes(run) == ["failed", "done", "failed", "failed", "failed"]
     assert re.findall(r"in audit: (\w+)", run.output) == ["intruder", "nf_tables"]
-    assert {record["denied"] for record in run.log} == {True, False}
+    assert set(re.findall(r'bulkhead: .*"denied": ?(\w+)', run.console)) == {"true", "false"}
 
 
 def test_loosening_takes_a_capability(boot):

@@ -218,6 +218,27 @@ def test_a_pointer_that_is_printed_is_not_cast(analyse_each):
     assert called(policy) == ["one"]
 
 
+def test_a_call_without_a_type_reaches_what_takes_the_structs_that_it_passes_on(analyse):
+    policy = analyse(
+        """
+        struct base { long id; }; struct disk { struct base base; }; struct card { long id; };
+        void keep(void *);
+        """,
+        core="""
+        static void *probe; void keep(void *p) { probe = p; }
+        void trace(struct disk *d) { ((void (*)(struct disk *))probe)(d); }
+        """,
+        a="""
+        static void on_any(void *p) {}
+        static void on_base(struct base *b) { b->id++; }
+        static void on_card(struct card *c) { c->id++; }
+        static void on_disk(struct disk *d) { d->base.id++; }
+        void f(void) { keep(on_any); keep(on_base); keep(on_card); keep(on_disk); }
+        """,
+    )
+    assert called(policy) == ["on_any", "on_base", "on_disk"]
+
+
 def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
     policy = analyse(
         "struct rule { long id; union { char *text; int (*check)(short *); }; };"

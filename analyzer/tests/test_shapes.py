@@ -352,3 +352,43 @@ def test_the_oracle_finds_a_row_that_nothing_owns_up_to(analyse):
     policy = analyse(core="int n;", a="void f(struct net_device *dev) { dev->mtu = 1; }")
     silent = msgspec.structs.replace(policy._content, blind_spots=())
     assert [row.field for row in oracle.gaps(silent)] == ["mtu"]
+
+
+@pytest.mark.parametrize(("kept_as", "is_open"), [("u8", True), ("void", False)])
+def test_an_allocation_that_is_also_kept_as_bytes_is_written_from_its_start(
+    analyse, kept_as, is_open
+):
+    policy = analyse(
+        f"""
+        struct queued {{ long id, length; u8 bytes[]; }};
+        struct walk {{ {kept_as} *buffer; struct queued *last; }};
+        struct block {{ u64 low, high; }};
+        """,
+        core="""
+        void step(struct walk *w, long n, int later) {
+          void *memory = kmalloc(later ? sizeof(struct queued) + n : n, 0);
+          if (later) { w->last = memory; w->last->length = n; } else w->buffer = memory;
+        }
+        """,
+        a="void f(struct walk *w, long n) { ((struct block *)w->buffer + n)->low = 1; }",
+    )
+    assert (("struct queued", None) in located(policy)) == is_open
+
+
+def test_what_comes_out_of_a_list_is_not_all_that_went_into_any(analyse):
+    users = " ".join(f"struct s{n} {{ struct list_head node; }} v{n};" for n in range(9))
+    policy = analyse(
+        "struct rule { long next, hits; };",
+        core=f"""
+        {users} struct list_head spare;
+        noinline void park(struct list_head *node) {{ list_add(node, &spare); }}
+        void make(long n) {{ park(kmalloc(n, 0)); }}
+        """,
+        a="""
+        noinline void wipe(char *p, long n) { memset(p, 0, n); }
+        struct holder { char *bytes; };
+        void f(struct holder *h, struct list_head *own) { h->bytes = (char *)own->next + 16; }
+        void g(struct holder *h, long n) { wipe(h->bytes, n); }
+        """,
+    )
+    assert not policy.query("writes", source="a", object="allocation in make")

@@ -93,7 +93,7 @@ def by_file(policy: Policy) -> dict[str, FilePlan]:
         for site in (site for site in placed.sites if site.compartment == CORE):
             at = site.evidence
             sites[f"{at.function}:{at.line}"].add((at.file, key))
-            if site.allocator in on_demand and site.mode != "private":
+            if (site.allocator in on_demand or not at.line) and site.mode != "private":
                 plans[at.file].sites[f"{at.function}:{at.line}"] = 0
     for name, found in sites.items():
         # The monitor knows a site by function and line, and shares it only if all of those agree.

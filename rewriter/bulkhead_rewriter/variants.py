@@ -241,6 +241,13 @@ def splits(op: Op, scratch: Sequence[Any]) -> Iterator[list[Op]]:
 def saving(ops: Sequence[Op], registers: Sequence[Any], red_zone: int) -> list[Op]:
     """Keep some registers on the stack while the instructions run."""
     origin, depth = ops[0].origin, red_zone + 8 * len(registers)
+    if (last := ops[-1].instruction).code == Code.PUSH_R64:
+        # The pushed word outlives the saved ones, so its slot is made first.
+        slot = MemoryOperand(Register.RSP)
+        store = Op(Instruction.create_mem_reg(Code.MOV_RM64_R64, slot, last.op0_register), origin)
+        inner = saving([*ops[:-1], store], registers, red_zone)
+        below = (replace(op, depth=op.depth + 8) for op in inner)
+        return [_lea(Register.RSP, Register.RSP, -8, origin), *below]
     before = [_lea(Register.RSP, Register.RSP, -red_zone, origin)] if red_zone else []
     after = [_lea(Register.RSP, Register.RSP, red_zone, origin)] if red_zone else []
     for index, register in enumerate(registers):

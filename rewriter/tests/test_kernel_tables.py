@@ -153,6 +153,15 @@ def test_orc_describes_each_instruction_of_a_trampoline(build, kernel):
 
 
 @both
+def test_a_constant_is_pushed_when_no_register_is_free(build, kernel):
+    code = "orc 8; cld\n" * 8 + "pushq $0x300f; orc 16; lea 8(%rsp), %rsp; orc 8; ret; orc 0"
+    result = Result(build, code, kernel)
+    sizes = [(text.split()[0], result.frame_size(at)) for at, text in result.text.items()]
+    assert result.methods == ["trampoline"]
+    assert {("push", 16), ("mov", 24), ("pop", 24), ("jmp", 16)} <= set(sizes)
+
+
+@both
 @pytest.mark.parametrize("site", [".byte 0x0f, 0x1f, 0x44, 0, 0", "jmp 2f"])
 def test_a_jump_label_is_clean_both_off_and_on(build, kernel, site):
     code = f"1: {site}; .skip 0x10f, 0xfc; 2: ret\nrow __jump_table, .long 1b - ., 2b - ., 0, 0"

@@ -9,7 +9,7 @@ from .. import knowledge
 from ..program import Program, Symbol, Unit
 from . import bitmaps
 from .cells import CellName, Chain, cell_name, may_alias
-from .matching import Matching, Shape
+from .matching import Matching, Shape, shapes
 from .network import ANY, CAST, OTHER, RESULT, SCATTERED, Call, Load, Network, Store, TableLoad
 from .sites import Loaded, Origin, origins
 
@@ -241,10 +241,10 @@ class Fixpoint:
 
     def _add_sites(self, unit: Unit) -> list[tuple[tuple[Origin, ...], Callees]]:
         sites, stored = [], self._outside.stored
-        for row, call in zip(unit.facts.sites, self._network.calls[unit], strict=True):
+        calls = self._network.calls[unit]
+        for row, call, shape in zip(unit.facts.sites, calls, shapes(unit), strict=True):
             found = tuple(origins(unit, row))
             names = (cell_name(o.cell) for o in found if isinstance(o, Loaded)) if stored else ()
-            shape = Shape(row.signature, row.shape, row.in_union)
             key = _Key(shape, call.pointers, tuple(name for name in names if name in stored))
             if key not in self._callees:
                 self._callees[key] = Callees()

@@ -1,8 +1,13 @@
 """Which functions have the type that a call asks for."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from .. import facts
+from ..facts import NONE, Root
+from ..layouts import Layout
+from ..program import Symbol, Unit
 from . import bitmaps
 from .network import Network
 
@@ -16,6 +21,49 @@ class Shape(NamedTuple):
     letters: str
     #: Its pointer is loaded from a union.
     in_union: bool
+    #: Without a C type: the arguments that are declared to point to a struct.
+    structs: tuple[tuple[int, Layout], ...] = ()
+
+
+def shapes(unit: Unit) -> list[Shape]:
+    """Return the type of each of a file's indirect calls."""
+    found = [Shape(row.signature, row.shape, row.in_union) for row in unit.facts.sites]
+    for function, code in unit.functions if not all(x.signature for x in found) else ():
+        for call in code.calls:
+            if call.site != NONE and not found[call.site].signature:
+                structs = tuple(_structs_passed_on(unit, function, call))
+                found[call.site] = found[call.site]._replace(structs=structs)
+    return found
+
+
+def _pointee(function: Symbol, position: int) -> Layout | None:
+    parameters = function.code.parameters if function.code else []
+    if not function.unit or position >= len(parameters):
+        return None
+    return function.unit.layout(parameters[position].pointee)
+
+
+def _structs_passed_on(
+    unit: Unit, caller: Symbol, call: facts.Call
+) -> Iterator[tuple[int, Layout]]:
+    """Tracepoints and security hooks hand their own parameters to a pointer that was cast."""
+    positions = call.passes[::2]
+    for position, index in zip(positions, call.passes[1::2], strict=True):
+        place = unit.facts.places[index]
+        is_whole = place.root == Root.ARGUMENT and not (place.offset or place.flags & facts.INDEXED)
+        if is_whole and positions.count(position) == 1:
+            if struct := _pointee(caller, place.reference):
+                yield position, struct
+
+
+def _starts_with(outer: Layout, inner: Layout) -> bool:
+    first = (part for part, offset, _ in outer.parts if not offset)
+    return outer.name == inner.name or any(_starts_with(part, inner) for part in first)
+
+
+def _accepts(function: Symbol, position: int, given: Layout) -> bool:
+    wanted = _pointee(function, position)
+    return not wanted or _starts_with(given, wanted) or _starts_with(wanted, given)
 
 
 def _fits(letters: str, call: Shape) -> bool:
@@ -34,6 +82,7 @@ class Matching:
         self._by_type: dict[str, list[int]] = defaultdict(list)
         self._masks: dict[str, int] = {}
         self._fitting: dict[tuple[str, bool], int] = {}
+        self._accepting: dict[tuple[str, int, Layout], int] = {}
         self._letters: set[str] = set()
         without_ir = []
         for value, symbol in enumerate(network.symbols):
@@ -66,6 +115,14 @@ class Matching:
             # A static call's trampoline may have no debug info, but its first target has.
             codes = (self._symbols[value].code for value in bitmaps.members(known))
             signature = min((code.signature for code in codes if code), default="")
-        if not signature:
-            return self._mask(call.letters)
-        return self._mask(signature) | self._mask(f"untyped {call.letters}")
+        if signature:
+            return self._mask(signature) | self._mask(f"untyped {call.letters}")
+        found = self._mask(call.letters)
+        for position, struct in call.structs:
+            if (key := (call.letters, position, struct)) not in self._accepting:
+                values = self._by_type.get(call.letters, ())
+                self._accepting[key] = bitmaps.of(
+                    value for value in values if _accepts(self._symbols[value], position, struct)
+                )
+            found &= self._accepting[key]
+        return found

@@ -48,6 +48,8 @@ WITHIN = 8
 VOID = 16
 #: The root points to `const`, so only who provided the memory writes through it.
 CONST = 32
+#: For the place that a stored pointer leads to: the pointer is kept as one to `char`.
+BYTES = 64
 
 
 class Place(Row):

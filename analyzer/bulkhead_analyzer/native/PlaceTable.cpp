@@ -17,7 +17,7 @@ enum PlaceRoot {
   OfPage,
   OfAddress
 };
-enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4, Within = 8, Void = 16, Const = 32 };
+enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4, Within = 8, Void = 16, Const = 32, Bytes = 64 };
 // A pointer that takes more loads from untyped memory than this has an unknown origin.
 constexpr unsigned DeepestOrigin = 3;
 } // namespace
@@ -100,7 +100,11 @@ PlaceTable::Origin PlaceTable::loadedFrom(Body *B, Places &Finder, const Place &
 }
 
 int64_t PlaceTable::behind(Body *B, Places &Finder, const Place &Holder, unsigned Depth) {
-  return add({}, loadedFrom(B, Finder, Holder, Depth));
+  bool HoldsBytes = any_of(Finder.cells(Holder), [](const Cell &Member) {
+    const DIType *Pointee = pointee(Member.Type);
+    return isa_and_nonnull<DIBasicType>(Pointee) && sizeOf(Pointee) == 1;
+  });
+  return add({}, loadedFrom(B, Finder, Holder, Depth), HoldsBytes * Bytes);
 }
 
 PlaceTable::Origin PlaceTable::anyOf(const std::vector<int64_t> &Choices) {

@@ -60,7 +60,7 @@ def room(target: Target) -> int | None:
         if found.kind in ("global", "local"):
             return 0 if found.layout else max((found.size or 0) - offset, 0)
         return None
-    if found.flexible and offset >= found.flexible.offset:
+    if (found.is_raw and not offset) or (found.flexible and offset >= found.flexible.offset):
         return None
     if whole := whole_struct(target):
         return whole.size if is_plain_storage(whole) else 0

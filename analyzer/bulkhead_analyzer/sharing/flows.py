@@ -167,7 +167,8 @@ class Flows:
         if not is_through_pointer(target, place):
             found: list[Source] = [(self.addresses.at(unit, place, target), False)]
             # Callers cast too, as they do to `struct sockaddr *`.
-            if place.root == Root.ARGUMENT and not _moves(place):
+            is_link = target.layout and self._objects.is_link(target.layout, target.offset)
+            if place.root == Root.ARGUMENT and not _moves(place) and not is_link:
                 found += self.origins(use)
             return found
         return list(map(_moved, self.origins(use))) if _moves(place) else self.origins(use)
@@ -188,7 +189,9 @@ class Flows:
         if root == Root.LOAD:
             return [self._loaded(s, is_void) for s in self.sources(use.at(place.reference))]
         named = self._objects.buffer(unit, place)
-        if not named:
+        # All lists share their links, and give each user back the structs that it put in.
+        holder = unit.layouts[place.reference] if root == Root.FIELD else None
+        if not named or (holder and self._objects.is_link(holder, place.detail)):
             return []
         found: list[Source] = []
         if named.buffer:
@@ -203,7 +206,7 @@ class Flows:
             return found
         if root == Root.RESULT and unit.symbols[place.reference] in self._returned_arguments:
             found.append(Link(Derived("returned", (function, unit.symbols[place.reference]))))
-        members = unit.layouts[place.reference].members if root == Root.FIELD else ()
+        members = holder.members if holder else ()
         return [
             *found,
             Link(named, False, is_void, is_const, any(m.kind == "code" for m in members)),

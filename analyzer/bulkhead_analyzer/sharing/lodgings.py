@@ -33,6 +33,8 @@ class Lodging(NamedTuple):
     user: str
     #: The memory was found from its page.
     is_paged: bool = False
+    #: The core casts a pointer that may lead to many memories, of which few are meant.
+    is_guessed: bool = False
 
 
 def _casts_for_writing(
@@ -81,9 +83,14 @@ class Lodgings:
     """All such casts."""
 
     def __init__(
-        self, program: Program, objects: Objects, aliases: Aliases, summaries: Summaries
+        self,
+        program: Program,
+        objects: Objects,
+        aliases: Aliases,
+        summaries: Summaries,
+        users: Mapping[Layout, set[str]],
     ) -> None:
-        self._objects, self._aliases = objects, aliases
+        self._objects, self._aliases, self._users = objects, aliases, users
         #: Each with the first function that shows it.
         self.all: dict[Lodging, Symbol] = {}
         self._asked: set[tuple[object, ...]] = set()
@@ -179,14 +186,15 @@ class Lodgings:
             for way in ways:
                 if made and is_vague and (way or not self._is_only_member(made, guest)):
                     continue
-                lodging = Lodging(address.target, guest, way, user)
+                is_guessed = user == CORE and len(numbers) > _MOST_HOSTS
+                lodging = Lodging(address.target, guest, way, user, is_guessed=is_guessed)
                 yield from self._fit(address, place.offset, lodging, is_direct=False)
 
     def _fit(
         self, address: Address, offset: int, lodging: Lodging, is_direct: bool
     ) -> Iterator[Lodging]:
         """Yield a lodging where it really lies, if there is room for its guest."""
-        host, guest, floats, user, _ = lodging
+        host, guest, floats, *_ = lodging
         found, start = host.object, host.offset + offset
         struct = found.layout if found.kind == "type" else None
         floats |= host.indexed or bool(struct and not host.exact)
@@ -212,7 +220,7 @@ class Lodgings:
             if not struct or start or floats or not (is_twin or (is_direct and found.has_room)):
                 return
         host = host._replace(percpu=False, indexed=floats)
-        yield Lodging(host, guest, floats, user, address.is_paged)
+        yield lodging._replace(host=host, floats=floats, is_paged=address.is_paged)
 
     def _family(self, guest: Layout, with_members: bool) -> set[Object]:
         """Return the objects whose writes may land in a guest's memory."""
@@ -245,6 +253,8 @@ class Lodgings:
         found = set[str]().union(*(writers.get(member, ()) for member in family))
         if lodging.is_paged or self._objects.is_common(lodging.guest):
             found &= {lodging.user, CORE}
+        if lodging.is_guessed:
+            found &= {CORE, *self._users.get(lodging.guest, ())}
         inner = map(self._objects.of_type, lodging.guest.embedded)
         return found | ({CORE} if any(CORE in writers.get(x, ()) for x in inner) else set())
 

@@ -113,5 +113,7 @@ class ObjectNames:
         hint = closest(name, set(known) - {name}) or closest(f"struct {name}", known)
         if not owners and any(binary.is_opaque for binary in self._program.binaries):
             hint += " If it is a binary module's, name that as its `owner`."
+        if not self._program.has_core:
+            hint += " If it is the kernel's, give the kernel's build as an input too."
         where = f"{listed(owners)} has" if owners else "the inputs have"
         raise self._rules.error(rule, f"{where} no object {typed!r}.{hint}")

@@ -1,6 +1,7 @@
 """Names the object that a pointer leads to: a variable, any instance of a struct, or a buffer."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from ..data_path import DataPath
 from ..facts import NONE, Root
 from ..layouts import Field, Layout
 from ..program import Program, Symbol, Unit
+
+#: A node of a red-black tree has three words. A larger struct that points to its like is an object.
+_LARGEST_NODE = 24
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +33,8 @@ class Object:
     buffer: knowledge.Buffer | None = None
     #: Some instances of the struct are allocated with more bytes than it has.
     has_room: bool = False
+    #: Some of those are also kept as plain bytes, from their start on.
+    is_raw: bool = False
     #: The array that runs on past the struct's end.
     flexible: Field | None = None
     #: For a struct, the hot one that it is or holds.
@@ -88,6 +94,17 @@ class Target(NamedTuple):
         return named or [Field(None, start, min(size, layout.size - start))]
 
 
+def _kept_as_bytes(unit: Unit) -> Iterator[Layout]:
+    """One allocation may serve as a struct on one path, and as a buffer on another."""
+    places = unit.facts.places
+    for what, _, _, loaded in unit.facts.stores:
+        if loaded != NONE and places[loaded].flags & facts.BYTES and places[what].is_allocation:
+            place, made = places[what], unit.facts.allocations[places[what].detail]
+            is_start = not (place.offset or place.flags & facts.INDEXED)
+            if made.layout != NONE and made.has_room and is_start:
+                yield unit.layouts[made.layout]
+
+
 class Objects:
     """All objects, each once."""
 
@@ -99,6 +116,7 @@ class Objects:
         self._layouts = program.layouts
         self.unknown = self._intern(Object(UNKNOWN, None, "unknown"))
         self._roomy: set[Layout] = set()
+        self._raw = {struct for unit in program.units for struct in _kept_as_bytes(unit)}
         #: How many variables and locals there are of each struct, and which are allocated.
         self.variables: Counter[Layout] = Counter()
         self.allocated: set[Layout] = set()
@@ -127,6 +145,7 @@ class Objects:
             new = Object(layout.name, layout.file or None, "type", layout.size or None, layout)
             new.hot_part = self._path.hot_part(layout)
             new.has_room, last = layout in self._roomy, layout.last_array
+            new.is_raw = layout in self._raw
             if last and (
                 last.size is None
                 or (layout.ends_with_one_element and (new.has_room or not self.has_home(layout)))
@@ -243,6 +262,16 @@ class Objects:
     def is_common(self, struct: Layout) -> bool:
         """Say whether a struct is a building block, as `struct list_head` is."""
         return self._layouts.is_building_block(struct) and not self.of_type(struct).flexible
+
+    def is_link(self, layout: Layout, offset: int) -> bool:
+        """Say whether a member of a building block leads to a node of a list or a tree."""
+        holder, offset = layout.chain_at(offset)[0][-1]
+        names = (m.struct for m in holder.members if m.first_bit == 8 * offset and not m.embeds)
+        return self.is_common(holder) and any(
+            node.size <= _LARGEST_NODE and name in node.pointees
+            for name in names
+            for node in self._layouts.by_name.get(name, ())
+        )
 
     def as_link(self, target: Target) -> Target:
         """Name a pointer in a building block after that, since a list's links lead anywhere."""

@@ -111,7 +111,7 @@ def analyze(
     chosen = (spelt for rule in rules.protect for spelt in (rule.object, f"struct {rule.object}"))
     addresses = Addresses(program, objects, privacy, {*knowledge.PROTECTED, *chosen})
     aliases = Aliases(Flows(program, graph, objects, addresses))
-    lodgings = Lodgings(program, objects, aliases, summaries)
+    lodgings = Lodgings(program, objects, aliases, summaries, exposure.users)
     writes = Writes(program, objects, summaries, interface, privacy, aliases, lodgings)
     usages = Usages(program, objects, writes, interface, privacy, aliases)
     object_rules = ObjectRules(program, objects, usages, rules, compartments)

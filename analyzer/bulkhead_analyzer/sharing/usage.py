@@ -119,7 +119,7 @@ class Usages(dict[Object, Usage]):
         }
         for name, functions in knowledge.CARVED.items():
             carved = [self._objects.of_type(x) for x in program.layouts.by_name.get(name, ())]
-            carved += [o for o in self._writes.writers if o.buffer and o.name == name]
+            carved += [o for o in self._writes.writers if o.kind == "buffer" and o.name == name]
             for found, function in itertools.product(carved, homes.keys() & functions):
                 unit = homes[function]
                 sites = self.allocations.setdefault(found, [])

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Keeps each page's record, so that none is freed with a key or a label. */
 
+#include <linux/bulkhead_migration.h>
 #include <linux/vmalloc.h>
 
 #include "client/frames.h"
@@ -30,6 +31,13 @@ void bulkhead_label_pages(struct page *page, unsigned int order,
 
 	for (i = 0; frames && i < BIT(order); i++)
 		WRITE_ONCE(frames[i].site, (long)site);
+}
+
+void bulkhead_label_like(struct page *page, struct page *model)
+{
+	const struct bulkhead_frame *frame = model ? bulkhead_frame(page_to_pfn(model)) : NULL;
+
+	bulkhead_label_pages(page, 0, frame ? (void *)(long)READ_ONCE(frame->site) : NULL);
 }
 
 /* Pages that come in bulk are no call's result, and have no site. A module's are like a file's. */

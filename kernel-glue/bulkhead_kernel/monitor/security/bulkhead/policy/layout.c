@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Pages, stacks and spaces carry a compartment's number and its keys, and a shared object its class's.
- * So a policy can replace another only if it leaves those as they are. This builds in user space too.
+ * So a policy can replace another only if it leaves those as they are.
  */
 
 #include <linux/stddef.h>

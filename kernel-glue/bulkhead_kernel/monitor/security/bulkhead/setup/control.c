@@ -57,15 +57,6 @@ static int may_loosen(const struct file *file, char *message)
 	return 0;
 }
 
-static int enforce_all(void)
-{
-	u32 i;
-
-	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
-		bulkhead_service_for(BULKHEAD_ENFORCE_ONE, i);
-	return bulkhead_service(BULKHEAD_ENFORCE, NULL);
-}
-
 static int set_mode_of(char *module, enum bulkhead_service service, char *message)
 {
 	u32 compartment;
@@ -114,7 +105,7 @@ static int obey(const struct file *file, char *line, const char __user *rest, si
 		return bulkhead_explain(message, -ENOENT, "no policy is loaded");
 	if (!strcmp(verb, "audit"))
 		return may_loosen(file, message) ?: set_mode_of(line, BULKHEAD_AUDIT_ONE, message);
-	return line ? set_mode_of(line, BULKHEAD_ENFORCE_ONE, message) : enforce_all();
+	return line ? set_mode_of(line, BULKHEAD_ENFORCE_ONE, message) : bulkhead_enforce_all();
 }
 
 static ssize_t control_write(struct file *file, const char __user *buffer, size_t size,

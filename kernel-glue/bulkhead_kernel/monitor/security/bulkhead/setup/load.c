@@ -195,15 +195,19 @@ static int load_first(const void *blob, size_t size, bool enforce, char *message
 	return 0;
 }
 
+int bulkhead_enforce_all(void)
+{
+	u32 i;
+
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		bulkhead_service_for(BULKHEAD_ENFORCE_ONE, i);
+	return bulkhead_service(BULKHEAD_ENFORCE, NULL);
+}
+
 /* The caller holds bulkhead_mutex. On failure nothing has changed, and @message may say why. */
 int bulkhead_load(const void *blob, size_t size, bool enforce, char *message)
 {
-	int error;
-
 	if (!bulkhead_root.active)
 		return load_first(blob, size, enforce, message);
-	error = bulkhead_replace(blob, size, message);
-	if (!error && enforce)
-		bulkhead_service(BULKHEAD_ENFORCE, NULL);
-	return error;
+	return bulkhead_replace(blob, size, message) ?: enforce ? bulkhead_enforce_all() : 0;
 }

@@ -6,6 +6,7 @@
 
 #include "setup/edition.h"
 
+int bulkhead_enforce_all(void);
 int bulkhead_load(const void *blob, size_t size, bool enforce, char *message);
 
 #endif /* _BULKHEAD_SETUP_LOAD_H */
