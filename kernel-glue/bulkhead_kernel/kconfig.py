@@ -7,7 +7,7 @@ from pathlib import Path
 from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
 
-_SET = re.compile(r'(CONFIG_\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s#"]*)\s*(?:#.*)?')
+_SET = re.compile(r'(CONFIG_\w+)\s*=\s*+("(?:[^"\\]|\\.)*+"|[^\s#"]*+)\s*+(?:#.*)?')
 _UNSET = re.compile(r"#\s*(CONFIG_\w+) is not set")
 
 

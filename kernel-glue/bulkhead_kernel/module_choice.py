@@ -11,7 +11,7 @@ from bulkhead_policy import names
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.text import listed
 
-_RULE = re.compile(r"^\s*obj-(\S+?)\s*[+:]?=(.*)", re.MULTILINE)
+_RULE = re.compile(r"^[ \t]*obj-(\S+?)\s*[+:]?=(.*)", re.MULTILINE)
 _NO_MODULES = ("Documentation", "scripts", "tools", "usr")
 
 

@@ -39,3 +39,11 @@ def test_dropped_options_are_those_that_differ(fragment):
     wanted = {"CONFIG_A": "y", "CONFIG_B": "m", "CONFIG_TYPO": "y", "CONFIG_OFF": "n"}
     actual = fragment("CONFIG_A=y\nCONFIG_B=y\n")
     assert kconfig.dropped(wanted, actual) == ["CONFIG_B=m", "CONFIG_TYPO=y"]
+
+
+@pytest.mark.parametrize(
+    "shape", ["CONFIG_A={}a b", "CONFIG_A=a{}b", "CONFIG_A{}a", 'CONFIG_A="{}a']
+)
+def test_a_line_that_would_take_days_at_a_square_cost_is_refused(shape, fragment):
+    with pytest.raises(BulkheadError, match="is not an option"):
+        kconfig.read([fragment(shape.format(" " * 2_000_000))])

@@ -16,6 +16,8 @@ _FORMAT = json_lines.Format("an audit log", "bulkheadctl log")
 #: would end in a colon.
 _FROM_KERNEL = re.compile(r"(?:<\d+>)?(?:\[[^]]*\] ?)*(?:(?:\S*[^\s:] +){0,9}kernel: )?bulkhead: ")
 _LONGEST_PREFIX = 200
+#: Twice what Linux allows a symbol. Finding a name's stem costs the square of its length.
+MAX_NAME = 1024
 
 _Unsigned = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -92,6 +94,9 @@ class _Reader:
 
     def record(self, place: str, line: str) -> Record:
         found = _FORMAT.decode(place, line, Record)
+        named = (found.symbol, found.object, found.type, found.field, found.function)
+        if any(len(name) > MAX_NAME for name in named if name):
+            raise _FORMAT.error(place, f"a name is longer than {MAX_NAME:,} characters")
         if found.kind == "lost":
             return found
         if not found.compartment:

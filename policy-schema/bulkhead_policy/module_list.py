@@ -10,7 +10,7 @@ _REMEDY = "Save the output of `lsmod`, or write one module's name on each line."
 #: With the commas and quotes of a spreadsheet.
 _WORD = re.compile(r"[^\s,;|\"'\ufeff]+")
 #: The two kinds of comment that modules-load.d has, and a shell's prompt with its command.
-_COMMENT = re.compile(r"^\s*;\s.*|^(\[.*\]|\S*[:~/]\S* ?)?[$#](\s.*)?$|#.*")
+_COMMENT = re.compile(r"^\s*;\s.*|^(\[.*\]|[^\s:~/]*[:~/]\S* ?)?[$#](\s.*)?$|#.*")
 _SIZE = re.compile(r"\d[\d.]*[kKM]?")
 _NAME = re.compile(r"(?:\S*/)?([\w-]+)(?:\.ko(?:\.\w+)?)?")
 

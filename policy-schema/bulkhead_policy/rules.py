@@ -3,6 +3,7 @@
 Whether a rule matches the kernel is for the analyzer to say, through `Rules.error`.
 """
 
+import bisect
 import hashlib
 import re
 import tomllib
@@ -16,6 +17,8 @@ from .errors import BulkheadError, closest
 from .model import Allocator, AllocatorArgument, Evidence, Identifier, Key, Name, Range
 
 MAX_BYTES = 4 * files.MIB
+#: A dotted key costs `tomllib` the square of its length, and so can a pattern cost `fnmatch`.
+MAX_KEY_PARTS, MAX_WORD = 4, 1024
 #: Rows that come from a rule cite this name, so that a policy does not depend on a path.
 CITED_AS = "rules.toml"
 
@@ -25,6 +28,13 @@ MAX_EXTENT = 2**32
 _TABLES = ("protect", "compartments", "deny", "allow", "check", "pin", "allocator", "argument")
 _ALWAYS_HASHED = 5
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
+#: TOML's four kinds of string, a bare word, a comment, or any other sign. None reads ahead twice.
+_TOKEN = re.compile(
+    r'"""((?:[^"\\]|\\.|"(?!""))*+)"{0,5}|"((?:[^"\\\n]|\\.)*+)"?'
+    r"|'''((?:[^']|'(?!''))*+)'{0,5}|'([^'\n]*+)'?"
+    r"|([\w-]+)|#[^\n]*|[^ \t]",
+    re.DOTALL,
+)
 
 
 class _Rule(msgspec.Struct, frozen=True, kw_only=True):
@@ -158,16 +168,32 @@ class _Reader:
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
-        self.lines = text.split("\n")
         self.headers: dict[str, list[int]] = {}
-        for number, line in enumerate(self.lines, 1):
+        for number, line in enumerate(text.split("\n"), 1):
             if header := _HEADER.fullmatch(line):
                 self.headers.setdefault(header[1], []).append(number)
+        #: The lines that have each key or string.
+        self.words: dict[str, list[int]] = {}
+        self._index(text)
+
+    def _index(self, text: str) -> None:
+        line = parts = 1
+        for token in _TOKEN.finditer(text):
+            if token.lastindex:
+                word = token[token.lastindex]
+                if len(word) > MAX_WORD:
+                    raise self.error(line, f"a name is longer than {MAX_WORD:,} characters.")
+                self.words.setdefault(word.strip(), []).append(line)
+            else:
+                parts = parts + 1 if token[0] == "." else 1
+                if parts > MAX_KEY_PARTS:
+                    raise self.error(line, "nested too deeply. Put a name with dots in quotes.")
+            line += token[0].count("\n")
 
     def find(self, word: str, start: int = 1) -> int:
-        pattern = re.compile(rf"[^#]*?(?<![\w-]){re.escape(word)}(?![\w*-])")
-        numbers = range(start, len(self.lines) + 1)
-        return next((number for number in numbers if pattern.match(self.lines[number - 1])), start)
+        lines = self.words.get(word.strip(), [])
+        index = bisect.bisect_left(lines, start)
+        return lines[index] if index < len(lines) else start
 
     def start(self, table: str, index: int = 0) -> int:
         headers = self.headers.get(table, [])
@@ -297,6 +323,7 @@ class _Reader:
 def load(path: files.StrPath) -> Rules:
     """Read a rules file."""
     text = files.read_text(path, "a rules file", MAX_BYTES)
+    reader = _Reader(str(path), text)
     try:
         document = tomllib.loads(text)
     except RecursionError as error:
@@ -305,7 +332,6 @@ def load(path: files.StrPath) -> Rules:
         place = re.search(r"at line (\d+)", str(error))
         line = place[1] if place else text.rstrip().count("\n") + 1
         raise BulkheadError(f"{path}:{line}: not valid TOML: {error}.") from error
-    reader = _Reader(str(path), text)
     reader.known_keys(document, _TABLES, 1)
     protected = reader.strings(document.get("protect", []), "protect", 1)
     return Rules(

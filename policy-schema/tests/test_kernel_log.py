@@ -34,3 +34,8 @@ def test_a_file_with_no_line_of_the_monitors_is_not_an_empty_log(tmp_path):
     (tmp_path / "log").write_text("[    0.000000] Linux version 6.12\n")
     with pytest.raises(BulkheadError, match="log:1: not a line of an audit log"):
         audit.load(POLICY, tmp_path / "log")
+
+
+def test_a_name_that_no_kernel_has_is_refused():
+    with pytest.raises(BulkheadError, match="a name is longer than 1,024"):
+        audit.parse(POLICY, RECORD.replace('"f"', f'"f{".1" * 512}"'))

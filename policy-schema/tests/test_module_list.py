@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 from bulkhead_policy import module_list
@@ -57,3 +59,9 @@ def test_the_way_it_was_saved_makes_no_difference(load, text):
 def test_what_is_no_list_is_refused(load, text, message):
     with pytest.raises(BulkheadError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("unit", ["/", ":", "a/", "[]$", "a.ko", "; ", "1."])
+def test_a_line_that_would_take_hours_at_a_square_cost_is_read(load, unit):
+    with suppress(BulkheadError):
+        load(f"{unit * 500_000}! !")

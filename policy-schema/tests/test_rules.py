@@ -132,6 +132,38 @@ def test_limits(load):
         load("protect = " + "[" * 100_000)
 
 
+@pytest.mark.parametrize("part", ["a.", '"a" . ', "'#'.", r'"\"".'])
+@pytest.mark.parametrize("shape", ["{}b = 1", "[{}b]", "[[{}b]]", "x = {{ {}b = 1 }}"])
+@pytest.mark.parametrize("before", ["# it's", 'y = """a""""', "y = 'a\\'"])
+def test_a_key_of_many_parts_is_refused(before, shape, part, load):
+    with pytest.raises(BulkheadError, match="toml:2: nested too deeply"):
+        load(f"{before}\n{shape.format(part * 50)}")
+
+
+def test_dots_in_strings_and_comments_are_no_parts(load):
+    found = load('# a.b.c.d.e.f\ncompartments."a.b.c.d.e" = ["""\n../../../x.c""", \'f.g.h.i.j\']')
+    assert [member.line for member in found.members] == [2, 3]
+
+
+def test_a_long_name_is_refused(load):
+    with pytest.raises(BulkheadError, match="toml:1: a name is longer than 1,024"):
+        load(f'protect = ["{"[" * 1025}"]')
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "row", "last"),
+    [
+        ("[compartments]\n{}", 'c{0} = "m{0}"\n', 100_001),
+        ("protect = [{}]", '"o{0}",', 1),
+        ("protect = [{}]", '"\\u0061{0}",\n', 1),
+    ],
+)
+def test_rules_that_would_take_hours_at_a_square_cost_get_their_lines(shape, row, last, load):
+    found = load(shape.format("".join(map(row.format, range(100_000)))))
+    assert (*found.protect, *found.members)[-1].line == last
+
+
 @given(lines=st.lists(st.sampled_from(TEXT.splitlines()), max_size=8))
 def test_shuffled_lines_give_rules_on_real_lines_or_our_error(lines, load):
     with suppress(BulkheadError):
