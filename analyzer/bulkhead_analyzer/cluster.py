@@ -1,5 +1,6 @@
 """Runs tasks on a Dask cluster. Their files travel with them, and their output comes back."""
 
+import errno
 import functools
 import logging
 import pickle
@@ -19,7 +20,7 @@ import distributed
 from distributed.utils import silence_logging_cmgr
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, llvm
+from bulkhead_toolchain import cache, limits, llvm
 
 _SECONDS_TO_CONNECT = 10
 #: How long tasks wait for a worker to join a cluster that has none.
@@ -66,8 +67,15 @@ def _perform(expected: dict[str, str], packed: bytes) -> bytes:
                 # It is about the input, and has to reach the caller as it would without a cluster.
                 raise _Passed(error) from None
             return zlib.compress(output.read_bytes(), 1)
-    except (BulkheadError, OSError) as error:
-        raise BulkheadError(f"The worker {worker.address}: {error}") from None
+    except BulkheadError as error:
+        cause = str(error)
+    except MemoryError:
+        cause = limits.out_of_memory()
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            error = OSError(error.errno, error.strerror, worker.local_directory)
+        cause = limits.explain(error)
+    raise BulkheadError(f"The worker {worker.address}: {cause}")
 
 
 class _Passed(Exception):

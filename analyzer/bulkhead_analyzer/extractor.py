@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-import io
 import os
 import queue
 import resource
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -17,16 +16,19 @@ import msgspec
 from blake3 import blake3
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, llvm, native, process
+from bulkhead_toolchain import cache, limits, llvm, native, process
 
 from . import knowledge
 from .inputs.source import Source
 from .workers import Workers, decode_entry
 
 SOURCE = Path(__file__).with_name("native")
+PROGRAM = "bulkhead-extract"
 
 # Damaged bitcode can make LLVM ask for any amount of memory. A linked vmlinux needs a quarter.
 _MAX_MEMORY = 32 << 30
+#: The dynamic loader's exit status.
+_CANNOT_LOAD = 127
 
 # The extractor never frees a module, and is replaced once it holds this many bytes.
 _MOST_RESIDENT = 192 << 20
@@ -47,7 +49,7 @@ _SECTIONS = {"checks": 0, "facts": 1, "slice": 2}
 
 def build() -> Path:
     """Return the extractor, building it first if this LLVM has none yet."""
-    return native.build(SOURCE, "bulkhead-extract")
+    return native.build(SOURCE, PROGRAM)
 
 
 @dataclass(frozen=True)
@@ -106,16 +108,16 @@ class _Process:
     """One running extractor."""
 
     def __init__(self, program: Path, known: bytes) -> None:
-        self.errors = io.FileIO(os.memfd_create("errors"))
-        self.child = subprocess.Popen(
-            [program],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.errors,
-            env=os.environ | _MALLOC,
-        )
-        with suppress(ValueError):  # The user's own limit may be lower.
-            resource.prlimit(self.child.pid, resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+        with ExitStack() as stack:
+            self.errors = os.memfd_create("errors")
+            stack.callback(os.close, self.errors)
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
+            started = process.started([program], env=os.environ | _MALLOC, **pipes)
+            self.child = stack.enter_context(started)
+            # The user's own limit may be lower, and cannot be raised.
+            if not 0 <= resource.getrlimit(resource.RLIMIT_AS)[0] <= _MAX_MEMORY:
+                resource.prlimit(self.child.pid, resource.RLIMIT_AS, (_MAX_MEMORY, _MAX_MEMORY))
+            self.stop = stack.pop_all().close
         self.pending = known + b"\n"
 
     def extract(self, source: Source, output: Path) -> None:
@@ -133,20 +135,32 @@ class _Process:
         if answer := self.child.stdout.readline():
             refusal = msgspec.json.decode(answer, type=_Refusal | None)
         else:
-            said = os.pread(self.errors.fileno(), 4096, 0).decode(errors="replace")
-            refusal = _Refusal("crash", process.cause(said or f"status {self.child.wait()}"))
+            refusal = self._crash(source)
         if refusal and refusal.reason == "output":
-            raise OSError(int(refusal.detail), os.strerror(int(refusal.detail)))
+            raise OSError(int(refusal.detail), os.strerror(int(refusal.detail)), output)
         if refusal:
             raise _explain(source, refusal)
+
+    def _crash(self, source: Source) -> _Refusal:
+        """The file is blamed only if the machine is not the likelier cause."""
+        status = self.child.wait()
+        if why := process.killed(status):
+            raise BulkheadError(f"{source.shown}: the extractor {why}")
+        said = os.pread(self.errors, 4096, 0).decode(errors="replace")
+        cause = process.cause(said or f"status {status}")
+        if status == _CANNOT_LOAD:
+            remedy = limits.advice("vdn") or " Install LLVM again."
+            raise BulkheadError(f"{PROGRAM}: cannot start: {cause}.{remedy}")
+        if advice := limits.advice("vds"):
+            raise BulkheadError(
+                f"{source.shown}: LLVM stopped while reading it ({cause}).{advice} "
+                "If that does not help, the file is damaged."
+            )
+        return _Refusal("crash", cause)
 
     def is_full(self) -> bool:
         pages = Path(f"/proc/{self.child.pid}/statm").read_text().split()[1]
         return int(pages) * resource.getpagesize() > _MOST_RESIDENT
-
-    def stop(self) -> None:
-        self.child.kill()
-        self.child.wait()
 
 
 class _Processes:
@@ -176,8 +190,10 @@ class _Processes:
             self._idle.put(child)
 
     def _stop(self, child: _Process) -> None:
-        child.stop()
-        self._started.discard(child)
+        # A job that is still under way may be stopping it too.
+        with suppress(KeyError):
+            self._started.remove(child)
+            child.stop()
 
     def stop(self) -> None:
         for child in list(self._started):

@@ -6,7 +6,6 @@ missing entry is a task, which may run on another machine.
 
 import contextvars
 import operator
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, process, progress
+from bulkhead_toolchain import cache, limits, process, progress, scratch
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -57,6 +56,11 @@ class Workers:
                 for result in pool.map(lambda job: context.copy().run(work, job), jobs):
                     results.append(result)
                     advance()
+        except KeyboardInterrupt:
+            pool.shutdown(wait=False, cancel_futures=True)
+            # The signal may have reached only this process, whose exit would wait for them.
+            process.kill_all()
+            raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         return results
@@ -83,17 +87,24 @@ def _connect(address: str) -> "AbstractContextManager[Cluster]":
 
 
 @contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BulkheadError(limits.explain(error)) from error
+
+
+@contextmanager
 def start(
     jobs: int | None, use_cache: bool = True, scheduler: str | None = None
 ) -> Iterator[Workers]:
     """Yield workers. Without the cache, their results last only as long as the block."""
     if jobs is not None and jobs < 1:
         raise BulkheadError(f"{jobs} jobs cannot do the work. Ask for at least 1.")
-    with ExitStack() as stack:
+    with _explained(), ExitStack() as stack:
         folder = cache.root() / "analysis"
         if not use_cache:
-            scratch = tempfile.TemporaryDirectory(prefix="bulkhead-", ignore_cleanup_errors=True)
-            folder = Path(stack.enter_context(scratch))
+            folder = stack.enter_context(scratch.folder())
         count, remote = process.default_jobs(), None
         if scheduler is not None:
             remote = stack.enter_context(_connect(scheduler))

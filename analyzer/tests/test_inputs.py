@@ -1,6 +1,7 @@
 """Good and bad inputs, through the real command."""
 
 import os
+import queue
 import re
 import resource
 import shutil
@@ -12,6 +13,9 @@ import time
 import pytest
 
 import bulkhead
+from bulkhead_analyzer import workers
+from bulkhead_analyzer.inputs.commands import Compilation
+from bulkhead_toolchain import process
 
 SOURCES = {
     "shared": "struct dev { long n; void (*run)(struct dev *); }; int attach(struct dev *, int);",
@@ -182,6 +186,33 @@ def test_folders_that_hold_no_build(tmp_path):
     (tmp_path / ".config").touch()
     with pytest.raises(bulkhead.BulkheadError, match=r"vmlinux: is missing.*make LLVM=-19"):
         bulkhead.analyze(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("x" * 10**7, "longer than"), ("clang -D'a", "cut short"), ("clang a.c", "no compiler's")],
+    ids=["long", "open quote", "no output"],
+)
+def test_a_damaged_record_of_a_command_is_named(tmp_path, command, cause):
+    (tmp_path / ".a.o.cmd").write_text(f"savedcmd_a.o := {command}\nsource_a.o := a.c\n")
+    with pytest.raises(bulkhead.BulkheadError, match=rf"\.a\.o\.cmd: .*{cause}"):
+        Compilation.read(tmp_path / "a.o", tmp_path).words()
+
+
+def test_an_interrupt_ends_the_programs_of_other_jobs():
+    children = queue.SimpleQueue()
+
+    def job(is_first):
+        if is_first:
+            children.put(children.get())
+            raise KeyboardInterrupt
+        with process.started(["sleep", "600"]) as child:
+            children.put(child)
+            child.wait()
+
+    with pytest.raises(KeyboardInterrupt), workers.start(2) as pool:
+        pool.map("Work", job, [True, False])
+    assert children.get().wait() == -signal.SIGKILL
 
 
 def test_a_mistyped_rule_is_named_with_its_line(cli, files, output, tmp_path):

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from bulkhead_policy.errors import BulkheadError
 
 from . import output
+
+if TYPE_CHECKING:
+    from bulkhead_toolchain.cache import State
 
 _PURPOSES = {
     "analyze": "Tools for analyze",
@@ -65,35 +68,41 @@ def _cache() -> _Need:
 def _keys() -> _Need:
     from bulkhead_kernel import ctl_program
 
-    try:
-        has_keys, said = ctl_program.ask_cpu()
-    except BulkheadError:
-        return _Need("Protection keys", "pending", "Asking the CPU takes the tools above.")
+    if _llvm().state != "ok" or ctl_program.state() != "ready":
+        return _Need("Protection keys", "pending", f"Asking the CPU takes bulkheadctl. Run {_FIX}.")
+    has_keys, said = ctl_program.ask_cpu()
     if has_keys:
         return _Need("Protection keys", "ok", said)
     return _Need("Protection keys", "absent", f"{said} `vm` emulates them.")
 
 
-def _on_first_use(name: str, ready: bool, make: Callable[[], object]) -> _Need:
-    if ready:
+def _on_first_use(name: str, state: "State", make: Callable[[], object]) -> _Need:
+    if state == "ready":
         return _Need(name, "ok")
-    return _Need(name, "pending", f"Set up on first use, or now by {_FIX}.", make)
+    start = "Damaged in the cache. Set up again" if state == "damaged" else "Set up"
+    return _Need(name, "pending", f"{start} on first use, or now by {_FIX}.", make)
 
 
 def _needs() -> Iterator[_Need]:
     """Look at each need only after the one before is dealt with, as later ones rest on it."""
     from bulkhead_analyzer import extractor
     from bulkhead_analyzer.points_to import runtime
-    from bulkhead_kernel import build
+    from bulkhead_kernel import build, ctl_program, monitor_build
     from bulkhead_toolchain import native
 
     yield _cache()
     yield _llvm()
     yield from map(_tools, _PURPOSES)
     if _llvm().state == "ok":
-        yield _on_first_use("Fact extractor", native.is_built(extractor.SOURCE), extractor.build)
-        yield _on_first_use("Capture pass", native.is_built(build.CAPTURE_PASS), build.capture_pass)
-    yield _on_first_use("SVF's runtime", runtime.is_installed(), runtime.command)
+        for name, source, product in (
+            ("Fact extractor", extractor.SOURCE, extractor.PROGRAM),
+            ("Capture pass", build.CAPTURE_PASS, build.CAPTURE_PLUGIN),
+            ("Monitor's passes", monitor_build.PASSES, monitor_build.PLUGIN),
+        ):
+            make = partial(native.build, source, product)
+            yield _on_first_use(name, native.state(source, product), make)
+        yield _on_first_use("bulkheadctl", ctl_program.state(), ctl_program.build)
+    yield _on_first_use("SVF's runtime", runtime.state(), runtime.command)
     yield _keys()
 
 

@@ -1,6 +1,7 @@
 """Results on standard output, as text for a person or JSON for a program."""
 
 import errno
+import io
 import logging
 import os
 import sys
@@ -22,6 +23,50 @@ class _Printing:
     #: The descriptor for results, or None if they have no place.
     results: int | None = streams.STDOUT
     progress = logging.StreamHandler()
+
+
+def _write_all(number: int, data: bytes) -> None:
+    try:
+        streams.write_all(number, data)
+    except OSError as error:
+        if number == streams.STDOUT:
+            raise OSError(error.errno, error.strerror, "standard output") from error
+        # Whoever closes standard error wants none of it.
+        if error.errno != errno.EBADF:
+            raise OSError(error.errno, error.strerror, "standard error") from error
+
+
+class _Standard(io.FileIO):
+    """Standard output or error. It holds nothing back, so nothing is left to fail at the exit."""
+
+    def write(self, data: Any) -> int:
+        try:
+            _write_all(self.fileno(), data)
+        except OSError:
+            # A remark that cannot be printed is no reason to fail.
+            if self.fileno() == streams.STDOUT:
+                raise
+        return len(data)
+
+
+def open_streams() -> None:
+    """Make the standard streams safe to use, even if they are closed or full."""
+    for number in (0, *_STANDARD):
+        try:
+            os.fstat(number)
+        except OSError:
+            # This takes the number, which would go to some other file. A write to it still fails.
+            os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            _Standard(number, "w", closefd=False),
+            old.encoding if old else "utf-8",
+            "backslashreplace",
+            write_through=True,
+        )
+        for number, old in zip(_STANDARD, (sys.stdout, sys.stderr), strict=True)
+    )
+    _Printing.progress.setStream(sys.stderr)
 
 
 def show_progress() -> None:
@@ -53,15 +98,12 @@ def _write(text: str) -> None:
     if _Printing.results is None:
         return
     stream = sys.stdout if _Printing.results == streams.STDOUT else sys.stderr
-    if stream is None:
-        # It was closed at the start, so its number may be some other file's by now.
-        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
     write_bytes(stream, text.encode(stream.encoding, "backslashreplace"))
 
 
 def write_bytes(stream: TextIO, data: bytes) -> None:
     """Print bytes at once, and as they are."""
-    streams.write_all(stream.fileno(), data)
+    _write_all(stream.fileno(), data)
 
 
 def print_lines(lines: Iterable[str]) -> None:

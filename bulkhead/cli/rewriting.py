@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bulkhead_policy.text import counted
+from bulkhead_toolchain import limits
 
 from . import output
 
@@ -44,6 +45,7 @@ def scan(
     as_json: Json = False,
 ) -> None:
     """List the privileged instructions at every byte offset. Exit 1 if there are any."""
+    limits.check_room_for_numpy()
     from bulkhead_rewriter import profiles
     from bulkhead_rewriter.scan import kernel_files, scan_file
     from bulkhead_rewriter.scan import scan as as_stored
@@ -86,6 +88,7 @@ def rewrite(
     as_json: Json = False,
 ) -> None:
     """Remove the unintended privileged instructions, with proofs. Exit 1 if any stay."""
+    limits.check_room_for_numpy()
     from bulkhead_policy import files
     from bulkhead_rewriter import profiles
     from bulkhead_rewriter.rewrite import rewrite_file

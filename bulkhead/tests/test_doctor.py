@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from bulkhead_kernel import ctl_program
 from bulkhead_toolchain import debian
 
 
@@ -33,7 +34,10 @@ def test_what_first_use_sets_up_is_no_failure_and_looking_changes_nothing(cli, t
     status, needs = examine(cli, BULKHEAD_CACHE=tmp_path / "cache")
     assert status == 0
     pending = [name for name, state in needs.items() if state.startswith("pending")]
-    assert pending == ["Fact extractor", "Capture pass", "SVF's runtime"]
+    assert pending == [
+        *("Fact extractor", "Capture pass", "Monitor's passes", "bulkheadctl"),
+        *("SVF's runtime", "Protection keys"),
+    ]
     assert not (tmp_path / "cache").exists()
 
 
@@ -42,6 +46,18 @@ def test_fix_leaves_everything_ready(cli):
     status, needs = examine(cli, "--fix")
     assert "supervisor protection keys" in needs.pop("Protection keys")
     assert (status, {state.split()[0] for state in needs.values()}) == (0, {"ok"})
+
+
+def test_a_program_is_taken_from_the_cache_unless_it_is_damaged(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("BULKHEAD_CACHE", str(tmp_path))
+    program = ctl_program.build()
+    needs = examine(cli)[1]
+    assert needs["bulkheadctl"] == "ok"
+    assert "supervisor protection keys" in needs["Protection keys"]
+    os.truncate(program, 100_000)
+    assert examine(cli)[1]["bulkheadctl"].startswith("pending Damaged")
+    assert program.stat().st_size == 100_000
+    assert "supervisor protection keys" in ctl_program.ask_cpu()[1]
 
 
 def test_a_missing_tool_is_named_with_its_package(cli, no_bison):

@@ -19,13 +19,14 @@ from . import kconfig, requirements, signing, source
 from .kbuild import Kbuild
 
 CAPTURE_PASS = Path(__file__).with_name("capture_pass")
+CAPTURE_PLUGIN = "bulkhead-capture.so"
 IMAGE = "arch/x86/boot/bzImage"
 STAMP = ".bulkhead-build"
 
 
 def capture_pass() -> Path:
     """Return the clang plugin that saves each file's IR, building it on first use."""
-    return native.build(CAPTURE_PASS, "bulkhead-capture.so")
+    return native.build(CAPTURE_PASS, CAPTURE_PLUGIN)
 
 
 def _check_inputs(origin: Path, output: Path, modules: Sequence[Path]) -> None:

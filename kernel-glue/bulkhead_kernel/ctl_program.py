@@ -1,6 +1,5 @@
 """Builds `bulkheadctl` on first use. It is static, so that it runs on any root file system."""
 
-import tempfile
 from pathlib import Path
 
 from bulkhead_toolchain import cache, llvm, process
@@ -17,15 +16,21 @@ def _compile(folder: Path) -> None:
     process.logged(command, folder / "build.log", f"Building {NAME}")
 
 
+def _key() -> str:
+    return cache.digest(cache.tree_digest(SOURCE), llvm.find().version, *_FLAGS)
+
+
+def state() -> cache.State:
+    """Say whether `build` would return at once, or why not."""
+    return cache.state("native", _key(), NAME)
+
+
 def build() -> Path:
     """Return the program."""
-    key = cache.digest(cache.tree_digest(SOURCE), llvm.find().version, *_FLAGS)
-    return cache.folder("native", key, _compile) / NAME
+    return cache.folder("native", _key(), _compile, NAME) / NAME
 
 
 def ask_cpu() -> tuple[bool, str]:
-    """Return whether this CPU has keys, and the same in words. The cache is left as it is."""
-    with tempfile.TemporaryDirectory() as folder:
-        _compile(Path(folder))
-        answer = process.run([Path(folder, NAME), "cpu"])
+    """Return whether this CPU has keys, and the same in words."""
+    answer = process.run([build(), "cpu"])
     return not answer.returncode, answer.stdout.strip()

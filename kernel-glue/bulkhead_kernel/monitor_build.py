@@ -19,6 +19,7 @@ from .build import Built, Recipe, plain_kernel
 from .kbuild import Kbuild
 
 PASSES = Path(__file__).with_name("passes")
+PLUGIN = "bulkhead-passes.so"
 #: Some locals are found from the stack pointer, so arguments must not be pushed.
 _STEADY_STACK = ("-mllvm", "-no-x86-call-frame-opt")
 _PLACEMENTS = "placements"
@@ -49,11 +50,11 @@ def kbuild_of(policy: Policy, known: gate_plan.Knowledge, mirror: Path, objects:
     plan = cache.stored(gate_plan.render(policy))
     variables = (
         # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
-        f"CFLAGS_MODULE=-fplugin={_passes()} -mllvm -bulkhead-module-plan={plan}",
+        f"CFLAGS_MODULE=-fplugin={passes()} -mllvm -bulkhead-module-plan={plan}",
         f"BULKHEAD_PLACEMENT={cache.stored(_placement(policy))}",
         f"BULKHEAD_KNOWLEDGE={cache.stored(msgspec.json.encode(known))}",
     )
-    return Kbuild(mirror, objects, _passes(), variables, _STEADY_STACK)
+    return Kbuild(mirror, objects, passes(), variables, _STEADY_STACK)
 
 
 def _replanned(entry: Path, policy: Policy) -> set[str]:
@@ -102,8 +103,9 @@ def _kbuild_for(recipe: Recipe, policy: Policy, known: gate_plan.Knowledge, entr
     return kbuild.configure(recipe.options | monitor_tree.OPTIONS, recipe.only)
 
 
-def _passes() -> Path:
-    return native.build(PASSES, "bulkhead-passes.so")
+def passes() -> Path:
+    """Return the clang plugin that adds the gates, building it on first use."""
+    return native.build(PASSES, PLUGIN)
 
 
 def build_monitored(
@@ -122,7 +124,7 @@ def build_monitored(
                 "command without --policy, and `bulkhead analyze` on what it builds."
             )
         known = gate_plan.known(policy, kconfig.read([plain.objects / ".config"]))
-    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, _passes())
+    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, passes())
     with cache.lock(entry):
         entry.mkdir(exist_ok=True)
         kbuild, finished = _kbuild_for(recipe, policy, known, entry), entry / "finished"

@@ -2,13 +2,12 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from bulkhead_generators import gate_plan
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache, process
+from bulkhead_toolchain import cache, process, scratch
 
 from . import requirements
 
@@ -52,8 +51,7 @@ def _patch(tree: Path, port: Path, folder: Path) -> None:
 def install(tree: Path, mirror: Path, fingerprint: str, known: gate_plan.Knowledge) -> None:
     """Put the monitor's files and the patched ones into `mirror`, an overlay of `tree`."""
     kept, port = mirror.with_name("monitor"), requirements.version_folder(tree)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
+    with scratch.folder() as folder:
         _patch(tree, port, folder)
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         own = folder / "security/bulkhead"
@@ -61,15 +59,16 @@ def install(tree: Path, mirror: Path, fingerprint: str, known: gate_plan.Knowled
         octets = ", ".join(map(str, bytes.fromhex(fingerprint)))
         (own / "fingerprint.h").write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
         (own / "allocators.h").write_text(_allocator_rows(known))
-        for path in (path for path in folder.rglob("*") if path.is_file()):
-            name, content = path.relative_to(folder), path.read_bytes()
-            # A file that has not changed keeps its time, so that make leaves it alone.
-            if not (kept / name).exists() or (kept / name).read_bytes() != content:
-                (kept / name).parent.mkdir(parents=True, exist_ok=True)
-                (kept / name).write_bytes(content)
-            (mirror / name).parent.mkdir(parents=True, exist_ok=True)
-            (mirror / name).unlink(missing_ok=True)
-            (mirror / name).symlink_to(kept / name)
+        paths = filter(Path.is_file, folder.rglob("*"))
+        contents = {path.relative_to(folder): path.read_bytes() for path in paths}
+    for name, content in contents.items():
+        # A file that has not changed keeps its time, so that make leaves it alone.
+        if not (kept / name).exists() or (kept / name).read_bytes() != content:
+            (kept / name).parent.mkdir(parents=True, exist_ok=True)
+            (kept / name).write_bytes(content)
+        (mirror / name).parent.mkdir(parents=True, exist_ok=True)
+        (mirror / name).unlink(missing_ok=True)
+        (mirror / name).symlink_to(kept / name)
 
 
 def touch(mirror: Path, names: Iterable[str]) -> None:

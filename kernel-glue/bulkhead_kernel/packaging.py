@@ -2,14 +2,13 @@
 
 import re
 import shutil
-import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
 from bulkhead_generators import blob
 from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import process, scratch
 
 from . import initramfs, installing
 
@@ -47,8 +46,7 @@ def package(build: Path, output: Path, policy_path: Path | None = None) -> list[
             f"{build}: no package can be named after the release {release!r}. "
             "Keep CONFIG_LOCALVERSION to letters, digits and . _ + -"
         )
-    with files.replace_folder(output, STAMP) as draft, tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
+    with files.replace_folder(output, STAMP) as draft, scratch.folder() as work:
         policy = work / "bulkhead-policy/usr/lib/bulkhead" / release / "policy.blob"
         installing.write_blob(build, policy_path, policy)
         installing.copy_kernel(build, work / "linux-image/boot")
@@ -66,6 +64,9 @@ def package(build: Path, output: Path, policy_path: Path | None = None) -> list[
         for root in sorted(work.iterdir()):
             _fill(root, words)
             flags = ["--root-owner-group", "-Zzstd", "--build"]
-            process.output([process.find("dpkg-deb"), *flags, root, draft.resolve()])
+            process.output([process.find("dpkg-deb"), *flags, root, work])
+        # dpkg-deb has temporary files too, and would not say which of two disks is full.
+        for made in work.glob("*.deb"):
+            shutil.copyfile(made, draft / made.name)
         (draft / STAMP).touch()
     return sorted(output.glob("*.deb"))

@@ -6,7 +6,7 @@ The guest is emulated in software and reaches no network or file of the host.
 import os
 import re
 import subprocess
-import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from bulkhead_policy import files, streams
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import limits, process, scratch
 
 from . import initramfs, kconfig
 from .build import IMAGE
@@ -77,7 +77,7 @@ class _NmiStorm:
     def __init__(self, pipe: int, per_second: int, report: Path) -> None:
         self.interval = 1 / per_second
         self._pipe, self._report, self._due = pipe, report, 0.0
-        # A QEMU that stops reading must not keep the time limit from being checked.
+        # A QEMU that stops reading must not hold up the output.
         os.set_blocking(pipe, False)
         self._send("qmp_capabilities")
 
@@ -163,34 +163,42 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
 def _started(command: process.Command, work: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (
         (work / "qemu.log").open("wb") as log,
-        subprocess.Popen(
+        process.started(
             command, cwd=work, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=log
         ) as qemu,
     ):
-        try:
-            yield qemu
-        finally:
-            qemu.kill()
-            qemu.wait()
+        yield qemu
 
 
 def _relay(
     qemu: subprocess.Popen[bytes], sinks: dict[Path, Sink], seconds: int, storm: _NmiStorm | None
 ) -> bool:
     """Pass on what arrives in the files while QEMU runs. Return whether it ended in time."""
-    deadline = time.monotonic() + seconds
+    is_late = threading.Event()
+
+    def stop() -> None:
+        if qemu.poll() is None:
+            is_late.set()
+            qemu.kill()
+
     pause = min(_POLL_SECONDS, storm.interval) if storm else _POLL_SECONDS
     with ExitStack() as stack:
+        # A sink may block for any time.
+        timer = threading.Timer(seconds, stop)
+        stack.callback(timer.cancel)
+        timer.start()
         streams = [(stack.enter_context(path.open("rb")), sink) for path, sink in sinks.items()]
-        while qemu.returncode is None and time.monotonic() < deadline:
+        has_ended = False
+        while not has_ended:
             with suppress(subprocess.TimeoutExpired):
                 qemu.wait(pause)
+            has_ended = qemu.returncode is not None
             if storm:
                 storm.tick()
             for stream, sink in streams:
                 if data := stream.read():
                     sink(data)
-    return qemu.returncode is not None
+    return not is_late.is_set()
 
 
 def _read_report(path: Path) -> _Report:
@@ -216,8 +224,7 @@ def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int
     """Run `command` as the guest's root, and return its exit status."""
     _check(guest)
     monitor = _monitor(guest)
-    with tempfile.TemporaryDirectory(prefix="bulkhead-vm-") as folder:
-        work = Path(folder)
+    with scratch.folder("bulkhead-vm-") as work:
         archive = initramfs.pack(guest.build, guest.added, command, monitor, work)
         for port in _PORTS:
             (work / port).touch()
@@ -227,6 +234,8 @@ def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int
                 storm = _NmiStorm(qemu.stdin.fileno(), guest.nmis_per_second, work / "report")
             sinks = {work / "stdout": stdout, work / "stderr": stderr}
             ended = _relay(qemu, sinks, guest.seconds, storm)
+        # QEMU silently drops the output that it has no room for.
+        scratch.check_room(work)
         console = (work / "console").read_text(errors="replace")
         if guest.console:
             files.write_bytes(guest.console, console.encode())
@@ -239,8 +248,11 @@ def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int
             cause = report.failure
         elif not ended:
             cause = f"the guest was stopped after {guest.seconds} s. Raise --timeout."
+        elif why := process.killed(qemu.returncode):
+            cause = f"QEMU {why}"
         elif qemu.returncode:
-            cause = f"QEMU failed: {process.cause((work / 'qemu.log').read_text(errors='replace'))}"
+            said = process.cause((work / "qemu.log").read_text(errors="replace"))
+            cause = f"QEMU failed: {said.rstrip('.')}.{limits.advice()}"
         else:
             before = "the command ended" if report.status is None else "it had sent the audit log"
             cause = _why_stopped(guest, console, before)

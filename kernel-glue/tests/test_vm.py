@@ -1,7 +1,10 @@
 import os
+import select
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ import pytest
 from bulkhead_kernel import ctl_program, vm
 from bulkhead_kernel.build import IMAGE
 from bulkhead_kernel.initramfs import BLOB, CTL
+from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import process
 
 NEEDED = "64BIT BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT PROC_FS DEVTMPFS TTY SERIAL_8250"
@@ -82,6 +86,45 @@ def test_a_folder_with_no_kernel_is_refused(cli, tmp_path):
     assert f"{tmp_path}: has no {IMAGE}" in cli.refuses("vm", tmp_path, "--", "true")
 
 
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Puts a program in QEMU's place that prints its process id as the guest, and never ends."""
+    (program := tmp_path / "bin/qemu-system-x86_64").parent.mkdir()
+    program.write_text("#!/bin/sh\necho $$ >stdout; exec sleep 9999\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+def test_neither_qemu_nor_its_files_outlive_the_command(number, junk, stand_in, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    host = subprocess.Popen(
+        [sys.executable, "-m", "bulkhead", "vm", junk, "--", "true"],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(folder)},
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    )
+    with host, open(os.pidfd_open(int(host.stdout.readline()))) as qemu:
+        host.send_signal(number)
+        assert select.select([qemu], [], [], 300)[0]
+    assert host.returncode == (130 if number == signal.SIGHUP else -number)
+    deadline = time.monotonic() + 300
+    while any(folder.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
+def test_the_time_limit_holds_while_the_output_is_not_read(junk, stand_in):
+    def wait_for_the_end(line):
+        with suppress(ProcessLookupError), open(os.pidfd_open(int(line))) as qemu:
+            assert select.select([qemu], [], [], 300)[0]
+
+    with pytest.raises(BulkheadError, match="stopped after 1 s"):
+        vm.run(vm.Guest(junk, seconds=1), ["true"], wait_for_the_end, print)
+
+
 @pytest.mark.kernel
 def test_arguments_bytes_errors_and_status_pass_unchanged(cli, demo_kernel, tmp_path):
     data, word = bytes(range(256)) * 400, 'it\'s "$HOME" *\n--cpus \u00e9'
@@ -148,8 +191,9 @@ def test_output_arrives_while_the_guest_runs_and_an_interrupt_cleans_up(demo_ker
         [*command, "echo up; sleep 9999"], stdout=subprocess.PIPE, env=env
     ) as host:
         assert host.stdout.readline() == b"up\n"
-        qemu = Path("/proc", Path(f"/proc/{host.pid}/task/{host.pid}/children").read_text().strip())
-        assert (qemu / "comm").read_text().startswith("qemu")
+        children = Path(f"/proc/{host.pid}/task/{host.pid}/children").read_text().split()
+        folders = (Path("/proc", child) for child in children)
+        (qemu,) = (path for path in folders if (path / "comm").read_text().startswith("qemu"))
         host.send_signal(signal.SIGTERM)
     assert host.returncode == 130
     assert not qemu.exists()

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 
 import pytest
 
@@ -105,3 +106,29 @@ def test_someone_elses_files_are_not_replaced(old):
         with pytest.raises(BulkheadError, match=cause), files.replace_folder(path, "marker"):
             pass
     assert old.read_bytes() == b"old"
+
+
+def test_a_pipe_takes_only_the_memory_that_it_fills():
+    reader, writer = os.pipe()
+    os.write(writer, b"short")
+    os.close(writer)
+    assert files.read_bytes(f"/dev/fd/{reader}", "a thing", 1 << 60) == b"short"
+    os.close(reader)
+
+
+def test_an_input_that_fails_is_not_blamed_on_the_output(tmp_path):
+    with pytest.raises(FileNotFoundError), files.replace_folder(tmp_path / "out", "marker"):
+        (tmp_path / "absent").read_bytes()
+
+
+def test_a_tree_that_does_not_fit_is_one_message(old, tmp_path):
+    def fail(*_):
+        raise DISK_FULL
+
+    with (
+        pytest.raises(BulkheadError, match=r"out: cannot write: No space left on device\. Free"),
+        files.replace_folder(tmp_path / "out", "marker") as draft,
+    ):
+        shutil.copytree(
+            tmp_path, draft / "copy", ignore=lambda *_: [draft.name], copy_function=fail
+        )

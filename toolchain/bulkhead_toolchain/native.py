@@ -16,9 +16,9 @@ def key(source: Path) -> str:
     return cache.digest(cache.tree_digest(source), toolchain.version, str(toolchain.libdir))
 
 
-def is_built(source: Path) -> bool:
-    """Say whether `build` would return at once."""
-    return cache.is_complete("native", key(source))
+def state(source: Path, product: str) -> cache.State:
+    """Say whether `build` would return at once, or why not."""
+    return cache.state("native", key(source), product)
 
 
 def build(source: Path, product: str) -> Path:
@@ -45,4 +45,4 @@ def build(source: Path, product: str) -> Path:
         (work / product).rename(entry / product)
         shutil.rmtree(work)
 
-    return cache.folder("native", key(source), fill) / product
+    return cache.folder("native", key(source), fill, product) / product

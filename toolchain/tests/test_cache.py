@@ -2,11 +2,12 @@ import errno
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import cache
+from bulkhead_toolchain import cache, process, scratch
 
 
 def fill_the_disk(path):
@@ -67,3 +68,77 @@ def test_a_stored_file_appears_whole_and_once(own_cache):
     assert list(store.path("abc").parent.iterdir()) == []
     store.make("abc", lambda path: path.write_text("first"))
     assert store.make("abc", fill_the_disk).read_text() == "first"
+
+
+def build_tool(entry):
+    shutil.copy("/bin/true", entry / "tool")
+
+
+def change_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+PLAIN_DAMAGE = [
+    Path.unlink,
+    lambda path: os.truncate(path, 0),
+    lambda path: os.truncate(path, path.stat().st_size - 1),
+    lambda path: path.write_text("#!/bin/sh\n" * 100),
+    lambda path: path.chmod(0o644),
+]
+
+
+@pytest.mark.parametrize("damage", [*PLAIN_DAMAGE, change_a_byte])
+def test_a_damaged_program_is_built_again_in_its_place(damage, caplog):
+    entry = cache.folder("kind", "key", build_tool, "tool")
+    damage(entry / "tool")
+    assert cache.state("kind", "key", "tool") == "damaged"
+    assert cache.folder("kind", "key", build_tool, "tool") == entry
+    assert (entry / "tool").read_bytes() == Path("/bin/true").read_bytes()
+    assert cache.state("kind", "key", "tool") == "ready"
+    assert f"{entry} is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("damage", PLAIN_DAMAGE)
+def test_an_entry_without_digests_is_judged_by_its_shape(damage):
+    entry = cache.folder("kind", "key", build_tool)
+    assert cache.folder("kind", "key", fill_the_disk, "tool") == entry
+    damage(entry / "tool")
+    assert cache.state("kind", "key", "tool") == "damaged"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.EPERM, "no file"),
+        OSError(errno.EMFILE, "no file"),
+        OSError(errno.EACCES, "an input", "/usr/src/input"),
+        OSError(errno.ENOSPC, "a copy", "/usr/src/input", None, "/mnt/output"),
+    ],
+)
+def test_other_failures_are_not_blamed_on_the_cache(error, own_cache):
+    def fail(_):
+        raise error
+
+    with pytest.raises(OSError, match=error.strerror):
+        cache.folder("kind", "key", fail)
+    with pytest.raises(OSError, match=error.strerror):
+        cache.Store(own_cache).make("key", fail)
+
+
+def test_a_program_that_fills_the_cache_gets_the_remedy(program, own_cache, monkeypatch):
+    tool = program("tool", "echo write: No space left on device >&2; exit 1")
+    monkeypatch.setenv("TMPDIR", str(own_cache))
+    for fill in (
+        lambda entry: process.run([tool]),
+        lambda entry: process.logged([tool], entry / "log", "Work"),
+    ):
+        with pytest.raises(BulkheadError, match=r"key: cannot write the cache.*BULKHEAD_CACHE"):
+            cache.folder("kind", "key", fill)
+
+
+def test_a_store_in_a_temporary_folder_is_not_the_cache():
+    with pytest.raises(BulkheadError, match=r"No space.*TMPDIR"), scratch.folder() as folder:
+        cache.Store(folder).make("key", fill_the_disk)
+    assert not folder.exists()

@@ -21,16 +21,16 @@ def test_builds_against_llvm_once_for_each_content(tmp_path):
     source.mkdir()
     (source / "CMakeLists.txt").write_text(CMAKE)
     (source / "main.cpp").write_text(MAIN)
-    assert not native.is_built(source)
+    assert native.state(source, "tool") == "absent"
     tool = native.build(source, "tool")
     assert process.output([tool]) == llvm.find().version
 
     built_at = tool.stat().st_mtime_ns
     source = source.rename(tmp_path / "moved")
-    assert native.is_built(source)
+    assert native.state(source, "tool") == "ready"
     assert native.build(source, "tool").stat().st_mtime_ns == built_at
 
     (source / "main.cpp").write_text("nonsense")
     with pytest.raises(BulkheadError, match=r"Building tool failed: .*main\.cpp:1.*build\.log"):
         native.build(source, "tool")
-    assert not native.is_built(source)
+    assert native.state(source, "tool") == "absent"

@@ -1,5 +1,9 @@
 import os
 import select
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 
@@ -67,3 +71,48 @@ def test_an_interrupt_ends_grandchildren_too(tmp_path):
             process.logged(command, tmp_path / "log", "Work", on_line=interrupt)
         # The pipe ends when the last process that holds it does.
         assert select.select([reader], [], [], 300)[0]
+
+
+@pytest.mark.parametrize("name", ["KILL", "TERM", "XCPU"])
+def test_a_program_that_was_killed_has_given_no_answer(name):
+    with pytest.raises(BulkheadError, match=f"sh was ended by SIG{name}"):
+        process.run(["sh", "-c", f"ulimit -c 0; kill -{name} $$"])
+
+
+HOLD = 'exec 3>"$0"; echo >&3; exec sleep 600'
+WORK = """
+import sys
+from pathlib import Path
+from bulkhead_policy import files
+from bulkhead_toolchain import process, scratch
+command = ["sh", "-c", *sys.argv[1:]]
+with scratch.folder() as folder, files.replace_folder("out", "marker") as draft:
+    (folder / "file").touch()
+    (draft / "file").touch()
+    {}
+"""
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize(
+    ("call", "script"),
+    [
+        ("process.run(command)", HOLD),
+        ("process.logged(command, folder / 'log', 'Work')", f"({HOLD}) & wait"),
+    ],
+)
+def test_nothing_outlives_sigkill(call, script, kill, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    (folder := tmp_path / "work").mkdir()
+    command = [sys.executable, "-c", WORK.format(call), script, pipe]
+    env = os.environ | {"TMPDIR": str(folder)}
+    options = {"cwd": folder, "env": env, "process_group": 0}
+    with subprocess.Popen(command, **options) as parent, pipe.open() as reader:
+        reader.readline()
+        assert len(list(folder.iterdir())) == 2
+        kill(parent.pid, signal.SIGKILL)
+        assert select.select([reader], [], [], 300)[0]
+    deadline = time.monotonic() + 300
+    while any(folder.iterdir()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -9,11 +9,16 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import cache, llvm, process
 
 from ..workers import Workers
 from .compiling import Compiling, compiler_version
+
+MAX_RECORD_BYTES = 64 * files.MIB
+#: Linux passes no longer one to a shell. The cost of a word to `shlex` is the square of its length.
+MAX_COMMAND = 128 << 10
 
 _COMMAND = re.compile(r"^(?:saved)?cmd_(\S+) := (.*)$", re.MULTILINE)
 _SOURCE = re.compile(r"^source_\S+ := (.*)$", re.MULTILINE)
@@ -26,6 +31,11 @@ _DROPPED = re.compile(
     r"|-fsave-optimization-record|-ftime-trace|-fstack-usage|-ftest-coverage|-fprofile|--coverage"
 )
 _ADDED = ("-emit-llvm", "-Xclang", "-disable-llvm-passes", "-g", "-w")
+
+
+def read_record(path: Path) -> str:
+    """Return the text of a file that Kbuild wrote."""
+    return os.fsdecode(files.read_bytes(path, "a file of Kbuild's", MAX_RECORD_BYTES))
 
 
 def for_ir(words: Sequence[str]) -> list[str]:
@@ -57,7 +67,7 @@ class Compilation:
                 f"{record}: is missing, so it is not known how {obj.name} was compiled. "
                 "Run `make` there again, and keep the hidden files when copying the folder."
             )
-        text = os.fsdecode(record.read_bytes())
+        text = read_record(record)
         command, source = _COMMAND.search(text), _SOURCE.search(text)
         if not command or not source:
             return None
@@ -78,12 +88,23 @@ class Compilation:
         )
         return saved if captured and saved.exists() else None
 
+    def _damaged(self, cause: str) -> BulkheadError:
+        record = self.obj.with_name(f".{self.obj.name}.cmd")
+        return BulkheadError(f"{record}: {cause}. Delete it, and run `make` there again.")
+
     def words(self) -> list[str]:
         """Return the compiler and its arguments, without a wrapper such as ccache before them."""
+        if len(self.command) > MAX_COMMAND:
+            raise self._damaged(f"its command is longer than {MAX_COMMAND:,} characters")
         text = self.command.replace("$$", "$").replace("$(pound)", "#")
         lexer = shlex.shlex(text, posix=True, punctuation_chars=";")
         lexer.whitespace_split, lexer.commenters = True, ""
-        words = list(takewhile(lambda word: word != ";", lexer))
+        try:
+            words = list(takewhile(lambda word: word != ";", lexer))
+        except ValueError as error:
+            raise self._damaged("its command is cut short") from error
+        if "-o" not in words[1:] or words[0].startswith("-"):
+            raise self._damaged("its command is no compiler's")
         first_flag = next((i for i, word in enumerate(words) if word.startswith("-")), 1)
         return words[first_flag - 1 :]
 
@@ -95,7 +116,7 @@ class Compilation:
         # linker script there, and its compile commands name the source tree, which may be the same.
         dump = [str(llvm.find().tool("llvm-dwarfdump")), "--debug-info", "--recurse-depth=0"]
         named = re.findall(r'DW_AT_comp_dir\s+\("(/.*)"\)', process.run([*dump, self.obj]).stdout)
-        links = "".join(os.fsdecode(cmd.read_bytes()) for cmd in self.top.glob("**/.*.ko.cmd"))
+        links = "".join(map(read_record, self.top.glob("**/.*.ko.cmd")))
         named += re.findall(r"-T (/\S*)/scripts/module\.lds", links)
         chosen = [str(given) for given in (os.environ.get("KBUILD_OUTPUT"), kernel) if given]
         for folder in [*chosen, *named, *self.roots, *self.top.resolve().parents]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import limits, process
 
 _ABSOLUTE = re.compile(r"(|-I|-include|-iquote|-f[\w-]+=)(/.*)")
 #: Such as the seed of randomised layouts, which is not among a file's recorded dependencies.
@@ -42,9 +42,10 @@ class Compiling:
     def _run(self, command: Sequence[str], folder: Path, output: Path) -> None:
         result = process.run([*command, "-o", output], cwd=folder)
         if result.returncode:
+            remedy = limits.advice() or " Check that `make` still works there."
             raise BulkheadError(
                 f"{self.folder / self.source}: cannot compile it to IR: "
-                f"{process.cause(result.stderr)}. Check that `make` still works there."
+                f"{process.cause(result.stderr)}.{remedy}"
             )
 
     def run(self, output: Path) -> None:

@@ -9,7 +9,7 @@ from bulkhead_policy.model import CORE
 from bulkhead_toolchain import llvm, process
 
 from ..workers import Workers
-from .commands import Compilation, Replayer
+from .commands import Compilation, Replayer, read_record
 from .source import Inputs, Source, module_name
 
 #: Where `bulkhead kernel build --module` puts out-of-tree modules.
@@ -27,7 +27,7 @@ def is_output_folder(folder: Path) -> bool:
 
 
 def _lines(path: Path) -> list[str]:
-    return os.fsdecode(path.read_bytes()).splitlines()
+    return read_record(path).splitlines()
 
 
 def _unbuilt(path: Path) -> BulkheadError:

@@ -24,6 +24,13 @@ _COMPILER = ("g++", "-std=c++17", "-O2")
 _NEEDED_GLIBC = (2, 38)
 _PACKAGES = ("sysroot_linux-64=2.39", "libstdcxx>=14")
 _KIND, _KEY = "svf", cache.digest(*_PACKAGES)
+_GLIBC, _GCC = "root/x86_64-conda-linux-gnu/sysroot/lib64", "root/lib"
+_LOADER = f"{_GLIBC}/ld-linux-x86-64.so.2"
+#: What the worker loads of those packages.
+_LOADED = (
+    *(_LOADER, f"{_GLIBC}/libc.so.6", f"{_GLIBC}/libm.so.6"),
+    *(f"{_GCC}/libstdc++.so.6", f"{_GCC}/libgcc_s.so.1"),
+)
 
 
 def _is_needed() -> bool:
@@ -51,10 +58,10 @@ def version() -> str:
     return "missing"
 
 
-def is_installed() -> bool:
-    """Say whether `command` would return at once."""
-    has_libraries = not _is_needed() or cache.is_complete(_KIND, _KEY)
-    return has_libraries and cache.is_complete(_KIND, version())
+def state() -> cache.State:
+    """Say whether `command` would return at once, or why not."""
+    worker = cache.state(_KIND, version(), _PROGRAM)
+    return cache.state(_KIND, _KEY, *_LOADED) if worker == "ready" and _is_needed() else worker
 
 
 def _build(folder: Path) -> None:
@@ -105,10 +112,9 @@ def _fill(folder: Path) -> None:
 def command() -> list[str]:
     """Return the words that start the worker, setting it up first if need be."""
     libraries = _svf()[0] / "lib"
-    program = str(cache.folder(_KIND, version(), _build) / _PROGRAM)
+    program = str(cache.folder(_KIND, version(), _build, _PROGRAM) / _PROGRAM)
     if not _is_needed():
         return ["env", f"LD_LIBRARY_PATH={libraries}", program]
-    root = cache.folder(_KIND, _KEY, _fill) / "root"
-    glibc = root / "x86_64-conda-linux-gnu/sysroot/lib64"
-    path = os.pathsep.join(map(str, [glibc, root / "lib", libraries]))
-    return [str(glibc / "ld-linux-x86-64.so.2"), "--library-path", path, program]
+    entry = cache.folder(_KIND, _KEY, _fill, *_LOADED)
+    path = os.pathsep.join(map(str, [entry / _GLIBC, entry / _GCC, libraries]))
+    return [str(entry / _LOADER), "--library-path", path, program]

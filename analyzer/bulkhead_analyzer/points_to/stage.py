@@ -12,7 +12,7 @@ import msgspec
 
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import BlindSpot
-from bulkhead_toolchain import cache, process, progress
+from bulkhead_toolchain import cache, limits, process, progress
 
 from .. import knowledge
 from ..callgraph import CallGraph
@@ -66,19 +66,17 @@ class _Runner:
         if isinstance(self.command, BulkheadError):
             warning = f"Going on without points-to analysis: {self.command}"
             raise _Failure("SVF's runtime could not be installed", warning)
-        result = subprocess.run(
-            [*self.command, *map(str, self._limits)],
-            input=request,
-            capture_output=True,
-            check=False,
-        )
-        said = result.stderr.decode(errors="replace")
-        if result.returncode == -signal.SIGXCPU:
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with process.started([*self.command, *map(str, self._limits)], **pipes) as worker:
+            answer, said = worker.communicate(request)
+        if worker.returncode == -signal.SIGXCPU:
             raise _Failure("SVF ran out of time (BULKHEAD_SVF_SECONDS)")
-        if result.returncode:
-            warning = f"SVF's worker failed: {process.cause(said[-400:])}"
+        if worker.returncode:
+            cause = process.cause(said[-400:].decode(errors="replace")).rstrip(".")
+            why = process.killed(worker.returncode) or f"failed: {cause}.{limits.advice()}"
+            warning = f"SVF's worker {why}"
             raise _Failure("SVF crashed, or ran out of memory (BULKHEAD_SVF_MEGABYTES)", warning)
-        output.write_bytes(result.stdout)
+        output.write_bytes(answer)
 
     def answer(
         self, workers: Workers, work: job.Job, units: Sequence[Unit]
@@ -149,7 +147,7 @@ def analyze(
     # The largest go first, so that no core is left idle at the end.
     names = sorted(interface.units, key=lambda name: -len(interface.units[name]))
     jobs = [_job(name, graph, summaries, interface) for name in names]
-    if jobs and not workers.cluster and not runtime.is_installed():
+    if jobs and not workers.cluster and runtime.state() != "ready":
         _ = runner.command
     answers = workers.map(
         "Analysing pointers",
