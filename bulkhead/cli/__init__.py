@@ -72,14 +72,29 @@ def _options(
 
 def main() -> None:
     """Run the command line."""
+    import os
+
+    from bulkhead_toolchain import limits
+
+    output.open_streams()
     output.show_progress()
-    # Unwind as Ctrl-C does, so that drafts are removed and children end.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # NumPy's BLAS is not used, and ends the process if it cannot have a thread for each CPU.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Unwind as Ctrl-C does, so that drafts are removed and children end. `nohup` is respected.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
     try:
         app(prog_name="bulkhead")
+    except SystemExit as ending:
+        # Typer's status for a reader that has left is 1, which here is an answer.
+        if isinstance(ending.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
     except BulkheadError as error:
         message = str(error)
-    except OSError as error:
-        message = f"{error.filename or 'standard output'}: {error.strerror or error}."
+    except Exception as error:
+        if not (message := limits.explain_any(error)):
+            raise
     print(f"bulkhead: {printable(message)}", file=sys.stderr)
     sys.exit(2)
