@@ -1,4 +1,9 @@
-"""Each way around the keys is denied to a module and to the core, and works without enforcement."""
+"""Each way around the keys is denied to a module and to the core, and works without enforcement.
+
+`audit` denies two of them too. No mode turns off the check after a `wrmsr` of the monitor's entry,
+so the control cuts it out of a kernel with no policy. The control for the core's request for its
+key on a page table is the same request on a page that the monitor does not use.
+"""
 
 from functools import cache
 

@@ -1,4 +1,9 @@
-"""The ground truth: each call that a running kernel makes across compartments has a gate."""
+"""The ground truth: each call that a running kernel makes across compartments has a gate.
+
+Both ends of each call and tail jump are named from the ELF symbols and each load's section
+addresses. An indirect call is missed if an interrupt arrives just as it is made, so the count
+varies a little between runs.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Counts the files that Kbuild compiles, out of those that a dry run says it will."""
+"""Counts the files that Kbuild compiles, out of those that a dry run says it will.
+
+The dry run takes about 6 CPU seconds for the demo. If it fails, as with a Kbuild older than Linux
+6.1, the count has no total. A generated source that has changed adds to the total in its turn.
+"""
 
 import re
 from collections.abc import Callable

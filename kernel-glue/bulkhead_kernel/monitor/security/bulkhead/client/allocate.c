@@ -2,6 +2,13 @@
 /*
  * Gives an allocation its site's key, and labels it. What cannot have a key, such as a copy that
  * the core fills in, keeps the core's, and the stores to it are mediated.
+ *
+ * A module's heap stands in for a kmem_cache that has no constructor, window for user copies,
+ * debugging or SLAB_TYPESAFE_BY_RCU. The module writes the label in its slot itself, which saves an
+ * entry into the monitor.
+ *
+ * The core pools shared objects from boot on, so that those which are older than the policy get
+ * their class's key too. A site that allocates from a mempool counts as one of the cache beneath.
  */
 
 #include <linux/mm.h>

@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The core's side of page tables: it asks the monitor for changes, and pools the tables it frees. */
+/*
+ * The core's side of page tables: it asks the monitor for changes, and pools the tables it frees.
+ *
+ * Fork, exit, munmap(), mprotect(), mremap() and fault-around send their changes in batches. A
+ * pooled table keeps its key and level, so using it again needs no shootdown.
+ */
 
 #include <linux/bulkhead_tables.h>
 #include <linux/memcontrol.h>

@@ -2,6 +2,9 @@
 /*
  * Each CPU keeps a few slots that a module has freed, so that most of its allocations need no gate.
  * The shelves lie in the module's own heap, and it fills and empties them with its own rights.
+ *
+ * A shelf has up to seven slots of one size, up to a page. Protected, shared and accounted objects
+ * always come from SLUB.
  */
 
 #include "client/shelves.h"

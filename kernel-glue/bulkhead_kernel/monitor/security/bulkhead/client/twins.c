@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
-/* What the quick twins need. It runs with a module's rights, and nothing rests on it. */
+/*
+ * What the quick twins need. It runs with a module's rights, and nothing rests on it.
+ *
+ * A twin keeps the paths with at most one store and no call, and takes the gate if it lacks the key
+ * for that store. A failed cmpxchg is no effect. Holding off preemption or interrupts is taken
+ * back, but letting them in is an effect. After its store, a twin may still call the scheduler or
+ * __local_bh_enable_ip(), as any module may, with any values that no rule forbids.
+ */
 
 #include <linux/spinlock.h>
 

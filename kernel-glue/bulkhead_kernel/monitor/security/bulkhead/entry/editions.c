@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Puts one policy in the place of another. No key, class or address space changes by that. */
+/*
+ * Puts one policy in the place of another. No key, class or address space changes by that.
+ *
+ * With all CPUs stopped, the monitor adopts the new edition, drops the routes and what pointer
+ * checks have remembered, and binds each module's tables again.
+ */
 
 #include "entry/editions.h"
 #include "entry/routes.h"

@@ -2,6 +2,8 @@
 /*
  * Checks a function pointer against the targets of the member that it was loaded from. That covers
  * pointers to tables of operations too: a forged table can hold only what a true one may.
+ *
+ * Each call remembers the first four targets that passed, and compares with the first in line.
  */
 
 #include <linux/kallsyms.h>

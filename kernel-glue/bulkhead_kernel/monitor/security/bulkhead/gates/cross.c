@@ -2,6 +2,14 @@
 /*
  * The calls that need more than a gate does by itself. The core sees to them, with the same gates
  * before and after: a call between modules leaves one for the core, and enters the other.
+ *
+ * Those are calls between modules, changes of space, arguments on the stack, checks on results or
+ * on the core's values, static calls, modules without IR, and refusals. Any other call between the
+ * core and a module of space 0 is direct, and the core checks its arguments after the switch.
+ *
+ * All modules share one copy of the gates. Code for each gate would save a lookup of about ten
+ * instructions, but the monitor would have to admit thousands of new wrmsr instructions after
+ * booting, where now it refuses every one.
  */
 
 #include <linux/preempt.h>

@@ -2,6 +2,9 @@
 /*
  * An interrupt in a module is a call into the core, whose handler gets a copy of the registers. So
  * preemption happens as the core, and a task saves no rights.
+ *
+ * An NMI takes the core's rights on its own stack. It gives a module's back only if the head of
+ * that module's stack says that it runs on this CPU.
  */
 
 #include <linux/bsearch.h>

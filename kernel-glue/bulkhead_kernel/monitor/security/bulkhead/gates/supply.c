@@ -7,6 +7,9 @@
  * If memory is short, that takes from Linux's emergency pool, and last from the depot's reserve. Only
  * a task that sleeps in a module keeps a stack. So each one on its way to user mode then waits for
  * memory, until there are stacks again.
+ *
+ * A module starts with four stacks, and each CPU keeps up to seven. What a burst has left is freed
+ * after five seconds.
  */
 
 #include <linux/bulkhead_tasks.h>

@@ -2,6 +2,8 @@
 /*
  * A compartment has the policy's key for good, and no other has it in any of its spaces. So what it
  * leaks, or what waits to be freed after its last module has gone, stays out of others' reach.
+ *
+ * Its stacks, empty slabs and transferred pages are taken back when its last module goes.
  */
 
 #include "memory/domains.h"

@@ -3,6 +3,12 @@
  * Space 0 is Linux's own tables. Another space shares them, but for copies of those that lead to a
  * leaf whose key differs. Where it has no copy of its own it uses a neutral one, in which every
  * compartment's page is foreign. So a page of space 0 needs one copy, however many spaces there are.
+ *
+ * In the direct map, a compartment's vmalloc pages and variables are foreign in every space. Copies
+ * come from a reserve, which gets back those that no longer differ before it grows.
+ *
+ * Entries that differ are not global, and each space has a fixed PCID where the CPU has them. With
+ * PCIDs, a change of such an entry flushes every TLB whole.
  */
 
 #include "memory/shootdown.h"

@@ -1,5 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
-/* A record for each page of RAM, and the other address of a page that has two. */
+/*
+ * A record for each page of RAM, and the other address of a page that has two.
+ *
+ * A store to vmalloc memory or a module's stack by way of the direct map is judged at the address
+ * that has the label. One to a file's pages through vm_map_ram() is judged page by page, and always
+ * mediated.
+ */
 
 #include <linux/memblock.h>
 #include <linux/vmalloc.h>

@@ -2,6 +2,10 @@
 /*
  * What the machine must not be doing while it has a policy. Each such use would run code, load a root
  * or write memory behind the monitor's back. It is refused, and its option stays.
+ *
+ * EFI's firmware has its own page tables and code, and KVM its own privileged instructions. Memory
+ * hotplug, KFENCE, mmiotrace and the firmware's error reports change page tables in an NMI, or lose
+ * a page's key. perf's precise sampling and branch trace store map memory a second time.
  */
 
 #define pr_fmt(format) "bulkhead: " format
