@@ -19,7 +19,7 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
 	benchmark-modules benchmark-debian test-debian test-drivers test-kernels soak test-recovery enforcing \
-	notebooks examples tools test-tools kernel
+	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
 
@@ -37,6 +37,7 @@ help:
 	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
+	@echo 'make test-tutorial run docs/tutorial.md outside the checkout'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
 	@echo 'make notebooks     open the review notebooks in JupyterLab'
@@ -109,13 +110,17 @@ test-debian: test-tools
 	@$(INSTALL) demo debian
 	$(PYTEST) -m debian
 
+test-tutorial: test-tools
+	@$(INSTALL) demo
+	$(PYTEST) -m tutorial
+
 test-drivers: test-tools
 	@$(INSTALL) demo drivers
 	$(PYTEST) -m drivers
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not soak and not drivers and not debian' --ignore $(RECOVERY_TESTS)
+	$(PYTEST) -m 'optional and not soak and not drivers and not debian and not tutorial' --ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.
 test-recovery: test-tools

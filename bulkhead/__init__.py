@@ -5,6 +5,7 @@ The names here are the public API, and stay compatible. The `bulkhead_*` package
 
 from bulkhead_policy.errors import BulkheadError
 
+from . import rows
 from .analysis import analyze
 from .lesson import Lesson
 from .policy import Policy, load
@@ -19,4 +20,5 @@ __all__ = [
     "Policy",
     "analyze",
     "load",
+    "rows",
 ]

@@ -1,11 +1,11 @@
 """What an audit log teaches, as programs use it."""
 
-from typing import Any
-
 import msgspec
 
 from bulkhead_policy import learn
 from bulkhead_policy.learn import writing
+
+from .rows import Proposal, Unfixed
 
 
 class Lesson:
@@ -14,7 +14,7 @@ class Lesson:
     def __init__(self, content: learn.Lesson) -> None:
         self._content = content
 
-    def _proposals(self, withheld: bool) -> list[dict[str, Any]]:
+    def _proposals(self, withheld: bool) -> list[Proposal]:
         return [
             {
                 "rule": writing.keys(proposal.rule),
@@ -27,17 +27,17 @@ class Lesson:
         ]
 
     @property
-    def proposed(self) -> list[dict[str, Any]]:
+    def proposed(self) -> list[Proposal]:
         """Each `rule` as the keys of an `[[allow]]`, with its `records` and any `caution`."""
         return self._proposals(withheld=False)
 
     @property
-    def withheld(self) -> list[dict[str, Any]]:
+    def withheld(self) -> list[Proposal]:
         """The same for the rules that a person must decide on, each with its `reason`."""
         return self._proposals(withheld=True)
 
     @property
-    def unfixed(self) -> list[dict[str, Any]]:
+    def unfixed(self) -> list[Unfixed]:
         """The `records` that no rule can or should fix, by the `reason`."""
         return [
             {"records": msgspec.to_builtins(records), "reason": reason}

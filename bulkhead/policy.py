@@ -2,17 +2,24 @@
 
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
 from bulkhead_policy import audit, columns, learn, model, names, query, storage, why
 from bulkhead_policy.files import StrPath
 
+from . import rows
 from .lesson import Lesson
 from .views import Compartment, Drawing, Explanation
 
 # What needs networkx or Jinja imports it late, since every command loads this module.
 if TYPE_CHECKING:
     import networkx as nx
+
+
+class _Only(TypedDict, total=False):
+    source: str | None
+    target: str | None
+    object: str | None
 
 
 class Policy:
@@ -26,6 +33,44 @@ class Policy:
         """A digest of the struct layouts that the policy's offsets belong to."""
         return self._content.fingerprint
 
+    @overload
+    def query(
+        self, kind: Literal["compartments"], **only: Unpack[_Only]
+    ) -> list[rows.Compartment]: ...
+    @overload
+    def query(self, kind: Literal["gates"], **only: Unpack[_Only]) -> list[rows.Gate]: ...
+    @overload
+    def query(self, kind: Literal["lent"], **only: Unpack[_Only]) -> list[rows.Lent]: ...
+    @overload
+    def query(
+        self, kind: Literal["writes", "borrowed-writes"], **only: Unpack[_Only]
+    ) -> list[rows.Write]: ...
+    @overload
+    def query(self, kind: Literal["writers"], **only: Unpack[_Only]) -> list[rows.Writer]: ...
+    @overload
+    def query(self, kind: Literal["risks"], **only: Unpack[_Only]) -> list[rows.Risk]: ...
+    @overload
+    def query(self, kind: Literal["grants"], **only: Unpack[_Only]) -> list[rows.Grant]: ...
+    @overload
+    def query(self, kind: Literal["reads"], **only: Unpack[_Only]) -> list[rows.Read]: ...
+    @overload
+    def query(self, kind: Literal["transfers"], **only: Unpack[_Only]) -> list[rows.Placement]: ...
+    @overload
+    def query(self, kind: Literal["classes"], **only: Unpack[_Only]) -> list[rows.SharingClass]: ...
+    @overload
+    def query(self, kind: Literal["pointers"], **only: Unpack[_Only]) -> list[rows.Pointer]: ...
+    @overload
+    def query(self, kind: Literal["checks"], **only: Unpack[_Only]) -> list[rows.Check]: ...
+    @overload
+    def query(self, kind: Literal["findings"], **only: Unpack[_Only]) -> list[rows.Finding]: ...
+    @overload
+    def query(self, kind: Literal["spaces"], **only: Unpack[_Only]) -> list[rows.Residence]: ...
+    @overload
+    def query(
+        self, kind: Literal["blind-spots"], **only: Unpack[_Only]
+    ) -> list[rows.BlindSpot]: ...
+    @overload
+    def query(self, kind: str, **only: Unpack[_Only]) -> list[Any]: ...
     def query(
         self,
         kind: str,
@@ -33,9 +78,13 @@ class Policy:
         source: str | None = None,
         target: str | None = None,
         object: str | None = None,
-    ) -> list[dict[str, Any]]:
+    ) -> list[Any]:
         """Return the rows that `bulkhead query POLICY KIND --json` prints."""
         return [query.as_row(r) for r in query.select(self._content, kind, source, target, object)]
+
+    def risks(self, source: str | None = None) -> list[rows.Risk]:
+        """Return the routes from a module to root, the worst first, as `bulkhead risks` does."""
+        return self.query("risks", source=source)
 
     def table(
         self,

@@ -33,7 +33,7 @@ def opened(browser, path, width=1400):
     noise, address = [], path.resolve().as_uri()
     page.on("console", lambda m: m.type in ("error", "warning") and noise.append(m.text))
     page.on("pageerror", lambda error: noise.append(str(error)))
-    page.on("request", lambda request: request.url != address and noise.append(request.url))
+    page.on("request", lambda request: request.url.partition("#")[0] != address and noise.append(request.url))
     try:
         page.goto(address)
         yield page
@@ -48,7 +48,7 @@ class Graph:
 
     def __init__(self, frame):
         self.frame = frame
-        frame.wait_for_selector("#explorer[data-ready]")
+        frame.wait_for_selector("#explorer[data-ready]", state="attached")
 
     def drawn(self, layer):
         return self.frame.evaluate(_ROWS, layer)
@@ -65,7 +65,13 @@ class Graph:
         self.frame.press("#search", "Enter")
         self.status(awaited)
 
+    def writers(self):
+        """Return by what right each compartment can write the object that is shown."""
+        rows = self.frame.locator("#writers tbody tr").all()
+        return {r.locator("a").inner_text(): r.locator("td").nth(1).inner_text() for r in rows}
+
     def click(self, x, y):
+        self.frame.locator("#ring").scroll_into_view_if_needed()
         self.frame.click("#ring", position=self.frame.evaluate(_PIXEL, [x, y]))
 
     def click_line(self, tip):
@@ -80,7 +86,7 @@ class Graph:
         return self.frame.evaluate("""() => {
             const tables = {};
             let direction;
-            for (const part of document.querySelectorAll("#panel h4, #panel details")) {
+            for (const part of document.querySelectorAll("#panel h4, #panel > div > details")) {
                 if (part.matches("h4")) direction = tables[part.textContent] = {};
                 else direction[part.firstChild.textContent] = [...part.querySelectorAll("tbody tr")]
                     .map(row => [...row.cells[0].childNodes, row.cells[1]].map(n => n.textContent));

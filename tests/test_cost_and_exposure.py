@@ -7,9 +7,21 @@ from dataclasses import replace
 
 import pytest
 
+from bulkhead_policy import storage
+from bulkhead_policy.rights import Rights
 from enforcement import cost, events, exposure, guest, measurement
 
 PAGING = ("fork", "fault")
+#: Some structs, each with the variable that points to a slab cache of them.
+CACHES = [
+    ("struct cred", "cred_jar"),
+    ("struct task_struct", "task_struct_cachep"),
+    ("struct file", "filp_cachep"),
+    ("struct dentry", "dentry_cache"),
+    ("struct buffer_head", "bh_cachep"),
+    ("struct socket_alloc", "sock_inode_cachep"),
+    ("struct fib_alias", "fn_alias_kmem"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +127,27 @@ def test_the_survey_finds_what_is_there(observed):
     assert unconfined.shares(own) == (1, 1)
     assert own.sensitive == ["cred", "task_struct", "msg_msg", "pipe_buffer"]
     assert len(unconfined.misses()) == 1
+
+
+def test_the_page_tables_open_an_object_to_just_those_whom_the_policy_lists(observed, guest_policy):
+    memory, loaded, _ = observed
+    policy, slabs = storage.load(guest_policy), memory.slabs()
+    rights, objects = Rights(policy), {row.object: row for row in policy.objects}
+    roots = {root: memory.writable(root) for own in loaded.values() for root in own.roots}
+    pages = {name: slabs[int(memory.variable(cache, "unsigned long"))] for name, cache in CACHES}
+    for name in ("modprobe_path", "core_pattern", "init_net", "init_task"):
+        if name in objects:
+            pages[name] = {memory.frame(memory.variable(name, "char").address_)}
+    seen = set()
+    for name, frames in pages.items():
+        keyed = {
+            who
+            for who, own in loaded.items()
+            for key in range(16)
+            if not own.pkrs >> 2 * key & 3 and any(frames & roots[r][key] for r in own.roots)
+        }
+        ways = {row.compartment: row.by[0] for row in rights.writers(objects[name])}
+        listed = {who for who in loaded if ways.get(who) in ("class", "shared-key")}
+        assert frames and keyed == listed, name
+        seen.update(ways[who] for who in listed)
+    assert seen == {"class", "shared-key"}

@@ -1,5 +1,6 @@
 """The demo kernel's policy, against `llvm-nm`, `pahole` and the compiler."""
 
+import json
 import os
 import subprocess
 from collections import Counter
@@ -98,3 +99,8 @@ def test_a_capture_gives_the_same_bytes_with_one_job_and_no_cache(
     env = os.environ | {"PYTHONHASHSEED": "7"}
     cli.ok("analyze", capture, "-j1", "--no-cache", "-o", again, env=env)
     assert again.read_bytes() == demo_policy.read_bytes()
+
+
+def test_overlays_write_to_credentials_is_among_the_first_risks(cli, demo_policy):
+    first = json.loads(cli.ok("risks", demo_policy, "--json"))[:10]
+    assert ("overlay", "struct cred") in [(row["compartment"], row["object"]) for row in first]

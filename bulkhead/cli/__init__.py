@@ -35,6 +35,7 @@ for _command in (
     reading.query,
     reading.summary,
     reading.schema,
+    reviewing.risks,
     reviewing.why,
     reviewing.diff,
     reviewing.learn,

@@ -81,6 +81,7 @@ def print_summary(content: model.Policy, path: Path) -> None:
     file = shlex.quote(str(path))
     commands = [
         "Try next:",
+        f"  bulkhead risks {file}",
         f"  bulkhead query {file} gates --source {example}",
         f"  bulkhead query {file} writes --source {example}",
         f"  bulkhead query {file} checks --target {example}",

@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,14 +11,51 @@ import typer
 
 from bulkhead_policy import query, storage, text
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.risks import Risk
 
 from . import output
 from .reading import AsJson, PolicyPath
+
+_FIRST_RISKS = 20
 
 
 class FailOn(StrEnum):
     any = "any"
     widening = "widening"
+    risk = "risk"
+
+
+def _risk_lines(rank: int, risk: Risk) -> Iterator[str]:
+    yield f"{rank}. {risk.compartment}: {risk.object} ({risk.kind}, {risk.score})"
+    yield f"   {risk.reason[0].upper()}{risk.reason[1:]}."
+    if risk.evidence:
+        yield f"   {risk.evidence}"
+    yield from (f"     {line}" for line in (risk.rule or "").splitlines())
+    yield ""
+
+
+def risks(
+    policy: PolicyPath,
+    source: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those of this module.")
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="The first N: by default 20, or all with --json."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the routes from a module to root, each with the rule that would close it."""
+    found = [r for r in query.select(storage.load(policy), "risks", source) if isinstance(r, Risk)]
+    if as_json:
+        output.print_json([query.as_row(risk) for risk in found[:top]])
+        return
+    shown = found[: _FIRST_RISKS if top is None else top]
+    lines = [line for rank, risk in enumerate(shown, 1) for line in _risk_lines(rank, risk)]
+    total = text.counted(len(found), "risk")
+    if len(shown) < len(found):
+        total = f"The first {len(shown):,} of {total}; `--top {len(found)}` shows all"
+    output.print_lines([*lines, f"{total}."])
 
 
 def why(
@@ -73,7 +111,9 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The later policy.")],
     fail_on: Annotated[
         FailOn,
-        typer.Option(help="Exit 1 on any change, or only on new privilege and lost coverage."),
+        typer.Option(
+            help="Exit 1 on any change, on new privilege or lost coverage, or a new risk."
+        ),
     ] = FailOn.any,
     as_json: AsJson = False,
 ) -> None:
@@ -93,5 +133,5 @@ def diff(
         output.print_lines([*output.table(columns, cells), total + (kinds and f" ({kinds})")])
     else:
         output.print_lines(["No change in meaning."])
-    if widening or (changes and fail_on is FailOn.any):
+    if {"any": changes, "widening": widening, "risk": widening["risk"]}[fail_on]:
         raise typer.Exit(1)

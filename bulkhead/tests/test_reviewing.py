@@ -194,3 +194,23 @@ def test_jupyter_shows_names_as_text(display, shown):
     plain, odd = (Parsed(display(bulkhead.Policy(hostile(name)), name)) for name in ("", HOSTILE))
     assert odd.tags == plain.tags
     assert printable(shown + HOSTILE) in odd.texts
+
+
+def test_risks_says_when_it_shows_only_the_first(cli):
+    example = "notebooks/examples/policy.json"
+    rows = json.loads(cli.ok("risks", example, "--json"))
+    assert rows == bulkhead.load(example).risks() and len(rows) > 20
+    assert f"The first 20 of {len(rows)} risks" in cli.ok("risks", example)
+    assert cli.ok("risks", example, "--top", str(len(rows))).endswith(f"\n{len(rows)} risks.\n")
+    own = json.loads(cli.ok("risks", example, "--json", "--source", "nf-nat"))
+    assert own == [row for row in rows if row["compartment"] == "nf_nat"]
+
+
+@pytest.mark.parametrize(("function", "status"), [("strlen", 0), ("commit_creds", 1)])
+def test_diff_can_fail_on_a_new_risk_alone(cli, tmp_path, function, status):
+    old, new = tmp_path / "old.json", tmp_path / "new.json"
+    gates = (*build.sample().gates, build.gate(40, "e1000", "core", function))
+    storage.save(build.sample(), old)
+    storage.save(build.sample(gates=gates), new)
+    assert cli("diff", old, new, "--fail-on", "risk").returncode == status
+    assert cli("diff", new, old, "--fail-on", "risk").returncode == 0

@@ -1,6 +1,7 @@
 """The report, in a real browser."""
 
 import math
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -46,10 +47,21 @@ def attention(graph):
 
 def test_it_opens_with_what_needs_attention(show):
     graph = show(build.sample())
-    assert graph.frame.locator("h2").all_inner_texts()[0] == "What needs attention"
-    assert attention(graph) == {
+    tables = attention(graph)
+    assert tables.pop("risks")[0][:3] == ["100", "netfilter", "struct cred"]
+    first = graph.frame.locator("#risks tbody tr").first.bounding_box()
+    assert first["y"] + first["height"] < 600
+    assert tables == {
         "protected": [["netfilter", "struct cred.fsuid.val", "its own code", f"{build.NFT}:80"]],
-        "pointers": [["struct sk_buff.destructor", "e1000, netfilter", "core", "2", HERE]],
+        "pointers": [
+            [
+                "struct sk_buff.destructor",
+                "e1000, netfilter",
+                "core",
+                "sock_wfree, e1000_open",
+                HERE,
+            ]
+        ],
         "findings": [["netfilter", "nft_parse_register", "arg0", "unchecked-index: of regs", HERE]],
         "widest": [
             ["e1000", "2", "1", "4", "2", "0"],
@@ -59,8 +71,8 @@ def test_it_opens_with_what_needs_attention(show):
         "blind-spots": [["binary-only", "ipv6", "ipv6.ko", "its writes are unknown", ""]],
     }
     assert "The writes of ipv6 are unknown." in graph.frame.inner_text("#protected")
-    graph.frame.click("#protected button")
-    assert graph.status().startswith("netfilter and its 2 neighbours")
+    graph.frame.click("#protected a")
+    graph.status("netfilter and its 2 neighbours")
 
 
 def test_the_cores_lines_are_hidden_until_they_are_asked_for(show):
@@ -111,7 +123,7 @@ def test_a_line_between_modules_shows_the_fields_that_both_use(show):
 def test_search_finds_modules_objects_and_near_names(show):
     graph = show(build.sample())
     graph.search("nft_ct", "netfilter and its")
-    graph.search("cred", "struct cred of core may be written by 1 other compartment")
+    graph.search("cred", "struct cred of core can be written by 1 other compartment")
     assert list(graph.click_line("netfilter → core")["From netfilter to core"]) == [
         "Writes to objects of core (1)"
     ]
@@ -127,6 +139,7 @@ def test_a_dot_and_a_band_lead_to_their_neighbourhoods(show):
     graph.status("ipv6 and its 1 neighbour")
     assert "Binary-only" in graph.frame.inner_text("#panel")
     graph.frame.click("#overview")
+    graph.status("4 compartments")
     number = next(row for row in graph.drawn("labels") if row["text"] == "1")
     graph.click(number["x"], number["y"])
     graph.status("Address space 1")
@@ -135,7 +148,7 @@ def test_a_dot_and_a_band_lead_to_their_neighbourhoods(show):
 
 def test_what_was_not_seen_is_not_shown_as_none(show):
     graph = show(build.sample(findings=()))
-    assert graph.frame.inner_text("nav a[href='#findings'] b") == "unknown"
+    assert graph.frame.inner_text("nav a[href='#table=findings'] b") == "unknown"
     assert "code without IR was not searched" in graph.frame.inner_text("#findings")
     assert graph.frame.locator("#panel tbody td").all_inner_texts()[1:] == ["1", "unknown", "1"]
 
@@ -147,6 +160,114 @@ def test_a_line_tells_callbacks_that_change_space_from_calls_that_do(show):
 
     back = build.gate(20, "netfilter", "ipv6", "f", kind="callback")
     assert len({colour(), colour(back), colour(build.gate(20, "netfilter", "ipv6", "f"))}) == 3
+
+
+def test_an_object_lists_everyone_who_can_write_it(show):
+    graph = show(build.sample())
+    graph.search("sk_buff", "struct sk_buff of core can be written by 2")
+    assert graph.writers() == {
+        "core": "owning it",
+        "e1000": "its class, a row",
+        "netfilter": "a shared key",
+    }
+    for typed in ("fsuid.val", "cred->fsuid"):
+        graph.search("ipv6", "ipv6 and its")
+        graph.search(typed, "struct cred.fsuid.val of core")
+    graph.search("kfree()", "kfree of core may be called by 2")
+
+
+def test_reload_back_and_a_copied_link_restore_each_view(show):
+    graph = show(build.sample())
+    page = graph.frame
+
+    def seen():
+        page.wait_for_function("document.body.dataset.shown !== undefined")
+        return page.locator("#panel:visible, #listing:visible").inner_text()
+
+    def step(action, awaited):
+        action()
+        page.wait_for_selector(awaited)
+        views.append((page.evaluate("location.href"), seen()))
+
+    views = [(page.url, seen())]
+    step(lambda: page.click("nav a[href='#table=risks']"), "#listing h2")
+    step(lambda: page.click("#listing a:text('struct cred')"), "#writers")
+    step(lambda: page.click("#writers a:text('netfilter')"), "#panel h3:text('netfilter')")
+    step(lambda: page.click("#panel tbody a:text('core')"), "#panel input")
+    page.fill("#panel input", "kfree")
+    views[-1] = (page.evaluate("location.href"), seen())
+    step(lambda: graph.search("sk_buff.len", "sk_buff.len"), "#writers")
+    assert len({text for _, text in views}) == len(views)
+    for address, text in reversed(views):
+        page.wait_for_url(address)
+        page.wait_for_function(
+            "t => [...document.querySelectorAll('#panel, #listing')]"
+            ".some(part => part.checkVisibility() && part.innerText === t)",
+            arg=text,
+        )
+        page.reload()
+        assert seen() == text
+        page.go_back()
+    for address, text in views:
+        page.goto("about:blank")
+        page.goto(address)
+        assert seen() == text
+
+
+@pytest.mark.parametrize("keys", ["module=absent", "space=9", "table=constructor", "object=%ZZ"])
+def test_an_address_that_names_nothing_says_so(show, keys):
+    page = show(build.sample()).frame
+    page.goto(f"{page.url}#{keys}")
+    assert re.search("has no|No such name", page.inner_text("#listing:visible"))
+
+
+def test_the_keyboard_reaches_a_line_and_its_rows(show):
+    graph = show(build.sample())
+    page, keyboard = graph.frame, graph.frame.keyboard
+    keyboard.press("/")
+    keyboard.type("e1000")
+    page.wait_for_selector("#matches a")
+    keyboard.press("ArrowDown")
+    page.wait_for_selector("#matches a:focus")
+    keyboard.press("Escape")
+    assert page.locator("#matches a").count() == 0
+    keyboard.press("ArrowDown")
+    page.wait_for_selector("#matches a:focus")
+    keyboard.press("Enter")
+    page.wait_for_selector("#panel:focus")
+    for _ in range(2):
+        keyboard.press("Tab")
+    assert page.inner_text(":focus") == "core ↔ e1000"
+    keyboard.press("Enter")
+    page.wait_for_selector("#panel input")
+    assert "Gates (2)" in graph.rows()["From e1000 to core"]
+
+
+def test_a_narrow_window_never_scrolls_sideways(show):
+    page = show(build.sample()).frame
+    page.set_viewport_size({"width": 360, "height": 700})
+    for keys in ("", "table=risks", "object=struct+cred", "module=e1000&from=core&to=e1000"):
+        page.goto(f"{page.url.partition('#')[0]}#{keys}")
+        page.wait_for_selector(f"body[data-shown='#{keys}']")
+        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_table_of_thousands_of_rows_has_them_all(show):
+    names = [f"f{number:04}" for number in range(2345)]
+    spots = tuple(model.BlindSpot("assembly", "e1000", name, "it is opaque") for name in names)
+    page = show(build.sample(blind_spots=spots)).frame
+    assert "The first 10 of 2,345 rows" in page.inner_text("#blind-spots")
+    page.click("#blind-spots a:text('Show all')")
+    page.wait_for_selector("#count")
+    found = []
+    for _ in range(12):
+        found += page.locator("#listing td:nth-child(3)").all_inner_texts()
+        page.click("#listing button:text('Next')")
+    assert found == names
+    page.fill("#listing input", "F1")
+    page.click("#listing button:text('Previous')")
+    page.reload()
+    assert page.inner_text("#count") == "801 to 1,000 of 1,000 rows"
 
 
 def test_names_stay_text(show):

@@ -77,7 +77,32 @@ def test_names_stay_text_in_a_notebook(tmp_path):
     outputs = run(FOLDER / "1-tour.ipynb", tmp_path / "hostile.json")
     with chromium() as browser, opened(browser, page_of(outputs, tmp_path)) as page:
         assert printable(f"ipv6{name}") in Graph(page.frames[1]).tips("dots")
-        assert page.locator("script, img").count() == 0
+        assert page.locator("script, img:visible").count() == 0
+
+
+@pytest.mark.slow
+def test_the_tour_and_its_graph_agree_with_the_query_on_who_writes_a_socket(tmp_path):
+    outputs = run(FOLDER / "1-tour.ipynb")
+    rows = bulkhead.load(FOLDER / "examples/policy.json").query("writers", object="sock")
+    expected = {row["compartment"] for row in rows}
+    assert {"nf_nat", "nf_conntrack"} <= expected
+    with chromium() as browser, opened(browser, page_of(outputs, tmp_path)) as page:
+        table = page.locator("table", has=page.locator("th:text-is('whole')"))
+        assert set(table.locator("td:first-of-type").all_inner_texts()) == expected
+        graph = Graph(page.frames[1])
+        graph.search("struct sock", "struct sock of core")
+        assert graph.writers().keys() == expected
+
+
+@pytest.mark.slow
+def test_a_notebook_that_is_not_trusted_shows_a_picture(tmp_path):
+    html = bulkhead.load(FOLDER / "examples/policy.json").draw()._repr_html_()
+    # Jupyter takes these out of a saved notebook until its reader trusts it.
+    stripped = re.sub(r"(?s)<(iframe|style)\b.*?</\1>", "", html)
+    for output, is_shown in ((html, False), (stripped, True)):
+        with chromium() as browser, opened(browser, page_of([output], tmp_path)) as page:
+            assert page.evaluate("document.images[0].naturalWidth") == 720
+            assert page.is_visible("img") == is_shown
 
 
 def test_the_examples_are_small_policies_from_the_analyzer():

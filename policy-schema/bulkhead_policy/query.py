@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from . import model, names
+from . import model, names, risks
 from .errors import BulkheadError, closest
 from .model import Policy, Record
+from .rights import Rights, Writer
 
 Row = dict[str, Any]
 
@@ -58,6 +59,17 @@ def _write_table(borrowed: bool) -> Callable[[Policy, Filter], Iterable[Record]]
         )
 
     return select
+
+
+def _writers(policy: Policy, want: Filter) -> Iterable[Record]:
+    rights, anyone = Rights(policy), [want.source or ""]
+    chosen = (row for row in policy.objects if want.takes(anyone, [row.owner], [row.object]))
+    writers = (writer for placed in chosen for writer in rights.writers(placed))
+    return (writer for writer in writers if want.source in (None, writer.compartment))
+
+
+def _risks(policy: Policy, want: Filter) -> Iterable[Record]:
+    return (r for r in risks.find(policy) if want.takes([r.compartment], r.through, [r.object]))
 
 
 def _grants(policy: Policy, want: Filter) -> Iterable[Record]:
@@ -147,6 +159,8 @@ TABLES = {
     "borrowed-writes": Table(
         model.Write, _write_table(borrowed=True), "object", f"via {_WRITE_COLUMNS}"
     ),
+    "writers": Table(Writer, _writers, "object", "compartment object by whole fields through"),
+    "risks": Table(risks.Risk, _risks, "subject", "score kind compartment object evidence reason"),
     "grants": Table(
         model.Grant, _grants, "object", "compartment right object field function evidence"
     ),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from . import ranges
 from .model import Evidence
 
@@ -12,6 +14,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def toml_value(value: object) -> str:
+    """TOML reads JSON's values, but takes fewer characters unescaped."""
+    text = msgspec.json.encode(value).decode()
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
 
 
 def dotted(name: str, field: str | None) -> str:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,15 +30,18 @@ def drop(table, index, policy=SAMPLE):
 
 
 def summary(old, new):
+    """Risks, and access that parts give, follow from the other changes and have their own tests."""
     assert validate.problems(old) == validate.problems(new) == []
     return [
         f"{'WIDENING ' * c.widening}{c.change} {c.kind} {c.compartment} {c.subject}"
         for c in compare(old, new)
+        if c.kind != "risk" and not re.search("struct in it|what holds it", c.detail)
     ]
 
 
 def widens(old, new):
-    return any(line.startswith("WIDENING") for line in summary(old, new))
+    assert validate.problems(old) == validate.problems(new) == []
+    return any(change.widening for change in compare(old, new))
 
 
 POINTER = SAMPLE.pointers[0]
@@ -55,10 +60,6 @@ WIDER = [
     (drop("checks", 0), "removed check e1000 e1000_open"),
     (edit("objects", 2, protected=False), "changed object core struct cred"),
     (edit("objects", 3, mode="mediate"), "changed object e1000 struct e1000_adapter"),
-    (
-        edit("objects", 2, members=("core", "netfilter", "ipv6")),
-        "added access ipv6 struct cred",
-    ),
     (
         edit(
             "objects",
@@ -143,7 +144,6 @@ def test_what_widens_both_ways(other):
         (edit("reads", 0, fields=("len",)), "removed read netfilter struct sk_buff.protocol"),
         (drop("spaces", 3), "changed space ipv6 netfilter"),
         (drop("denials", 0), "removed denial e1000 *"),
-        (edit("objects", 3, parts=()), "removed part e1000 struct e1000_adapter"),
         (add("objects", build.placement("own", "private", ("ipv6",))), "added object ipv6 own"),
         (
             add("writes", build.write("core", build.COUNTER, "bytes", 0, 8)),
@@ -176,7 +176,8 @@ def test_what_starts_to_cross_a_boundary_widens_only_for_the_newcomer():
         "added object core table",
         "added write core table.size",
     ]
-    assert [(c.compartment, c.detail) for c in compare(drop("pointers", 0), SAMPLE)] == [
+    changes = compare(drop("pointers", 0), SAMPLE)
+    assert [(c.compartment, c.detail) for c in changes if c.kind != "risk"] == [
         ("core", "calls it"),
         ("e1000", "writes it"),
         ("netfilter", "writes it"),

@@ -63,10 +63,11 @@ def test_a_write_shows_its_placement():
         f"  write       protocol at offset 168, 2 bytes, from 1 place {HERE}",
         "  borrowed    len at offset 112, 4 bytes, by skb_put with these rights, "
         f"from 1 place {HERE}",
+        "  others      by owning it: core",
+        "  others      by a shared key: netfilter",
         "  object      type of include/linux/skbuff.h, owned by core",
         "  placement   share: for the tests",
-        "  class       net; needed by core, e1000",
-        "  over-shared with netfilter",
+        "  class       net",
         f"  pointer     destructor is called by core {HERE}",
     ]
 
@@ -83,13 +84,13 @@ def test_a_write_shows_its_placement():
         ("netfilter", "cred.fsuid", "Unknown: netfilter has writes that may", "fsuid.val at"),
         ("netfilter", "cred", "Yes: netfilter may write struct cred, in part", "protected"),
         ("netfilter", "struct cred->fsuid.val", "Yes: netfilter may write", "mediate"),
-        ("e1000", "cred.fsuid", "No: e1000 has no write", "written by netfilter"),
+        ("e1000", "cred.fsuid", "No: e1000 has no write", "by a row: netfilter"),
         ("core", "cred", "it owns the object", "owned by core"),
         ("core", "nft_counter", "Yes: core may write", "per CPU"),
         ("e1000", "page data", "Yes: e1000 may write", "from core, at bytes 0..63, 128..4095"),
         ("e1000", "e1000_adapter", "it owns the object", "by kmalloc, as private"),
         ("e1000", "sk_buff.destructor", "the class net opens every field", "called by core"),
-        ("netfilter", "sk_buff.len", "merged into the class net", "reads are not gated"),
+        ("netfilter", "sk_buff.len", "shares the key of the class net", "reads are not gated"),
         (
             "ipv6",
             "cred",

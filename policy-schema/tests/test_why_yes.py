@@ -7,16 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 import sample_policy as build
-from bulkhead_policy import model, validate
+from bulkhead_policy import model
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.why import explain
 from models.rows import Instance, Monitor
-
-WRITERS = ("core", "e1000", "netfilter")
-
-
-def mediated(name, **changes):
-    return build.placement(name, "mediate", WRITERS, **changes)
+from random_structs import mediated, random_policy
 
 
 def ask(subject, objects, writes, who="e1000", **tables):
@@ -84,48 +79,27 @@ def test_a_namesake_without_the_field_gives_no_yes():
     assert "but not     1 other object" in ask("debug", [own, other], writes)
 
 
-def random_struct(rng, name, earlier):
-    """Return a struct's row, and the true bytes of each of its fields at any depth."""
-    fields, parts, offset, end = {}, [], 0, 0
-    for number in range(rng.randint(1, 4)):
-        # A member that starts where the last one did makes a union.
-        offset = offset if rng.random() < 0.25 else end
-        size = rng.choice([1, 2, 4, 8, 24])
-        if earlier and rng.random() < 0.5:
-            (inner, nested), count = rng.choice(earlier), rng.choice([1, 1, 3])
-            size = inner.size * count
-            parts.append(model.Part(inner.object, None, offset, count))
-            for path, (start, length) in nested.items() if count == 1 else ():
-                fields[f"f{number}.{path}"] = (offset + start, length)
-        fields[f"f{number}"] = (offset, size)
-        end = max(end, offset + size)
-    return mediated(name, size=end, parts=tuple(parts)), fields
-
-
-def random_policy(rng):
-    structs, writes, reads = [], [], []
-    for number in range(4):
-        structs.append(random_struct(rng, f"struct s{number}", list(structs)))
-        placed, fields = structs[-1]
-        for path, (offset, size) in fields.items():
-            writers = [who for who in WRITERS if rng.random() < 0.25]
-            writes += [build.write(who, placed, path, offset, size) for who in writers]
-        start = rng.randrange(placed.size)
-        if rng.random() < 0.3:
-            size = rng.randint(1, placed.size - start)
-            writes.append(build.write("e1000", placed, None, start, size))
-        reads.append(model.Read("e1000", placed.object, None, (rng.choice(list(fields)),)))
-    objects = tuple(placed for placed, _ in structs)
-    policy = build.sample(objects=objects, writes=tuple(writes), reads=tuple(reads), grants=())
-    assert validate.problems(policy) == []
-    return policy, structs
-
-
 def verdict(policy, subject):
     try:
         return explain(policy, "e1000", subject).verdict
     except BulkheadError:
         return "error"
+
+
+def instances(structs, name):
+    """Yield each variable that holds a struct, with the struct's offset in it."""
+    known = {placed.object: placed for placed, _ in structs}
+
+    def offsets(placed):
+        yield from [0] * (placed.object == name)
+        for part in placed.parts:
+            inner = known[part.object]
+            starts = (part.offset + n * inner.size for n in range(part.count))
+            yield from (start + offset for start in starts for offset in offsets(inner))
+
+    for placed in known.values():
+        variable = Instance(placed.size, name="variable", type=placed.object)
+        yield from ((variable, offset) for offset in offsets(placed))
 
 
 def test_yes_means_every_byte_and_a_located_field_gets_the_monitors_answer():
@@ -134,12 +108,14 @@ def test_yes_means_every_byte_and_a_located_field_gets_the_monitors_answer():
         policy, structs = random_policy(random.Random(seed))
         monitor = Monitor(policy)
         for placed, fields in structs:
-            instance = Instance(placed.size, name="variable", type=placed.object)
             located = {w.field for w in policy.writes if w.object == placed.object}
             for path, (offset, size) in fields.items():
                 span = range(offset, offset + size)
-                is_open = all(monitor.allows("e1000", instance, byte) for byte in span)
                 said = verdict(policy, f"{placed.object}.{path}")
+                is_open = any(
+                    all(monitor.allows("e1000", around, start + byte) for byte in span)
+                    for around, start in instances(structs, placed.object)
+                )
                 assert is_open or said != "yes", (seed, placed.object, path)
                 if path in located:
                     assert said == ("yes" if is_open else "no"), (seed, placed.object, path)

@@ -246,8 +246,8 @@ def saving(ops: Sequence[Op], registers: Sequence[Any], red_zone: int) -> list[O
         slot = MemoryOperand(Register.RSP)
         store = Op(Instruction.create_mem_reg(Code.MOV_RM64_R64, slot, last.op0_register), origin)
         inner = saving([*ops[:-1], store], registers, red_zone)
-        below = (replace(op, depth=op.depth + 8) for op in inner)
-        return [_lea(Register.RSP, Register.RSP, -8, origin), *below]
+        moved = (replace(op, depth=op.depth + 8) for op in inner)
+        return [_lea(Register.RSP, Register.RSP, -8, origin), *moved]
     before = [_lea(Register.RSP, Register.RSP, -red_zone, origin)] if red_zone else []
     after = [_lea(Register.RSP, Register.RSP, red_zone, origin)] if red_zone else []
     for index, register in enumerate(registers):

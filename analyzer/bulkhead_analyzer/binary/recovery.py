@@ -3,9 +3,9 @@
 import importlib.util
 import os
 import re
+import resource
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import process, scratch
 
 from .. import knowledge
 from .linked import Image, Linked
@@ -65,50 +65,53 @@ def version(tool: Tool) -> str:
     return metadata.version("angr")
 
 
-def _command(tool: Tool, image: Image, scratch: Path) -> list[str | Path]:
+def _command(tool: Tool, image: Image, folder: Path) -> list[str | Path]:
     if tool == "angr":
-        (scratch / "image").write_bytes(msgspec.msgpack.encode(image))
+        (folder / "image").write_bytes(msgspec.msgpack.encode(image))
         return [sys.executable, "-P", "-m", f"{__package__}.angr_worker", "image", "answer"]
-    (scratch / "image").write_bytes(image.content)
+    (folder / "image").write_bytes(image.content)
     numbers = (image.code_end, image.stubs_end, *image.starts, *image.imports)
-    (scratch / "layout").write_text("\n".join(map(str, numbers)))
+    (folder / "layout").write_text("\n".join(map(str, numbers)))
     # Ghidra splits `-scriptPath` at semicolons, and compiles all that it finds there.
-    (scratch / "Recover.java").write_bytes((_HERE / "Recover.java").read_bytes())
+    (folder / "Recover.java").write_bytes((_HERE / "Recover.java").read_bytes())
     return [
         *(
             _ghidra(),
-            scratch,
+            folder,
             "project",
             "-import",
-            scratch / "image",
+            folder / "image",
             "-readOnly",
             "-max-cpu",
             "1",
         ),
         *("-processor", "x86:LE:64:default", "-cspec", "gcc"),
         *("-loader", "BinaryLoader", "-loader-baseAddr", f"{image.base:x}"),
-        *("-scriptPath", scratch),
-        *("-preScript", "Recover.java", "prepare", scratch / "layout"),
-        *("-postScript", "Recover.java", "report", scratch / "layout", scratch / "answer"),
+        *("-scriptPath", folder),
+        *("-preScript", "Recover.java", "prepare", folder / "layout"),
+        *("-postScript", "Recover.java", "report", folder / "layout", folder / "answer"),
     ]
 
 
 def _run(tool: Tool, image: Image) -> Recovered:
-    with tempfile.TemporaryDirectory(prefix="bulkhead-") as folder:
-        scratch = Path(folder)
-        result = subprocess.run(
-            [process.find("prlimit"), f"--cpu={_SECONDS}", *_command(tool, image, scratch)],
-            cwd=scratch,
+    # The user's own limit may be lower, and cannot be raised.
+    own = resource.getrlimit(resource.RLIMIT_CPU)[0]
+    limit = [] if 0 <= own <= _SECONDS else [str(process.find("prlimit")), f"--cpu={_SECONDS}"]
+    with scratch.folder() as folder:
+        with process.started(
+            [*limit, *_command(tool, image, folder)],
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=os.environ
             | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONHASHSEED": "0"},
-            check=False,
-        )
-        if result.returncode or not (scratch / "answer").exists():
-            raise Failed(process.cause(result.stdout[-2000:].decode(errors="replace")))
-        return msgspec.json.decode((scratch / "answer").read_bytes(), type=Recovered)
+        ) as child:
+            said = child.communicate()[0]
+        if child.returncode or not (folder / "answer").exists():
+            scratch.check_room(folder)
+            raise Failed(process.cause(said[-2000:].decode(errors="replace")))
+        return msgspec.json.decode((folder / "answer").read_bytes(), type=Recovered)
 
 
 def recover(tool: Tool, found: References, starts: set[int]) -> Findings:

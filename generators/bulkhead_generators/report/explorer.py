@@ -18,7 +18,7 @@ from bulkhead_policy.text import dotted, printable
 _Edges = dict[tuple[str, str], graph.Edge]
 
 
-def _pack(value: Any) -> str:
+def pack(value: Any) -> str:
     return base64.b64encode(gzip.compress(msgspec.json.encode(value), 6, mtime=0)).decode()
 
 
@@ -85,21 +85,15 @@ def _rows(policy: Policy, edges: _Edges, index: dict[str, int]) -> list[str]:
     for read in policy.reads:
         if found := objects.get((read.object, read.file)):
             rows[read.compartment]["reads"] += [[found[0], field] for field in read.fields]
-    return [_pack(rows[name]) for name in index]
+    return [pack(rows[name]) for name in index]
 
 
-def _subjects(edges: _Edges, index: dict[str, int]) -> list[list[Any]]:
-    """List each function and object, with its compartment and those that call or write it."""
-    users: dict[tuple[str, str, int], set[int]] = defaultdict(set)
-    for (source, target), edge in edges.items():
-        for gate in edge.gates:
-            users[gate.function, "function", index[target]].add(index[source])
-        for write in edge.writes:
-            users[write.object, "object", index[target]].add(index[source])
-    return [
-        [printable(name), kind, owner, sorted(sources)]
-        for (name, kind, owner), sources in sorted(users.items())
-    ]
+def _functions(policy: Policy, index: dict[str, int]) -> list[list[Any]]:
+    """List each function with its compartment and its callers."""
+    callers: dict[tuple[str, int], set[int]] = defaultdict(set)
+    for gate in policy.gates:
+        callers[gate.function, index[gate.target]].add(index[gate.source])
+    return [[printable(name), owner, sorted(by)] for (name, owner), by in sorted(callers.items())]
 
 
 def _cost(edge: graph.Edge) -> int:
@@ -132,7 +126,7 @@ def build(policy: Policy) -> tuple[dict[str, int], dict[str, Any]]:
         for (source, target), e in edges.items()
     ]
     return index, {
-        "graph": _pack({"nodes": nodes, "edges": links}),
-        "subjects": _pack(_subjects(edges, index)),
+        "graph": pack({"nodes": nodes, "edges": links}),
+        "functions": pack(_functions(policy, index)),
         "rows": _rows(policy, edges, index),
     }

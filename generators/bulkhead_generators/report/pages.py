@@ -11,7 +11,7 @@ from bulkhead_policy import text
 from bulkhead_policy.model import Policy
 from bulkhead_policy.why import Explanation
 
-from . import explorer, sections
+from . import explorer, objects, picture, sections
 
 
 def _visible(value: object) -> object:
@@ -21,6 +21,10 @@ def _visible(value: object) -> object:
 @cache
 def _environment() -> jinja2.Environment:
     environment = templating.environment(autoescape=True, finalize=_visible, lstrip_blocks=True)
+    environment.tests |= {
+        "link": lambda cell: isinstance(cell, sections.Link),
+        "fold": lambda cell: isinstance(cell, sections.Fold),
+    }
     environment.filters |= {"counted": text.counted, "listed": text.listed}
     return environment
 
@@ -29,15 +33,31 @@ def _fill(template: str, **values: Any) -> str:
     return _environment().get_template(f"report/{template}.html.j2").render(values)
 
 
-def _page(template: str, policy: Policy, focus: str | None = None, **values: Any) -> str:
+def _packed(cell: sections.Cell) -> object:
+    if isinstance(cell, sections.Link):
+        return {"text": text.printable(cell.text), "address": cell.address}
+    if isinstance(cell, sections.Fold):
+        return {"text": text.printable(cell.summary), "lines": [*map(text.printable, cell.lines)]}
+    return _visible(cell)
+
+
+def _page(
+    template: str, policy: Policy, focus: str | None = None, **values: Any
+) -> tuple[str, dict[str, int]]:
+    """Return a page with the graph, and the order of its compartments."""
     # Imported late, since Bokeh takes longer to load than a card takes to make.
     from bokeh.settings import settings
 
     folder = settings.bokehjs_path() / "js"
     library = [(folder / f"{name}.min.js").read_text("utf-8") for name in ("bokeh", "bokeh-api")]
     index, data = explorer.build(policy)
+    data |= objects.build(policy, index)
     data["focus"] = index[focus] if focus else None
-    return _fill(template, library=map(Markup, library), data=data, index=index, **values)
+    data["tables"] = {
+        section.anchor: explorer.pack([[*map(_packed, row)] for row in section.rows])
+        for section in values.get("sections", ())
+    }
+    return _fill(template, library=map(Markup, library), data=data, **values), index
 
 
 def _overview(policy: Policy) -> dict[str, Any]:
@@ -50,12 +70,14 @@ def _overview(policy: Policy) -> dict[str, Any]:
 
 def render(policy: Policy) -> bytes:
     """Return the report of a valid policy: one page that needs nothing else."""
-    return _page("report", policy, fingerprint=policy.fingerprint, **_overview(policy)).encode()
+    return _page("report", policy, fingerprint=policy.fingerprint, **_overview(policy))[0].encode()
 
 
 def graph_frame(policy: Policy, focus: str | None) -> str:
     """Return the report's graph in a frame, where its scripts and a notebook's cannot meet."""
-    return _fill("frame", page=Markup.escape(_page("page", policy, focus)))
+    page, order = _page("page", policy, focus)
+    image, caption = picture.ring(policy, order, focus)
+    return _fill("frame", page=Markup.escape(page), image=image, caption=caption)
 
 
 def policy_card(policy: Policy) -> str:

@@ -1,29 +1,89 @@
 """The tables of what needs attention, for a whole policy or for one compartment."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
+from urllib.parse import urlencode
 
-from bulkhead_policy import attention, graph
+from bulkhead_policy import attention, graph, risks
 from bulkhead_policy.model import CORE, BlindSpot, Policy, Write
-from bulkhead_policy.text import dotted, listed
+from bulkhead_policy.risks import Risk
+from bulkhead_policy.text import dotted, listed, printable
 
 #: With more rows than this, a kind of blind spot is not news.
 _COMMON = 100
+#: A longer list of names is folded.
+_FEW = 5
+
+
+class Link(NamedTuple):
+    """A name that leads to its view."""
+
+    text: str
+    address: str
+
+
+class Fold(NamedTuple):
+    """A cell that opens."""
+
+    summary: str
+    lines: tuple[str, ...]
+
+
+#: None stands for a count that is not known.
+Cell = str | int | Link | Fold | None
 
 
 class Section(NamedTuple):
-    """One table. A column called `Compartment` holds exactly one compartment's name."""
+    """One table."""
 
     anchor: str
     title: str
     meaning: str
     columns: tuple[str, ...]
-    #: None stands for a count that is not known.
-    rows: list[tuple[str | int | None, ...]]
+    rows: list[tuple[Cell, ...]]
     #: The query that lists every row.
     query: str
     #: Some code was not seen, so having no rows does not mean that there are none.
     is_partial: bool = False
+
+
+def _link(view: str, name: str, field: str | None = None) -> Link:
+    """`templates/report/address.js` reads these."""
+    keys = {view: printable(name)} | ({"field": printable(field)} if field else {})
+    return Link(dotted(name, field), f"#{urlencode(keys)}")
+
+
+def _names(names: Sequence[str]) -> str | Fold:
+    return Fold(listed(names, _FEW), tuple(names)) if names[_FEW:] else ", ".join(names)
+
+
+def _subject(risk: Risk) -> Cell:
+    return risk.object if risk.kind == "blind-spot" else _link("name", risk.object)
+
+
+def _risks(policy: Policy, only: str | None) -> Section:
+    return Section(
+        "risks",
+        "Routes to root",
+        "What an attacker who has taken over a module can still do, the worst first. "
+        "100 is root at once.",
+        ("Score", "Compartment", "Object", "Reason", "Source line", "Closed by"),
+        [
+            (
+                risk.score,
+                _link("module", risk.compartment),
+                _subject(risk),
+                risk.reason,
+                str(risk.evidence or ""),
+                Fold("this rule", tuple(risk.rule.splitlines())) if risk.rule else "no rule",
+            )
+            for risk in risks.find(policy)
+            if only in (None, risk.compartment)
+        ],
+        "risks",
+        _has_unseen_code(policy, only),
+    )
 
 
 def _unseen_writers(policy: Policy) -> list[str]:
@@ -52,8 +112,8 @@ def _protected(policy: Policy, only: str | None) -> Section:
         ("Compartment", "Field", "Written by", "Source line"),
         [
             (
-                w.compartment,
-                dotted(w.object, w.field),
+                _link("module", w.compartment),
+                _link("object", w.object, w.field),
                 (w.via or "its own code") + ("" if w.exact else " (widened)"),
                 str(w.evidence),
             )
@@ -74,9 +134,9 @@ def _pointers(policy: Policy, only: str | None) -> Section:
         [
             (
                 dotted(row.object, row.field),
-                listed(row.writers, 5),
-                listed(row.callers, 5),
-                len(row.targets),
+                _names(row.writers),
+                _names(row.callers),
+                _names([target.function for target in row.targets]),
                 str(row.evidence),
             )
             for row in attention.writable_pointers(policy)
@@ -94,7 +154,13 @@ def _findings(policy: Policy, only: str | None) -> Section:
         "A value from another compartment is used without a check. Each may be a bug.",
         ("Compartment", "Function", "Value", "Finding", "Source line"),
         [
-            (f.compartment, f.function, f.value, f"{f.kind}: {f.detail}", str(f.evidence))
+            (
+                _link("module", f.compartment),
+                f.function,
+                f.value,
+                f"{f.kind}: {f.detail}",
+                str(f.evidence),
+            )
             for f in sorted(policy.findings, key=lambda f: f.kind != "unchecked-index")
             if only in (None, f.compartment)
         ],
@@ -113,7 +179,13 @@ def _widest(policy: Policy) -> Section:
         "ran short.",
         ("Compartment", "Gates", "That switch rights", "Fields", "In objects", "Over-shared"),
         [
-            (*row[:3], None, None, row.over_shared) if row.compartment in unseen else tuple(row)
+            (
+                _link("module", row.compartment),
+                row.gates,
+                row.switches,
+                *((None, None) if row.compartment in unseen else (row.fields, row.objects)),
+                row.over_shared,
+            )
             for row in attention.reaches(policy)
             if row.compartment != CORE
         ],
@@ -146,7 +218,7 @@ def _blind_spots(policy: Policy, only: str | None) -> Section:
         + (kinds and f" By kind: {kinds}."),
         ("Kind", "Compartment", "Subject", "Detail", "Source line"),
         [
-            (s.kind, s.compartment, s.subject, s.detail, str(s.evidence or ""))
+            (s.kind, _link("module", s.compartment), s.subject, s.detail, str(s.evidence or ""))
             for s in sorted(spots, key=modules_first)
         ],
         "blind-spots",
@@ -156,6 +228,7 @@ def _blind_spots(policy: Policy, only: str | None) -> Section:
 def needing_attention(policy: Policy, only: str | None = None) -> list[Section]:
     """Return the tables that a report opens with, or the rows of them that concern `only`."""
     return [
+        _risks(policy, only),
         _protected(policy, only),
         _pointers(policy, only),
         _findings(policy, only),

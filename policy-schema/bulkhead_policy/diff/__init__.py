@@ -9,6 +9,7 @@ __all__ = ["Change", "compare"]
 
 #: In the order of the result.
 _COMPARISONS = (
+    coverage.risks,
     coverage.compartments,
     coverage.modules,
     calls.gates,

@@ -1,8 +1,11 @@
 """Changes in what the policy covers, and in what it warns of."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from bulkhead_policy.model import Compartment
+from bulkhead_policy.model import Compartment, Policy
+from bulkhead_policy.risks import Risk
+from bulkhead_policy.risks import find as find_risks
 from bulkhead_policy.text import dotted
 
 from .change import Change, Pair, verb
@@ -38,6 +41,30 @@ def modules(pair: Pair) -> Iterator[Change]:
             is_lost = module not in covered
             detail = "merged in" if new else "no longer covered" if is_lost else "split off"
             yield Change(verb(old, new), bool(new) or is_lost, "module", name, module, detail)
+
+
+def risks(pair: Pair) -> Iterator[Change]:
+    def keyed(policy: Policy) -> Iterator[tuple[tuple[object, ...], Risk]]:
+        for risk in find_risks(policy):
+            # One row stands for all blind spots of a kind, and is named after any of them.
+            subject = risk.reason.partition(":")[0] if risk.kind == "blind-spot" else risk.object
+            yield (risk.compartment, risk.kind, subject), risk
+
+    matched = pair.match(keyed)
+    worst: dict[str, int] = defaultdict(int)
+    for risk in (risk for old, _ in matched.values() for risk in old):
+        worst[risk.compartment] = max(worst[risk.compartment], risk.score)
+    for old, new in matched.values():
+        before, after = (rows[0].score if rows else 0 for rows in (old, new))
+        if before != after:
+            risk = (new or old)[0]
+            # A chain also comes to be listed when its module has lost something better.
+            is_worse = after > (worst[risk.compartment] if risk.kind == "chain" else before)
+            scores = " -> ".join(str(score) for score in (before, after) if score)
+            detail, at = f"{risk.kind}, {scores}: {risk.reason}", risk.evidence
+            yield Change(
+                verb(old, new), is_worse, "risk", risk.compartment, risk.object, detail, at
+            )
 
 
 def findings(pair: Pair) -> Iterator[Change]:

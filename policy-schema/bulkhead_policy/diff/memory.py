@@ -7,12 +7,14 @@ from bulkhead_policy import ranges
 from bulkhead_policy.extents import UNNAMED, enclosing, part
 from bulkhead_policy.model import Placement, Policy, Write
 from bulkhead_policy.nesting import Nesting
+from bulkhead_policy.rights import PHRASES, Rights, Writer
 from bulkhead_policy.text import counted, dotted
 
 from .change import Change, Pair, grew, verb
 
 #: From the tightest to the loosest.
 _MODES = ("private", "mediate", "transfer", "share")
+_INDIRECT = {"part", "holder"}
 
 
 def _placements(pair: Pair) -> dict[str, tuple[list[Placement], list[Placement]]]:
@@ -35,22 +37,26 @@ def objects(pair: Pair) -> Iterator[Change]:
 
 
 def access(pair: Pair) -> Iterator[Change]:
-    """Yield the changes in who can write each object at all."""
+    """Yield the changes in who can write each object at all, and by what right."""
 
-    def roles(policy: Policy) -> Iterator[tuple[tuple[str, str], str]]:
-        for row in policy.objects:
-            name = pair.object(row.object, row.file)
-            held = dict.fromkeys(row.over_shared, "over-shared")
-            held |= dict.fromkeys(row.members, "member") | {row.owner: "owner"}
-            yield from (((name, compartment), role) for compartment, role in held.items())
+    def writers(policy: Policy) -> Iterator[tuple[tuple[str, str], Writer]]:
+        rights = Rights(policy)
+        for writer in (writer for row in policy.objects for writer in rights.writers(row)):
+            yield (pair.object(writer.object, writer.file), writer.compartment), writer
 
     placements = _placements(pair)
-    for (name, compartment), (old, new) in pair.match(roles).items():
-        comes_with_object = old + new == ["owner"] and not all(placements[name])
-        if old != new and not comes_with_object:
-            widening = not old or new == ["owner"]
-            detail = " -> ".join(old + new)
-            yield Change(verb(old, new), widening, "access", compartment, name, detail)
+    kept = {row.name for row in pair.old.compartments} & {row.name for row in pair.new.compartments}
+    for (name, who), (old, new) in pair.match(writers).items():
+        before, after = ([(row.by[0], row.whole) for row in rows] for rows in (old, new))
+        ways = {way for way, _ in before + after}
+        # What comes and goes with an object or a compartment is no news.
+        is_implied = ways <= {"owner", *_INDIRECT} and not all(placements[name])
+        is_implied |= ways <= _INDIRECT and who not in kept
+        if before != after and not is_implied:
+            states = (f"{'all' if all_ else 'some'} by {PHRASES[w]}" for w, all_ in before + after)
+            widening = bool(new) and (not old or new[0].whole > old[0].whole)
+            widening |= bool(old and new) and new[0].by[0] == "owner"
+            yield Change(verb(old, new), widening, "access", who, name, " -> ".join(states))
 
 
 def _extent(field: str | None, rows: list[Write]) -> float:

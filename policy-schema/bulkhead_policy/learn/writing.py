@@ -6,7 +6,7 @@ import msgspec
 
 from bulkhead_policy.audit import Record
 from bulkhead_policy.rules import Allow
-from bulkhead_policy.text import counted, printable
+from bulkhead_policy.text import counted, printable, toml_value
 
 from . import Lesson, Proposal
 
@@ -34,10 +34,7 @@ def keys(rule: Allow) -> dict[str, str | int]:
 
 def assignments(rule: Allow) -> Iterator[str]:
     """Yield a rule's keys in TOML."""
-    for key, value in keys(rule).items():
-        # TOML reads JSON's values, but takes fewer characters unescaped.
-        text = msgspec.json.encode(value).decode()
-        yield f"{key} = " + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+    return (f"{key} = {toml_value(value)}" for key, value in keys(rule).items())
 
 
 def _comments(texts: Iterable[str]) -> Iterator[str]:

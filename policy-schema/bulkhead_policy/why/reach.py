@@ -1,18 +1,18 @@
 """How much of an object or a field a compartment can write, and by what right."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from bulkhead_policy import ranges
 from bulkhead_policy.extents import overlap
-from bulkhead_policy.model import CORE, Placement, Write
+from bulkhead_policy.model import Placement, Write
 from bulkhead_policy.nesting import Span
+from bulkhead_policy.rights import Rights, Way, Writer
 from bulkhead_policy.stores import Cover, Stores
+from bulkhead_policy.text import listed
 
 from .fields import Fields
-
-_MOST_RANGES = 6
 
 
 class Reach(NamedTuple):
@@ -26,28 +26,17 @@ class Reach(NamedTuple):
     covered: str = ""
     #: What the monitor lets through all the same.
     aside: str = ""
+    #: It holds only for the instances that lie in other objects.
+    is_in_holders: bool = False
 
 
-def _has_own_key(placed: Placement, who: str) -> bool:
-    """An owner needs no row, but for instances that another allocates or the monitor guards."""
-    if placed.owner != who or (placed.kind == "buffer" and placed.mode == "mediate"):
-        return False
-    # A module's caches have the core's key, and for what is protected there only rows count.
-    is_guarded = placed.protected and who != CORE and bool(placed.sites)
-    return not is_guarded and all(site.compartment == who for site in placed.sites)
-
-
-def _open_to(placed: Placement, who: str) -> str:
-    """Say what lets `who` write without a row of its own. A key opens whole objects."""
-    if _has_own_key(placed, who) or (placed.owner == who and placed.mode == "transfer"):
-        return "it owns the object"
-    if who in placed.over_shared:
-        return f"it needs no such write, but was merged into the class {placed.sharing_class}"
-    if placed.mode == "share" and who in placed.members:
-        return f"it needs no such write, but the class {placed.sharing_class} opens every field"
-    if any(pair.target == who and pair.checks for pair in placed.pairs):
-        return "it needs no such write, but a transfer hands it the whole page"
-    return ""
+#: A key opens whole objects.
+_CAUSES: dict[Way, str] = {
+    "owner": "it owns the object",
+    "class": "it needs no such write, but the class {} opens every field",
+    "shared-key": "it needs no such write, but shares the key of {}",
+    "transfer": "it needs no such write, but a transfer hands it the whole page",
+}
 
 
 def _described(bits: Iterable[tuple[int, float]]) -> str:
@@ -59,10 +48,9 @@ def _described(bits: Iterable[tuple[int, float]]) -> str:
         f"{low // unit} on"
         if high >= 2**64
         else ranges.describe([(low // unit, int(high) // unit)])
-        for low, high in spans[:_MOST_RANGES]
+        for low, high in spans
     ]
-    more = " and more" if spans[_MOST_RANGES:] else ""
-    return f"{'bytes' if is_bytes else 'bits'} {', '.join(texts)}{more}"
+    return f"{'bytes' if is_bytes else 'bits'} {listed(texts, 6)}"
 
 
 def _partly(cover: Cover, spans: Iterable[Span]) -> Reach:
@@ -105,20 +93,55 @@ def _of_field(stores: Stores, who: str, placed: Placement, fields: Fields, field
     return Reach("unsure" if rows else "none", tuple(filter(None, rows)))
 
 
-def find(stores: Stores, who: str, placed: Placement, fields: Fields, field: str | None) -> Reach:
+def _cause(placed: Placement, way: Way) -> str:
+    if way == "shared-key":
+        held = f"the class {placed.sharing_class}" if placed.sharing_class else "its memory"
+        return _CAUSES[way].format(held)
+    return _CAUSES.get(way, "").format(placed.sharing_class)
+
+
+def _in_holders(
+    stores: Stores, rights: Rights, who: str, placed: Placement, spans: Collection[Span]
+) -> Iterator[str]:
+    """Yield the objects in which it can write all of some bits of the struct."""
+    for holder, places in rights.places(placed):
+        moved = ([(8 * low + a, 8 * low + b) for a, b in spans] for low, _ in places)
+        if who in rights.keys(holder) or any(stores.cover(who, holder, x).is_full for x in moved):
+            yield holder.object
+
+
+def find(
+    stores: Stores,
+    rights: Rights,
+    writer: Writer,
+    placed: Placement,
+    fields: Fields,
+    field: str | None,
+) -> Reach:
     """Judge a field that the policy names, or else the whole object."""
+    who, way = writer.compartment, writer.by[0]
     if field:
         found = _of_field(stores, who, placed, fields, field)
     else:
         found = _of_object(stores, who, placed)
     if not stores.can_name(placed):
         return found if found.extent == "none" else Reach("unnamed", found.rows)
-    if cause := _open_to(placed, who):
+    if cause := _cause(placed, way):
         return Reach("all", found.rows, cause)
-    # The monitor judges a page by the pairs alone.
-    if placed.kind == "buffer" and placed.mode == "transfer":
-        return Reach("none")
-    if any(site.compartment == who for site in placed.sites) and found.extent != "all":
+    if found.extent == "all":
+        return found
+    if way == "allocation":
         aside = "it needs no row for the instances that have its key, which it allocates itself"
-        return found._replace(extent=found.extent if field else "some", aside=aside)
+        extent = found.extent if field else "some"
+        return found._replace(extent=extent, aside=aside, cause="it allocates some")
+    spans = fields.locate(field).outer if field else [(0, 8 * (placed.size or 1))]
+    if "holder" in writer.by and (holders := [*_in_holders(stores, rights, who, placed, spans)]):
+        cause = f"it can write those that lie in {listed(holders)}"
+        return Reach("all", cause=cause, is_in_holders=True)
+    lengths = (end - low for _, places in rights.places(placed) for low, end in places)
+    if field and "holder" in writer.by and any(length != placed.size for length in lengths):
+        return found._replace(extent="unsure")
+    if not field and found.extent == "none":
+        others = writer.through and f"its rights to {listed(writer.through)} reach some bytes"
+        return Reach("some", cause=others or "it may have a gated function write it")
     return found

@@ -1,11 +1,13 @@
 """Why a compartment can write an object or a field, or cannot."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from bulkhead_policy import ranges
 from bulkhead_policy.extents import enclosing, overlap, part
 from bulkhead_policy.model import UNKNOWN, Compartment, Placement, Policy, Write
 from bulkhead_policy.names import is_about, matches
+from bulkhead_policy.rights import PHRASES, Rights, Way, Writer
 from bulkhead_policy.stores import Stores
 from bulkhead_policy.text import counted, dotted, listed
 
@@ -48,10 +50,19 @@ def answers(policy: Policy, asker: Compartment, name: str, field: str | None) ->
         anywhere = Fields(policy, name, None)
         if field not in anywhere.names:
             raise unlisted(name, field, anywhere)
-    stores, found = Stores(policy), []
+    stores, rights, found = Stores(policy), Rights(policy), []
     for placed, fields in having or candidates:
-        reached = reach.find(stores, asker.name, placed, fields, field) if placed else Reach("none")
-        found.append(_answer(policy, asker, name, field, placed, reached))
+        reached: dict[str, Reach] = {}
+        others = []
+        for writer in rights.writers(placed) if placed else ():
+            assert placed
+            who = writer.compartment
+            if who == asker.name or (field and not writer.whole):
+                reached[who] = reach.find(stores, rights, writer, placed, fields, field)
+            if who != asker.name and (who not in reached or reached[who].extent != "none"):
+                others.append(writer)
+        own = reached.get(asker.name, Reach("none"))
+        found.append(_answer(policy, asker, name, field, placed, own, others))
     if allowed := [answer for answer in found if answer.verdict == "yes"]:
         closed = counted(len(found) - len(allowed), "other object")
         also = [Step("but not", f"{closed} of this name")] if len(found) > len(allowed) else []
@@ -69,6 +80,7 @@ def _answer(
     field: str | None,
     placed: Placement | None,
     reached: Reach,
+    others: list[Writer],
 ) -> Answer:
     who, what = asker.name, dotted(name, field)
     writes = [w for w in policy.writes if placed and (w.object, w.file) == (name, placed.file)]
@@ -100,12 +112,11 @@ def _answer(
         steps.append(Step("however", reached.aside))
     if reads and not own:
         steps.append(Step("reads", f"{listed(reads)}; reads are not gated"))
-    if others := sorted({write.compartment for write in meeting} - {who}):
-        steps.append(Step("others", f"written by {listed(others)}"))
+    steps += _other_steps(others)
     if placed:
         steps += _placement_steps(placed, who)
     steps += _pointer_steps(policy, name, field)
-    if allowed := _allowed(who, what, field, reached, bool(own)):
+    if allowed := _allowed(who, what, field, reached, bool(own) and not reached.is_in_holders):
         return Answer("yes", allowed, tuple(steps))
     if any(write.compartment == who and write.object == UNKNOWN for write in policy.writes):
         steps.append(Step("widened", f"it also writes memory that has no name, as {UNKNOWN!r}"))
@@ -131,9 +142,17 @@ def _allowed(who: str, what: str, field: str | None, reached: Reach, has_row: bo
     extent = "" if reached.extent == "all" else ", in part"
     if has_row:
         return f"{who} may write {what}{extent}"
-    in_part = "a struct that it writes lies there"
-    cause = reached.cause or (in_part if reached.rows or not reached.aside else "it allocates some")
+    cause = reached.cause or "a struct that it writes lies there"
     return f"{who} can write {what}{extent}: {cause}"
+
+
+def _other_steps(others: Iterable[Writer]) -> Iterator[Step]:
+    """Name every one, under its widest right."""
+    names: dict[Way, list[str]] = defaultdict(list)
+    for writer in others:
+        names[writer.by[0]].append(writer.compartment)
+    for way in (way for way in PHRASES if way in names):
+        yield Step("others", f"by {PHRASES[way]}: {', '.join(names[way])}")
 
 
 def _write_step(write: Write) -> Step:
@@ -163,9 +182,7 @@ def _placement_steps(placed: Placement, who: str) -> Iterator[Step]:
     if placed.hosts:
         yield Step("lies in", listed(placed.hosts))
     if placed.sharing_class:
-        yield Step("class", f"{placed.sharing_class}; needed by {listed(placed.members)}")
-    if placed.over_shared:
-        yield Step("over-shared", f"with {listed(placed.over_shared)}")
+        yield Step("class", placed.sharing_class)
     pairs = (
         Step("transfer", f"from {p.source}, at bytes {ranges.describe(p.checks) or 'none'}")
         for p in placed.pairs

@@ -20,7 +20,38 @@ const heaviestFirst = (first, second) => second.weight - first.weight;
 const { nodes, edges } = await unpack(packed.graph);
 nodes.forEach((node, index) => Object.assign(node, { index, lines: new Map() }));
 const core = nodes.find((node) => node.home === null);
+const nodeNamed = new Map(nodes.map((node) => [node.name, node]));
 const rowsOf = (node) => unpack(packed.rows[node.index]);
+
+const once = (make) => {
+  let made;
+  return () => (made ??= make());
+};
+const allFunctions = once(async () =>
+  (await unpack(packed.functions)).map(([name, owner, callers]) => ({
+    name,
+    owner: nodes[owner],
+    callers,
+  })),
+);
+const allObjects = once(async () =>
+  (await unpack(packed.objects)).map(([name, file, owner, placement, fields], index) => ({
+    name,
+    file,
+    owner: nodes[owner],
+    placement,
+    fields,
+    index,
+  })),
+);
+
+async function writersOf({ index }) {
+  const batch = await unpack(packed.writers[Math.floor(index / packed.batch)]);
+  const rows = batch[index % packed.batch].flatMap(([who, by, whole, fields, through, place]) =>
+    who.map((number) => ({ node: nodes[number], by, whole, fields, through, place })),
+  );
+  return rows.sort((a, b) => b.whole - a.whole || (a.node.name < b.node.name ? -1 : 1));
+}
 
 // A line stands for the edges between two compartments, one in each direction at most.
 const lines = [];

@@ -7,7 +7,7 @@
 const PAGE = 90;
 // An overview of many pages starts with one more, of this many hubs.
 const HUBS = 60;
-let view, pageNumber, latestLine;
+let view, pageNumber;
 
 // Splits members into pages, and keeps an address space together where they are in its order.
 function paginate(members) {
@@ -44,12 +44,11 @@ function redraw() {
   byId("pager").hidden = pages.length === 1;
   Object.assign(byId("page"), { value: pageNumber + 1, max: pages.length });
   byId("pages").textContent = pages.length;
-  latestLine = null;
-  const listed = hasSpokes ? pages.flat().map((node) => middle.lines.get(node)) : chords;
+  const listed = hasSpokes ? pages.flat().flatMap((node) => middle.lines.get(node) ?? []) : chords;
   fillPanel(
     ...view.introduction(),
     ...(listed.length
-      ? [element("h4", {}, "Lines, the heaviest first"), lineTable(listed, on)]
+      ? [element("h4", {}, "Lines, the heaviest first"), lineTable(listed)]
       : []),
   );
 }
@@ -57,15 +56,20 @@ function redraw() {
 function open(members, chosen) {
   view = { pages: paginate(members), wants: () => true, filter: "", ...chosen };
   if (view.hubs) view.pages.unshift(view.hubs);
-  pageNumber = 0;
+  const { page, lines: most, core: withCore } = here();
+  pageNumber = view.pages[page - 1] ? page - 1 : 0;
+  byId("most-lines").value = most ?? byId("most-lines").defaultValue;
+  byId("with-core").checked = Boolean(withCore);
   redraw();
 }
 
-const heading = (title, text) => () => [element("h3", {}, title), element("p", {}, text)];
-const byWeightTo = (middle, others) =>
-  others.toSorted((a, b) => heaviestFirst(middle.lines.get(a), middle.lines.get(b)));
+const heading = (title, ...text) => [element("h3", {}, title), element("p", {}, ...text)];
+const byWeightTo = (middle, others) => {
+  const weight = (node) => middle.lines.get(node)?.weight ?? 0;
+  return others.toSorted((a, b) => weight(b) - weight(a));
+};
 
-const on = {
+const draw = {
   overview() {
     const modules = nodes.filter((node) => node !== core);
     const spaces = new Set(modules.map((node) => node.home));
@@ -83,69 +87,94 @@ const on = {
       middle,
       hasSpokes: true,
       title: `${middle.name} and its ${counted(middle.lines.size, "neighbour")}`,
-      introduction: heading(middle.name, describe(middle)),
+      introduction: () => heading(middle.name, ...describe(middle)),
     });
   },
 
   space(space) {
     const own = nodes.filter((node) => node.home === space);
-    const guests = nodes.filter((node) => node.home !== space && node.spaces.includes(space));
+    const visitors = nodes.filter((node) => node.home !== space && node.spaces.includes(space));
     const wants = (line) =>
       line.ends.some((node) => node.home === space) && !line.ends.includes(core);
     const names = (some) => some.map((node) => node.name).join(", ") || "none";
-    open([...new Set([...own, ...guests, ...lines.filter(wants).flatMap((line) => line.ends)])], {
+    open([...new Set([...own, ...visitors, ...lines.filter(wants).flatMap((line) => line.ends)])], {
       middle: core,
       wants,
       title: `Address space ${space} and its neighbours`,
-      introduction: heading(
-        `Address space ${space}`,
-        `At home here: ${names(own)}. Also mapped here: ${names(guests)}.`,
-      ),
+      introduction: () =>
+        heading(
+          `Address space ${space}`,
+          `At home here: ${names(own)}. Also mapped here: ${names(visitors)}.`,
+        ),
     });
   },
 
-  subject(name, kind, middle, users) {
-    const use = `${kind === "function" ? "called" : "written"} by ${counted(users.length, "other compartment")}`;
-    open(byWeightTo(middle, users), {
-      middle,
+  function({ name, owner, callers }) {
+    const use = `may be called by ${counted(callers.length, "other compartment")}`;
+    const members = callers.map((index) => nodes[index]);
+    open(byWeightTo(owner, members), {
+      middle: owner,
       hasSpokes: true,
       filter: name,
-      title: `${name} of ${middle.name} may be ${use}`,
-      introduction: heading(
-        name,
-        `This ${kind} of ${middle.name} may be ${use}. Click a line for the rows that name it.`,
-      ),
+      title: `${name} of ${owner.name} ${use}`,
+      introduction: () =>
+        heading(name, `This function of ${owner.name} ${use}. A line has the rows that name it.`),
     });
   },
 
-  async line(line) {
-    ring.choose((latestLine = line));
-    const panel = await linePanel(line, view.middle, view.filter, on);
-    if (latestLine === line) fillPanel(element("p", {}, link("← Back", redraw)), ...panel);
+  object({ name, file, owner, placement, fields }, everyone, field) {
+    // Only a row for other fields surely leaves this one alone.
+    const mayWrite = (row) =>
+      row.whole || row.through[0] || !row.fields[0] || row.fields.some((f) => overlap(f, field));
+    const writers = field ? everyone.filter(mayWrite) : everyone;
+    const others = writers.map((row) => row.node).filter((node) => node !== owner);
+    const whole = field ? `${name}.${field}` : name;
+    const fieldLink = (each) => [link(each, { object: name, file, field: each })];
+    open(byWeightTo(owner, others), {
+      middle: owner,
+      hasSpokes: true,
+      filter: whole,
+      title: `${whole} of ${owner.name} can be written by ${counted(others.length, "other compartment")}`,
+      introduction: () => [
+        ...heading(whole, file && `In ${file}. `, `Its mode is ${placement}.`),
+        writerTable(writers),
+        ...(field ? [element("p", {}, link(`All of ${name}`, { object: name, file }))] : []),
+        ...(fields[0] && !field
+          ? [
+              element(
+                "details",
+                {},
+                element("summary", {}, `Fields (${fields.length})`),
+                table(["Field"], fields, fieldLink),
+              ),
+            ]
+          : []),
+      ],
+    });
   },
 };
 
-function turnPage(step) {
-  pageNumber = (pageNumber + step + view.pages.length) % view.pages.length;
+const withoutLine = () => ({ ...here(), from: null, to: null, filter: null });
+
+function adjust(changes) {
+  amend({ ...withoutLine(), ...changes });
   redraw();
 }
 
+function turnPage(step) {
+  pageNumber = (pageNumber + step + view.pages.length) % view.pages.length;
+  adjust({ page: pageNumber ? pageNumber + 1 : null });
+}
+
 Bokeh.set_log_level("warn");
-const ring = new Ring(on);
-attachSearch(on);
-byId("overview").onclick = on.overview;
-byId("with-core").onchange = byId("most-lines").oninput = redraw;
+const ring = new Ring({
+  node: (node) => go(addressOf({ module: node.name })),
+  space: (space) => go(addressOf({ space })),
+  line: (line) => go(addressOf(lineAddress(line))),
+});
+byId("with-core").onchange = ({ target }) => adjust({ core: target.checked ? "shown" : null });
+byId("most-lines").oninput = ({ target }) => adjust({ lines: target.value });
 byId("previous").onclick = () => turnPage(-1);
 byId("next").onclick = () => turnPage(1);
 byId("page").onchange = ({ target }) =>
   turnPage(target.checkValidity() && target.value ? target.valueAsNumber - 1 - pageNumber : 0);
-for (const button of document.querySelectorAll("[data-focus]")) {
-  button.onclick = () => {
-    on.node(nodes[button.dataset.focus]);
-    byId("graph").scrollIntoView();
-  };
-}
-if (packed.focus === null) on.overview();
-else on.node(nodes[packed.focus]);
-await Bokeh.Plotting.show(ring.plot, byId("ring"));
-byId("explorer").dataset.ready = "";

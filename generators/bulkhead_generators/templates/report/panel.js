@@ -8,13 +8,23 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-const link = (text, onclick, ...more) =>
-  element("button", { className: "link", onclick }, text, ...more);
+const button = (text, onclick) => element("button", { className: "link", onclick }, text);
+const link = (text, keys, ...more) => element("a", { href: addressOf(keys) }, text, ...more);
+const moduleLink = (node) => link(node.name, { module: node.name });
+const lineAddress = (line) => ({ ...here(), filter: null, from: line.ends[0].name, to: line.ends[1].name });
+
+const FEW = 5;
+const fold = (summary, lines) =>
+  element("details", {}, element("summary", {}, summary), element("pre", {}, lines.join("\n")));
+const folded = (names) =>
+  names.length > FEW
+    ? fold(`${names.slice(0, FEW).join(", ")} and ${names.length - FEW} more`, names)
+    : names.join(", ");
 
 // `cells` makes the cells of one row, and runs only for the rows that are shown.
 function table(header, rows, cells, isNumeric = false) {
   const body = element("tbody", {});
-  const more = link("", () => extend(10 * ROWS_AT_FIRST));
+  const more = button("", () => extend(10 * ROWS_AT_FIRST));
   const cell = (tag) => (content, n) =>
     element(tag, { className: n && isNumeric ? "number" : "" }, ...[content].flat());
   function extend(count) {
@@ -42,10 +52,10 @@ function fillPanel(...children) {
 
 const atLeast = (known) => (known ? `${known} or more` : "unknown");
 
-function lineTable(shown, on) {
+function lineTable(shown) {
   const sum = (line, key) => line.edges.reduce((total, edge) => total + edge[key], 0);
   const cells = (line) => [
-    link(lineName(line), () => on.line(line)),
+    link(lineName(line), lineAddress(line)),
     sum(line, "gates"),
     line.edges.some((edge) => edge.source.binary)
       ? atLeast(sum(line, "fields"))
@@ -56,18 +66,27 @@ function lineTable(shown, on) {
 }
 
 function describe(node) {
+  const spaceLinks = (spaces) =>
+    spaces.flatMap((space, n) => [n ? ", " : "", link(String(space), { space })]);
   const others = node.spaces.filter((space) => space !== node.home);
-  const visits =
-    others.length > 8 ? counted(others.length, "other space") : `space ${others.join(", ")}`;
   return [
-    node === core
-      ? "Runs in every address space, under key 0."
-      : `At home in address space ${node.home}, under key ${node.key}.`,
-    others.length ? `Also runs in ${visits}.` : "",
-    node.modules.some((name) => name !== node.name) ? `Modules: ${node.modules.join(", ")}.` : "",
-    node.binary ? "Binary-only: what it writes is unknown, not none." : "",
-    `Confined: ${node.confined.join(", ") || "nothing"}.`,
-  ].join(" ");
+    ...(node === core
+      ? ["Runs in every address space, under key 0."]
+      : ["At home in address space ", ...spaceLinks([node.home]), `, under key ${node.key}.`]),
+    ...(others.length ? [" Also runs in space ", ...spaceLinks(others), "."] : []),
+    node.modules.some((name) => name !== node.name) ? ` Modules: ${node.modules.join(", ")}.` : "",
+    node.binary ? " Binary-only: what it writes is unknown, not none." : "",
+    ` Confined: ${node.confined.join(", ") || "nothing"}.`,
+  ];
+}
+
+function writerTable(writers) {
+  const cells = ({ node, by, whole, fields, through, place }) => [
+    [moduleLink(node), element("small", {}, place)],
+    [by, ...(through.length ? [element("small", {}, folded(through))] : [])],
+    whole ? "all" : fields.length ? folded(fields) : "some bytes",
+  ];
+  return element("div", { id: "writers" }, table(["Writer", "By", "Fields"], writers, cells));
 }
 
 function overlap(first, second) {
@@ -94,7 +113,7 @@ async function edgeTables(source, target) {
   ];
 }
 
-async function linePanel(line, first, filter, on) {
+async function linePanel(line, first, filter) {
   const ends =
     line.edges.length === 2 && line.ends[1] === first ? line.ends.toReversed() : line.ends;
   const directions = await Promise.all(
@@ -110,7 +129,10 @@ async function linePanel(line, first, filter, on) {
     value: filter,
     placeholder: "Filter the rows",
     ariaLabel: "Filter",
-    oninput: show,
+    oninput() {
+      amend({ filter: input.value });
+      fill();
+    },
   });
   function section([title, subject, all]) {
     const rows = all.filter((row) =>
@@ -127,7 +149,7 @@ async function linePanel(line, first, filter, on) {
     );
     return rows.length ? [details] : [];
   }
-  function show() {
+  function fill() {
     body.replaceChildren(
       ...directions.flatMap(({ source, target, tables }) => {
         const sections = tables.flatMap(section);
@@ -140,8 +162,8 @@ async function linePanel(line, first, filter, on) {
     );
     body.querySelector("details")?.setAttribute("open", "");
   }
-  show();
-  const names = ends.map((node) => link(node.name, () => on.node(node)));
+  fill();
+  const names = ends.map(moduleLink);
   const note = [
     "",
     "Direct calls stay in the caller's address space. A callback may change it.",
