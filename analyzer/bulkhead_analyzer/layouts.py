@@ -1,4 +1,8 @@
-"""Struct layouts across all files, and the names of the fields that some bytes belong to."""
+"""Struct layouts across all files, and the names of the fields that some bytes belong to.
+
+A struct is known by its name and layout in debug info. Clang writes none for a struct that a file
+reaches only through `extern` symbols, so its members are then taken from another file.
+"""
 
 import functools
 import operator

@@ -1,4 +1,11 @@
-"""Chooses the functions of the core that are lent: where that saves switches and buys no rights."""
+"""Chooses the functions of the core that are lent: where that saves switches and buys no rights.
+
+A function is lent if a module calls it from a function that takes a carrier, and if by LLVM's
+branch estimates its own gates switch less often than a gate to it would. Each of those gates must
+lead to a function that is exported, has its address taken, or is global and on the data path. It
+must neither allocate nor free, and may write only hot structs, what it is given, and fields that
+some module writes anyway.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Says which definition each name means, as the linker and the module loader would."""
+"""Says which definition each name means, as the linker and the module loader would.
+
+A strong definition overrides a weak one, and two strong ones are an error. Of two weak ones, the
+first in the build's order counts; for loose files, the first by name.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""The calls that code may make whose IR is not among the inputs."""
+"""The calls that code may make whose IR is not among the inputs.
+
+Loose IR files are only a part of the core if any input calls a function, or writes a variable, that
+none defines.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping

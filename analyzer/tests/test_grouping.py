@@ -133,7 +133,7 @@ def test_callbacks_give_way_when_there_are_too_many_spaces(monkeypatch):
 
 
 def least_loss(names, weights, keys):
-    """Ask z3. With a space for each module, only the choice of keys and guests is left."""
+    """Ask z3. With a space for each module, only the choice of keys and visitors is left."""
     solver = z3.Optimize()
     key = {name: z3.BitVec(name, 3) for name in names}
     solver.add(*(z3.ULT(value, keys) for value in key.values()))

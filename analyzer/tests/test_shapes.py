@@ -165,7 +165,7 @@ def test_a_struct_in_the_padding_before_another_is_found(analyse):
     assert located(policy) == {("struct wrapper", "tag"), ("head of struct job", None)}
 
 
-def test_a_guest_with_a_flexible_array_runs_to_the_end_of_its_storage(analyse):
+def test_a_lodger_with_a_flexible_array_runs_to_the_end_of_its_storage(analyse):
     policy = analyse(
         "struct storage { u16 family; char rest[126]; }; void bind(void *, long);",
         core="void f(long n) { struct storage room; bind(&room, n); }",

@@ -5,6 +5,13 @@ which table a pointer leads to. A signature decides only where a pointer has los
 
     facts -> network (integers) -> fixpoint (bitmaps) -> graph
                                       ^ Outside
+
+A local that only its own function writes holds what is copied into it. A table that is filled from
+another, with both walked as arrays as libata does, gets what the same member of the other holds.
+Any other store at an unknown place in a table lets its calls reach every function of their type
+whose address is taken. A struct that is passed or returned in registers yields the functions in it
+that have the call's type. `symbol_get()` yields the export that it names, or any of the call's type
+if the name is no constant.
 """
 
 from .cells import Cell, CellName, Link, cell_name

@@ -1,4 +1,8 @@
-"""Which functions have the type that a call asks for."""
+"""Which functions have the type that a call asks for.
+
+A call whose own C type is not recorded, as in tracepoints and security hooks, reaches only
+functions that take the structs which it passes on.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -51,9 +55,9 @@ def _structs_passed_on(
     for position, index in zip(positions, call.passes[1::2], strict=True):
         place = unit.facts.places[index]
         is_whole = place.root == Root.ARGUMENT and not (place.offset or place.flags & facts.INDEXED)
-        if is_whole and positions.count(position) == 1:
-            if struct := _pointee(caller, place.reference):
-                yield position, struct
+        is_alone = positions.count(position) == 1
+        if is_whole and is_alone and (struct := _pointee(caller, place.reference)):
+            yield position, struct
 
 
 def _starts_with(outer: Layout, inner: Layout) -> bool:

@@ -1,4 +1,16 @@
-"""The values that may cross each gate, and likely bugs in how they are used. See docs/checks.md."""
+"""The values that may cross each gate, and likely bugs in how they are used. See docs/checks.md.
+
+The solver is in the extractor, so its answers are cached with a file's facts. Each formula becomes
+a binary decision diagram over its variables' bits, and quantifying all but one variable away leaves
+that value's set. Constants, and arithmetic on values that no test limits, are bounded by intervals
+alone. A question may take 50,000 steps, or 150,000 for an overflow. An SMT solver would decide more
+of the hard products and quotients, but which ones it decides within a limit changes between its
+versions.
+
+Optimised IR gives other rows: the optimiser may drop a byte swap before an equality, fold away a
+sum that wraps, unroll a loop, or show a caller's constants. It also does not tell a struct from an
+array that starts it, so such an array has a bound only in unoptimised IR.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""The functions that get checks: those behind a gate, and those that unseen code may call."""
+"""The functions that get checks: those behind a gate, and those that unseen code may call.
+
+The latter are a module's exports, and all its non-static functions if the core or the module's
+`.ko` is not among the inputs.
+"""
 
 from collections import defaultdict
 

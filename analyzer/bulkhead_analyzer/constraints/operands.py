@@ -1,4 +1,8 @@
-"""The names and C types of checked values: `arg0`, `arg1->len`, `be32(arg1+4)` and `ret`."""
+"""The names and C types of checked values: `arg0`, `arg1->len`, `be32(arg1+4)` and `ret`.
+
+The sign is that of the C type. Without one it is guessed from the use, and the set of bit patterns
+is the same either way.
+"""
 
 import re
 from typing import NamedTuple

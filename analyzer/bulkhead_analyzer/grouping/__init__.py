@@ -35,12 +35,12 @@ def _groups(hottest: Sequence[str], first: Group, pins: Pins) -> list[Group]:
 
 
 def _home(group: Group, calls: _Calls, most: int) -> Home:
-    there = group.members | group.guests
+    there = group.members | group.visitors
     wanted: Counter[str] = Counter()
     for name in group.members:
         wanted.update({callee: n for callee, n in calls[name].items() if callee not in there})
     heaviest = sorted(wanted.items(), key=lambda item: (-item[1], item[0]))
-    return Home(tuple(sorted(group.members)), dict(heaviest[:most]), tuple(sorted(group.guests)))
+    return Home(tuple(sorted(group.members)), dict(heaviest[:most]), tuple(sorted(group.visitors)))
 
 
 def _callbacks(home: Home, traffic: Traffic) -> dict[str, int]:
@@ -72,7 +72,7 @@ def _thinned(homes: Sequence[Home], traffic: Traffic) -> Iterator[Sequence[Home]
 def _invite(space: Space, calls: _Calls, traffic: Traffic, key_of: Mapping[str, int]) -> None:
     """Give spare keys to what those in a space call, so that a chain of calls stays in it.
 
-    A guest's callbacks do not count: a hub would bring its other drivers, which nothing here calls.
+    A visitor's callbacks do not count: a hub would bring its other drivers, which none here calls.
     """
     callers = list(space.held.values())
     while callers:

@@ -24,11 +24,11 @@ class Home:
     #: The weight of their calls to each other module, heaviest first.
     wanted: Mapping[str, int]
     #: Others that it has to hold. Their keys are fixed.
-    guests: tuple[str, ...] = ()
+    visitors: tuple[str, ...] = ()
 
     @property
     def required(self) -> tuple[str, ...]:
-        return *self.members, *self.guests
+        return *self.members, *self.visitors
 
 
 #: The modules that one home wants under one key, with their weights.

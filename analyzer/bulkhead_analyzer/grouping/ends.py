@@ -2,6 +2,9 @@
 
 All data has to pass the ends. What lies between them, such as a tunnel, a filter or a cipher, runs
 only where someone has set it up.
+
+An end is known by what the core hands to its callbacks: a vector of pages or a file's buffer, or
+else a packet or a scatterlist if it or a module that it calls has an interrupt handler.
 """
 
 from collections import defaultdict

@@ -30,10 +30,10 @@ def choose(hottest: Sequence[str], traffic: Traffic, pins: Pins, room: int) -> G
         return pinned[name].members if name in pinned else frozenset([name])
 
     def take(names: Collection[str]) -> None:
-        """Take all or none. One whose home is pinned elsewhere can be only a guest."""
+        """Take all or none. One whose home is pinned elsewhere can be only a visitor."""
         free = (name for name in names if name not in pinned or pinned[name].space is None)
         joined = members.union(*map(together, free))
-        there = joined | first.guests
+        there = joined | first.visitors
         keys = [pins.keys[name] for name in there if name in pins.keys]
         if len(there) <= room and len(keys) == len(set(keys)):
             members.update(joined)
@@ -49,6 +49,6 @@ def choose(hottest: Sequence[str], traffic: Traffic, pins: Pins, room: int) -> G
             take([name])
     for name in hottest:
         is_free = name not in pinned or pinned[name].space is None
-        if is_free and (CORE, name) in traffic.callbacks and len(members | first.guests) < room:
+        if is_free and (CORE, name) in traffic.callbacks and len(members | first.visitors) < room:
             take(_with_imports(together(name), imports) & known)
-    return Group(frozenset(members), 0, first.guests)
+    return Group(frozenset(members), 0, first.visitors)

@@ -15,7 +15,7 @@ class Group:
     members: frozenset[str]
     space: int | None = None
     #: Those that a base policy has in the space, though their home is another.
-    guests: frozenset[str] = frozenset()
+    visitors: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -68,28 +68,28 @@ def resolve(
                 if pinned.setdefault(name, rule.key) != rule.key:
                     raise rules.error(rule, f"{name!r} is already tied to key {pinned[name]}.")
         numbers = {rule.space} - {None}
-        guests: frozenset[str] = frozenset()
+        visitors: frozenset[str] = frozenset()
         for joined in [g for g in groups if g.members & members or g.space in numbers]:
             groups.remove(joined)
             members |= joined.members
-            guests |= joined.guests
+            visitors |= joined.visitors
             numbers |= {joined.space} - {None}
         if len(numbers) > 1:
             spaces = " and ".join(sorted(map(str, numbers)))
             raise rules.error(
                 rule, f"with what is fixed already, one home would be the spaces {spaces}."
             )
-        if (count := len(members | guests)) > len(keys):
+        if (count := len(members | visitors)) > len(keys):
             raise rules.error(
                 rule,
                 f"{count} compartments would share a space, which has {len(keys)} keys for "
                 "them. Pin fewer, or merge some in [compartments].",
             )
         holders: dict[int, str] = {}
-        for name in sorted((members | guests) & pinned.keys()):
+        for name in sorted((members | visitors) & pinned.keys()):
             if (other := holders.setdefault(pinned[name], name)) != name:
                 raise rules.error(
                     rule, f"{other!r} and {name!r} would have key {pinned[name]} in one space."
                 )
-        groups.append(Group(frozenset(members), next(iter(numbers), None), guests))
+        groups.append(Group(frozenset(members), next(iter(numbers), None), visitors))
     return Pins(groups, pinned)

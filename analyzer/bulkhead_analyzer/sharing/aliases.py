@@ -6,6 +6,11 @@ monitor knows memory by its address, so it needs the rows for those.
 This is an inclusion analysis by field, without regard to instance or context. The graph grows
 backwards from the pointers that are asked about. An address in a known struct is a source, so
 pointers to structs need not be followed.
+
+Some limits keep that from opening everything. A cookie gives each user its own struct back. A
+pointer to `const` is written only by whoever provided the memory. Nothing is followed out of the
+links of a list or a tree. Where the core casts a pointer that may lead to many memories, only
+modules that know the struct get rows there. No protected object is reached at all.
 """
 
 from collections import defaultdict, deque

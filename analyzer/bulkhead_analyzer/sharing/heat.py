@@ -68,8 +68,8 @@ class Heat:
                     self._handed_in_walks.add(objects.of_local(unit, index))
         #: Who writes the carriers that lie in some memory.
         self._carried: dict[Object, set[str]] = defaultdict(set)
-        for guest, usage in usages.items():
-            for host in usage.lodged if guest.flexible and guest.layout in path.carriers else ():
+        for lodger, usage in usages.items():
+            for host in usage.lodged if lodger.flexible and lodger.layout in path.carriers else ():
                 self._carried[host] |= usage.writers
         # The rows for a struct cover the core's locals, but one that moves needs its own.
         for unit in (unit for unit in program.units if unit.compartment == CORE):
@@ -87,7 +87,7 @@ class Heat:
     def is_measured(self, found: Object) -> bool:
         return found.name in self._measured and self._can_move(found)
 
-    def guests(self, local: Object) -> list[Object]:
+    def lodgers(self, local: Object) -> list[Object]:
         """Return the parts of a local, and those of the storage that it is."""
         is_storage = local.layout and is_plain_storage(local.layout)
         hosts = (
@@ -97,7 +97,7 @@ class Heat:
         return [part.object for usage in usages for part in usage.parts]
 
     def _rows(self, found: Object) -> Iterator[Permission]:
-        holders = [found, *self.guests(found)]
+        holders = [found, *self.lodgers(found)]
         holders += [self._objects.of_type(found.layout)] if found.layout else []
         for holder in dict.fromkeys(holders):
             is_block = (

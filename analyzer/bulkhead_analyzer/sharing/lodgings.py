@@ -1,4 +1,4 @@
-"""Structs that lie in memory which was not declared or allocated as them.
+"""Lodgers: structs that lie in memory which was not declared or allocated as them.
 
 One at a fixed offset becomes a part of that memory. One at an offset that only the running code
 knows *floats*: no monitor could find its fields, so its writers get a row for the whole array,
@@ -27,9 +27,9 @@ _MOST_HOSTS = 4
 
 class Lodging(NamedTuple):
     host: Target
-    guest: Layout
+    lodger: Layout
     floats: bool
-    #: The compartment whose code takes the memory for the guest.
+    #: The compartment whose code takes the memory for the lodger.
     user: str
     #: The memory was found from its page.
     is_paged: bool = False
@@ -48,13 +48,13 @@ def _casts_for_writing(
             if summaries.may_change(callee, position):
                 used.add(index)
     structs = {struct for index in used for struct in (places[index].layout, places[index].host)}
-    for index, guest in code.casts:
+    for index, lodger in code.casts:
         place = places[index]
-        # In a variable or a field, a place is named after what is around the guest.
-        is_used = guest in structs or index in used
-        is_page = unit.layouts[guest].name in knowledge.PAGE_STRUCTS
+        # In a variable or a field, a place is named after what is around the lodger.
+        is_used = lodger in structs or index in used
+        is_page = unit.layouts[lodger].name in knowledge.PAGE_STRUCTS
         if not is_page and (is_used or place.layout != NONE or place.root <= Root.GLOBAL):
-            yield place, unit.layouts[guest]
+            yield place, unit.layouts[lodger]
 
 
 def _bases(struct: Layout) -> list[Layout]:
@@ -105,24 +105,24 @@ class Lodgings:
             for what, _, holder, _ in unit.facts.stores:
                 stored[holder].add(what)
             for function, code in (pair for pair in unit.functions if pair[1].casts):
-                for place, guest in _casts_for_writing(unit, code, summaries, stored[code.symbol]):
-                    for lodging in self._find(Use(unit, place, function), guest):
+                for place, lodger in _casts_for_writing(unit, code, summaries, stored[code.symbol]):
+                    for lodging in self._find(Use(unit, place, function), lodger):
                         self.all.setdefault(lodging, function)
-        for use, guest in _opaque_results(program):
-            for lodging in () if objects.has_home(guest) else self._find(use, guest):
+        for use, lodger in _opaque_results(program):
+            for lodging in () if objects.has_home(lodger) else self._find(use, lodger):
                 assert use.function
                 self.all.setdefault(lodging, use.function)
         self._add_subclasses(program)
         #: For each object, the structs at fixed offsets in it.
         self.parts: dict[Object, set[tuple[Layout, int]]] = defaultdict(set)
-        for host, guest, floats, *_ in self.all:
+        for host, lodger, floats, *_ in self.all:
             if not floats and not host.object.buffer:
                 outer = host.host if host.object.kind == "buffer" else None
                 start = host.offset + (outer.size or 0 if outer else 0)
-                self.parts[outer or host.object].add((guest, start))
+                self.parts[outer or host.object].add((lodger, start))
 
     def _add_subclasses(self, program: Program) -> None:
-        """A struct that nobody makes lies wherever the guest that it starts with does."""
+        """A struct that nobody makes lies wherever the lodger that it starts with does."""
         grown: dict[Layout, dict[tuple[Layout, str], Symbol]] = defaultdict(dict)
         for unit in (unit for unit in program.units if unit.compartment != CORE):
             places = unit.facts.places
@@ -133,9 +133,9 @@ class Lodgings:
                         grown[base].setdefault((struct, unit.compartment), function)
         work = list(self.all)
         for lodging in work:
-            for (larger, user), function in grown.get(lodging.guest, {}).items():
-                if not (self._objects.is_common(lodging.guest) or lodging.host.object.buffer):
-                    new = lodging._replace(guest=larger, user=user)
+            for (larger, user), function in grown.get(lodging.lodger, {}).items():
+                if not (self._objects.is_common(lodging.lodger) or lodging.host.object.buffer):
+                    new = lodging._replace(lodger=larger, user=user)
                     free = room(lodging.host)
                     if new not in self.all and not (free and free < larger.size):
                         self.all[new] = function
@@ -159,20 +159,20 @@ class Lodgings:
             return True
         return module in self._aliases.addresses.of_packets
 
-    def _find(self, use: Use, guest: Layout) -> Iterator[Lodging]:
+    def _find(self, use: Use, lodger: Layout) -> Iterator[Lodging]:
         unit, place, _ = use
         addresses, user = self._aliases.addresses, unit.compartment
         target, floats = self._objects.locate(unit, place), bool(place.flags & facts.INDEXED)
         if not is_through_pointer(target, place):
             address = addresses.all[addresses.at(unit, place, target)]
-            yield from self._fit(address, 0, Lodging(target, guest, floats, user), is_direct=True)
+            yield from self._fit(address, 0, Lodging(target, lodger, floats, user), is_direct=True)
             return
         reach = self._aliases.behind(use)
-        key = (id(reach), place.offset, floats, guest, user)
+        key = (id(reach), place.offset, floats, lodger, user)
         if key in self._asked:
             return
         self._asked.add(key)
-        numbers, made = addresses.for_struct(user, reach, guest), self._made_part(guest)
+        numbers, made = addresses.for_struct(user, reach, lodger), self._made_part(lodger)
         for number in numbers:
             address = addresses.all[number]
             if user != CORE and not self._may_parse(user, address):
@@ -184,22 +184,22 @@ class Lodgings:
                 continue
             ways = [floats] * (number in reach.exact) + [True] * (number in reach.moved)
             for way in ways:
-                if made and is_vague and (way or not self._is_only_member(made, guest)):
+                if made and is_vague and (way or not self._is_only_member(made, lodger)):
                     continue
                 is_guessed = user == CORE and len(numbers) > _MOST_HOSTS
-                lodging = Lodging(address.target, guest, way, user, is_guessed=is_guessed)
+                lodging = Lodging(address.target, lodger, way, user, is_guessed=is_guessed)
                 yield from self._fit(address, place.offset, lodging, is_direct=False)
 
     def _fit(
         self, address: Address, offset: int, lodging: Lodging, is_direct: bool
     ) -> Iterator[Lodging]:
-        """Yield a lodging where it really lies, if there is room for its guest."""
-        host, guest, floats, *_ = lodging
+        """Yield a lodging where it really lies, if there is room for its lodger."""
+        host, lodger, floats, *_ = lodging
         found, start = host.object, host.offset + offset
         struct = found.layout if found.kind == "type" else None
         floats |= host.indexed or bool(struct and not host.exact)
-        is_declared = found.layout and guest in found.layout.embedded
-        is_element = guest is (host.host.layout if host.host and not struct else found.layout)
+        is_declared = found.layout and lodger in found.layout.embedded
+        is_element = lodger is (host.host.layout if host.host and not struct else found.layout)
         if address.is_private or start < 0 or is_element or (is_declared and not (floats or start)):
             return
         is_behind = struct and host.layout and start >= struct.size
@@ -214,18 +214,18 @@ class Lodgings:
             if not is_direct and (is_declared or not (found.has_room or found.flexible)):
                 return
             host = self._objects.in_struct(struct, struct.size)
-        elif free is not None and (free < guest.size or is_declared):
+        elif free is not None and (free < lodger.size or is_declared):
             # A module may allocate one struct for another, which takes it for a twin.
-            is_twin = address.provider != CORE and guest.size == found.size
+            is_twin = address.provider != CORE and lodger.size == found.size
             if not struct or start or floats or not (is_twin or (is_direct and found.has_room)):
                 return
         host = host._replace(percpu=False, indexed=floats)
         yield lodging._replace(host=host, floats=floats, is_paged=address.is_paged)
 
-    def _family(self, guest: Layout, with_members: bool) -> set[Object]:
-        """Return the objects whose writes may land in a guest's memory."""
+    def _family(self, lodger: Layout, with_members: bool) -> set[Object]:
+        """Return the objects whose writes may land in a lodger's memory."""
         found: set[Object] = set()
-        work, objects = [guest], self._objects
+        work, objects = [lodger], self._objects
         for struct in work:
             if (own := objects.of_type(struct)) not in found:
                 found |= {own, objects.tail(struct), objects.head(struct)}
@@ -237,55 +237,57 @@ class Lodgings:
         return found
 
     def _is_explained(self, lodging: Lodging) -> bool:
-        """The guest may also be a member of a struct that has a fixed place there."""
+        """The lodger may also be a member of a struct that has a fixed place there."""
         fixed = self.parts.get(lodging.host.object, ()) if not lodging.host.layout else ()
-        return any(x is not lodging.guest and lodging.guest in x.embedded for x, _ in fixed)
+        return any(x is not lodging.lodger and lodging.lodger in x.embedded for x, _ in fixed)
 
     def _runs_on(self, lodging: Lodging, writers: Mapping[Object, set[str]]) -> bool:
-        """A monitor follows a guest past its end only in memory that has no end of its own."""
-        guest, objects = lodging.guest, self._objects
-        is_open = objects.of_type(guest).flexible or objects.tail(guest) in writers
-        return bool(is_open) and (room(lodging.host) or 0) > guest.size
+        """A monitor follows a lodger past its end only in memory that has no end of its own."""
+        lodger, objects = lodging.lodger, self._objects
+        is_open = objects.of_type(lodger).flexible or objects.tail(lodger) in writers
+        return bool(is_open) and (room(lodging.host) or 0) > lodger.size
 
     def _writers(
         self, lodging: Lodging, family: set[Object], writers: Mapping[Object, set[str]]
     ) -> set[str]:
         found = set[str]().union(*(writers.get(member, ()) for member in family))
-        if lodging.is_paged or self._objects.is_common(lodging.guest):
+        if lodging.is_paged or self._objects.is_common(lodging.lodger):
             found &= {lodging.user, CORE}
         if lodging.is_guessed:
-            found &= {CORE, *self._users.get(lodging.guest, ())}
-        inner = map(self._objects.of_type, lodging.guest.embedded)
+            found &= {CORE, *self._users.get(lodging.lodger, ())}
+        inner = map(self._objects.of_type, lodging.lodger.embedded)
         return found | ({CORE} if any(CORE in writers.get(x, ()) for x in inner) else set())
 
     def spread(
         self, writers: Mapping[Object, set[str]], of_packets: set[str]
     ) -> Iterator[tuple[Lodging, set[str], bool]]:
-        """Yield each lodging with who writes its guest, and whether they need the host's row."""
+        """Yield each lodging with who writes its lodger, and whether they need the host's row."""
         meant = [x for x in self.all if not (x.is_paged and x.user in of_packets)]
         known = defaultdict(set, {found: set(names) for found, names in writers.items()})
-        families = {lodging.guest: self._family(lodging.guest, True) for lodging in self.all}
+        families = {lodging.lodger: self._family(lodging.lodger, True) for lodging in self.all}
         has_head = {g for g in families if self._objects.head(g) in writers}
         floating = [
             x
             for x in meant
             if (x.floats and not self._is_explained(x))
-            or x.guest in has_head
+            or x.lodger in has_head
             or self._runs_on(x, writers)
             if not x.host.object.buffer
         ]
         count = -1
         while count != (count := sum(map(len, known.values()))):
             for lodging in floating:
-                known[lodging.host.object] |= self._writers(lodging, families[lodging.guest], known)
+                known[lodging.host.object] |= self._writers(
+                    lodging, families[lodging.lodger], known
+                )
         needs_row = set(floating)
         for lodging in meant:
-            guest, family = lodging.guest, families[lodging.guest]
+            lodger, family = lodging.lodger, families[lodging.lodger]
             if lodging.host.object.buffer:
-                # What is in a packet or a page is told by the guest alone.
-                family = {self._objects.of_type(guest)}
+                # What is in a packet or a page is told by the lodger alone.
+                family = {self._objects.of_type(lodger)}
             elif lodging not in needs_row:
                 # Its members have their rows there, without the host's key.
-                family = self._family(guest, False)
+                family = self._family(lodger, False)
             names = self._writers(lodging, family, known)
             yield lodging, names, lodging in needs_row

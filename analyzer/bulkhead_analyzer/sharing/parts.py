@@ -27,14 +27,14 @@ class Parts:
         self, program: Program, objects: Objects, usages: Usages, lodgings: Lodgings
     ) -> None:
         self._program, self._objects, self._usages = program, objects, usages
-        self._guests = lodgings.parts
+        self._lodgers = lodgings.parts
         self._around: dict[Layout, list[Layout]] = defaultdict(list)
         for layout in program.layouts.all():
             for inner, _, _ in layout.parts:
                 self._around[inner].append(layout)
-        for host, guests in self._guests.items():
-            for guest, _ in guests if host.kind == "type" else ():
-                self._around[guest] += filter(None, [host.layout])
+        for host, lodgers in self._lodgers.items():
+            for lodger, _ in lodgers if host.kind == "type" else ():
+                self._around[lodger] += filter(None, [host.layout])
         self._written = self._holding(lambda usage: bool(usage.permissions or usage.grants))
         self._by_modules = self._holding(lambda usage: bool(usage.writers - {CORE} or usage.grants))
         self._done: set[Layout] = set()
@@ -60,8 +60,8 @@ class Parts:
         if layout not in self._done:
             self._done.add(layout)
             usage = self._usages.holder(found)
-            guests = [(guest, at, 1) for guest, at in self._guests.get(found, ())]
-            for inner, offset, count in [*layout.parts, *guests]:
+            lodgers = [(lodger, at, 1) for lodger, at in self._lodgers.get(found, ())]
+            for inner, offset, count in [*layout.parts, *lodgers]:
                 if inner in self._written:
                     usage.parts.add(Inner(self._struct(inner), offset, count))
             if (tail := self._objects.tail(layout)) in self._usages:
@@ -102,15 +102,15 @@ class Parts:
                 if is_cached or has_room or (sites and allocated.hot_part):
                     self._usages.holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))
 
-    def _add_guests(self) -> None:
+    def _add_lodgers(self) -> None:
         """The same for variables, locals and untyped allocations."""
-        for host, guests in self._guests.items():
+        for host, lodgers in self._lodgers.items():
             wanted = self._by_modules if host.owner == CORE else self._written
-            for guest, start in guests if host.kind != "type" else ():
-                if guest in wanted:
-                    self._usages.holder(host).parts.add(Inner(self._struct(guest), start, 1))
+            for lodger, start in lodgers if host.kind != "type" else ():
+                if lodger in wanted:
+                    self._usages.holder(host).parts.add(Inner(self._struct(lodger), start, 1))
 
     def add(self) -> None:
         self._add_structs()
         self._add_larger_structs()
-        self._add_guests()
+        self._add_lodgers()

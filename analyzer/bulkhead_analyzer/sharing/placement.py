@@ -148,7 +148,7 @@ class Placer:
         if found.kind == "local" and (
             self._heat.is_measured(found) or self._heat.is_busy_local(found)
         ):
-            members = members.union(*(self._usages[x].writers for x in self._heat.guests(found)))
+            members = members.union(*(self._usages[x].writers for x in self._heat.lodgers(found)))
         return members
 
     def _pairs(self, found: Object, members: set[str]) -> Iterator[Pair]:

@@ -1,4 +1,8 @@
-"""The function pointers that one compartment can write and another calls, with their targets."""
+"""The function pointers that one compartment can write and another calls, with their targets.
+
+There is a row for each function pointer that a compartment other than its caller stores, can write
+with a class's key, or provides a target for, and for the tables that shared objects point to.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

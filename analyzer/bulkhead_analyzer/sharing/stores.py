@@ -186,13 +186,13 @@ class Stores:
 
     def _add_lodgings(self, lodgings: Lodgings) -> None:
         for lodging, names, needs_row in lodgings.spread(self.writers(), self._movers):
-            function, guest = lodgings.all[lodging], self._objects.of_type(lodging.guest)
+            function, lodger = lodgings.all[lodging], self._objects.of_type(lodging.lodger)
             assert function.unit and function.definition
             for name in names:
                 to = self._as_meant(name, lodging.host)
                 if to.object.kind == "buffer" and to.host and not needs_row:
                     to = Target(to.host)
-                self.lodged[guest][to.object].add(name)
+                self.lodged[lodger][to.object].add(name)
                 if needs_row and to.object.owner != name:
                     at = (function.unit, function.definition)
                     self.to[to.object].append(Store(name, None, to, 0, NONE, 0, True, False, *at))

@@ -97,7 +97,7 @@ class Usages(dict[Object, Usage]):
             for unit in units:
                 self._add_variables(unit, privacy)
         self._mark_mapped(aliases)
-        self._add_guests_of_modules()
+        self._add_lodgers_of_modules()
         hosts = {h for usage in self.values() for p in usage.permissions for h in p.hosts}
         for host in hosts:
             self.include(host)
@@ -136,12 +136,12 @@ class Usages(dict[Object, Usage]):
                 if usage.maker() == address.provider != CORE:
                     usage.is_mapped = usage.escapes = True
 
-    def _add_guests_of_modules(self) -> None:
+    def _add_lodgers_of_modules(self) -> None:
         """The core lays its own structs out in memory that a module hands it."""
-        guests: dict[Object, list[Object]] = defaultdict(list)
-        for guest, hosts in self._writes.lodged.items():
-            for host in hosts if guest.layout else ():
-                guests[host].append(guest)
+        lodgers: dict[Object, list[Object]] = defaultdict(list)
+        for lodger, hosts in self._writes.lodged.items():
+            for host in hosts if lodger.layout else ():
+                lodgers[host].append(lodger)
         work = [
             found
             for found, usage in self.items()
@@ -150,16 +150,16 @@ class Usages(dict[Object, Usage]):
         seen = set(work)
         for host in work:
             tail = [self._objects.tail(host.layout)] if host.layout else []
-            for guest in (g for o in (host, *tail) for g in guests[o] if g not in seen):
-                seen.add(guest)
-                work.append(guest)
-                self._add_instance(guest, escapes=True)
+            for lodger in (g for o in (host, *tail) for g in lodgers[o] if g not in seen):
+                seen.add(lodger)
+                work.append(lodger)
+                self._add_instance(lodger, escapes=True)
 
     def _add_hosts(self) -> None:
-        """List the memory that a module's guests lie in, and the memory that that lies in."""
-        for guest, hosts in self._writes.lodged.items():
+        """List the memory that a module's lodgers lie in, and the memory that that lies in."""
+        for lodger, hosts in self._writes.lodged.items():
             if any(names - {CORE} for names in hosts.values()):
-                self.holder(guest)
+                self.holder(lodger)
         work = list(self)
         for found in work:
             for host, names in self._writes.lodged.get(found, {}).items():

@@ -1,4 +1,8 @@
-"""Collects every write to memory that may not be the writer's alone, by object."""
+"""Collects every write to memory that may not be the writer's alone, by object.
+
+A write to the start of a struct whose allocation is also kept as a `char *` gets a further row for
+the whole allocation.
+"""
 
 import dataclasses
 from collections.abc import Iterator
