@@ -27,14 +27,14 @@ def is_pointer(row: Placement) -> bool:
 def nameable(objects: Sequence[Placement]) -> set[Name]:
     """Return the objects that the monitor can find, by themselves or in the memory around them."""
     known = {(row.object, row.file): row for row in objects}
-    guests: dict[str, list[Name]] = defaultdict(list)
+    lodgers: dict[str, list[Name]] = defaultdict(list)
     for name, row in known.items():
         for host in () if is_pointer(row) else row.hosts:
-            guests[host].append(name)
+            lodgers[host].append(name)
     work = [name for name, row in known.items() if _is_labelled(row)]
     found = set(work)
     for name in work:
-        new = {*((p.object, p.file) for p in known[name].parts), *guests[name[0]]} - found
+        new = {*((p.object, p.file) for p in known[name].parts), *lodgers[name[0]]} - found
         found |= new
         work += new
     return found
