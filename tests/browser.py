@@ -33,7 +33,10 @@ def opened(browser, path, width=1400):
     noise, address = [], path.resolve().as_uri()
     page.on("console", lambda m: m.type in ("error", "warning") and noise.append(m.text))
     page.on("pageerror", lambda error: noise.append(str(error)))
-    page.on("request", lambda request: request.url.partition("#")[0] != address and noise.append(request.url))
+    page.on(
+        "request",
+        lambda request: request.url.partition("#")[0] != address and noise.append(request.url),
+    )
     try:
         page.goto(address)
         yield page

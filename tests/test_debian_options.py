@@ -118,7 +118,7 @@ def test_one_of_debians_own_modules_works_after_one_audit(cli, boot, tmp_path):
         script = f"""set -e; bulkheadctl load {blob} --mode {mode}; insmod {module}
             /usr/sbin/ip link add n0 type nlmon; /usr/sbin/ip link set n0 up; /usr/sbin/ip addr
             test $(cat /sys/class/net/n0/statistics/rx_packets) -gt 0; bulkheadctl stats
-            rmmod nlmon"""
+            /usr/sbin/ip link del n0; rmmod nlmon"""
         return boot(script, [module, blob], kernel_arguments=[])
 
     rules.touch()
