@@ -17,7 +17,15 @@ enum PlaceRoot {
   OfPage,
   OfAddress
 };
-enum PlaceFlag { Indexed = 1, Spread = 2, PerCpu = 4, Within = 8, Void = 16, Const = 32, Bytes = 64 };
+enum PlaceFlag {
+  Indexed = 1,
+  Spread = 2,
+  PerCpu = 4,
+  Within = 8,
+  Void = 16,
+  Const = 32,
+  Bytes = 64
+};
 // A pointer that takes more loads from untyped memory than this has an unknown origin.
 constexpr unsigned DeepestOrigin = 3;
 } // namespace
