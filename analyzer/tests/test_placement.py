@@ -251,3 +251,13 @@ def test_a_local_that_walks_through_data_is_shared_unless_it_leads_to_code(analy
         a="long f(struct sk_buff *skb) { struct walk w; advance(&w, skb); return w.left; }",
     )
     assert placed(policy, "local w in f")["mode"] == mode
+
+
+def test_a_profile_adds_members_but_merges_no_class_and_moves_no_key():
+    net, disks, files = (frozenset(["core", *names]) for names in ("abc", "def", "ghi"))
+    needed, hot = {net: 300, disks: 200, files: 100}, frozenset(["core", "a", "b", "g"])
+    before = classes.merge(needed, 3, {hot: 1})
+    after = classes.merge(needed, 3, {hot: 1}, measured={hot})
+    assert hot not in before and hot <= set(after[hot].members)
+    assert all(after[members].key == before[members].key for members in needed)
+    assert after[disks] == before[disks]

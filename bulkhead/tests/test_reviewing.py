@@ -191,7 +191,7 @@ class Parsed(HTMLParser):
     ids=["policy", "compartment", "why"],
 )
 def test_jupyter_shows_names_as_text(display, shown):
-    plain, odd = (Parsed(display(bulkhead.Policy(hostile(name)), name)) for name in ("", HOSTILE))
+    plain, odd = (Parsed(display(bulkhead.Policy(hostile(name)), name)) for name in ("_", HOSTILE))
     assert odd.tags == plain.tags
     assert printable(shown + HOSTILE) in odd.texts
 

@@ -111,8 +111,10 @@ class Rights:
     @cached_property
     def _holders(self) -> dict[_Key, list[tuple[Placement, Part]]]:
         found = defaultdict(list)
-        for row in self._policy.objects:
-            for part in (part for part in row.parts if part.count != 0):
+        # In one order, since the first `_MOST_PLACES` count.
+        for row in sorted(self._policy.objects, key=lambda row: (row.object, str(row.file))):
+            parts = (part for part in row.parts if part.count != 0)
+            for part in sorted(parts, key=lambda part: (part.offset, part.count or 0)):
                 found[_key(part)].append((row, part))
         return found
 

@@ -2,11 +2,14 @@
 
 import struct
 from bisect import bisect_left, bisect_right
+from itertools import islice, pairwise
 
 import numpy as np
+from iced_x86 import Mnemonic
 
 from bulkhead_policy.errors import BulkheadError
 
+from . import decoding
 from .program import Program
 
 STATE_SIZE = 6
@@ -28,7 +31,7 @@ class Orc:
     def __init__(self, program: Program) -> None:
         self.places = program.file.section(".orc_unwind_ip")
         self.states = program.file.section(".orc_unwind")
-        self.changed = False
+        self._program, self.changed = program, False
         rows: dict[int, bytes] = {}
         if self.places and self.states:
             base, count = program.bases[self.places.number], self.places.size // 4
@@ -54,3 +57,23 @@ class Orc:
             high = bisect_right(self.rows, end, key=lambda row: row[0])
             self.rows[low:high] = [(start, state), (end, self.state(end))]
             self.changed = True
+
+    def fitted(self, count: int) -> list[tuple[int, bytes]]:
+        """Return just so many rows that unwind all code alike, for a table that cannot grow."""
+        rows = [row for n, row in enumerate(self.rows) if not n or row[1] != self.rows[n - 1][1]]
+        # Padding never runs, so it can have the state of the code before it.
+        spare = (row for row, after in pairwise(rows) if self._is_padding(row, after[0]))
+        dropped = set(islice(spare, max(len(rows) - count, 0)))
+        rows = [row for row in rows if row not in dropped]
+        if len(rows) > count:
+            raise BulkheadError(
+                "its ORC table has no room for the trampolines. Use frame pointers."
+            )
+        return rows + rows[-1:] * (count - len(rows))
+
+    def _is_padding(self, row: tuple[int, bytes], end: int) -> bool:
+        block = self._program.block_at(row[0])
+        if row[1] != _NONE or not block or end > block.end:
+            return False
+        code = decoding.sweep(self._program.read(row[0], end).code)
+        return all(each.mnemonic in (Mnemonic.NOP, Mnemonic.INT3) for each in code)

@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bulkhead_policy.errors import BulkheadError
-
 from . import elf
 from .elf import Section, Segment
 from .orc import Orc
@@ -53,13 +51,7 @@ def _correct_linked(program: Program, corrections: Mapping[int, int]) -> None:
 
 
 def _linked_orc(orc: Orc, places: Section, states: Section) -> Contents:
-    """The table cannot grow, but many of its rows say nothing new."""
-    rows = [
-        row for index, row in enumerate(orc.rows) if not index or row[1] != orc.rows[index - 1][1]
-    ]
-    if len(rows) > places.size // 4:
-        raise BulkheadError("its ORC table has no room for the trampolines. Use frame pointers.")
-    rows += rows[-1:] * (places.size // 4 - len(rows))
+    rows = orc.fitted(places.size // 4)
     offsets = [address - places.address - 4 * index for index, (address, _) in enumerate(rows)]
     return {
         places.number: np.array(offsets, "<i4").tobytes(),

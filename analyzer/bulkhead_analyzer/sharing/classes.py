@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from bulkhead_policy import keys
 from bulkhead_policy.model import CORE, SharingClass
@@ -20,10 +20,13 @@ def budget(modules: int) -> int:
     return max(_FEWEST_CLASSES, len(keys.ASSIGNABLE) - modules)
 
 
+def _differ(first: Members, second: Members) -> bool:
+    return 2 * len(first & second - {CORE}) < min(len(s - {CORE}) for s in (first, second))
+
+
 def _cost(first: Members, second: Members, weights: Mapping[Members, int]) -> int:
     opened = weights[first] * len(second - first) + weights[second] * len(first - second)
-    common, fewest = len(first & second - {CORE}), min(len(s - {CORE}) for s in (first, second))
-    return opened * (1 if 2 * common >= fewest else _STRANGERS)
+    return opened * (_STRANGERS if _differ(first, second) else 1)
 
 
 def _merge(weights: dict[Members, int], most: int) -> dict[Members, list[Members]]:
@@ -51,27 +54,51 @@ def _merge(weights: dict[Members, int], most: int) -> dict[Members, list[Members
     return groups
 
 
+def _smallest(classes: Iterable[Members], members: Members) -> Members | None:
+    fitting = (known for known in classes if members <= known)
+    return min(fitting, key=lambda known: (len(known), sorted(known)), default=None)
+
+
 def merge(
-    needed: Mapping[Members, int], most: int, optional: Mapping[Members, int] = {}
+    needed: Mapping[Members, int],
+    most: int,
+    optional: Mapping[Members, int] = {},
+    measured: Collection[Members] = (),
 ) -> dict[Members, SharingClass]:
     """Give each set of writers a class, given the weight of what each set shares.
 
     While there are too many, the two are merged that open the least weight to compartments that
     do not write it. An optional set gets a key that is left, or else joins the smallest class that
-    has all of its writers, or else gets none.
+    has all of its writers, or else gets none. If it is also `measured`, its writers then join the
+    class where that opens least. So a profile merges no classes, and moves no object to another
+    key than the one that the kernel was built with.
     """
     weights = dict(needed)
-    groups = _merge(weights, most)
+    groups, left = _merge(weights, most), []
     for members in sorted(
         optional.keys() - needed.keys(), key=lambda m: (-optional[m], -len(m), sorted(m))
     ):
-        fitting = [known for known in groups if members <= known]
         if len(groups) < most and members not in groups:
             groups[members], weights[members] = [members], optional[members]
-        elif fitting:
-            groups[min(fitting, key=lambda known: (len(known), sorted(known)))].append(members)
+        elif fitting := _smallest(groups, members):
+            groups[fitting].append(members)
+        else:
+            left.append(members)
+    order = sorted(groups, key=lambda m: (-weights[m], sorted(m)))
+    grown = {members: members for members in order}
+    for members in sorted(left, key=lambda m: m not in measured):
+        costs = {
+            first: weights[first]
+            * len(members - now)
+            * (_STRANGERS if _differ(now, members) else 1)
+            for first, now in grown.items()
+        }
+        best = min(order, key=lambda first: (costs[first], len(grown[first])))
+        if members in measured or not costs[best]:
+            grown[best] |= members
+            groups[best].append(members)
     found: dict[Members, SharingClass] = {}
-    for index, members in enumerate(sorted(groups, key=lambda m: (-weights[m], sorted(m)))):
-        made = SharingClass(f"class{index}", keys.ASSIGNABLE[-1 - index], tuple(sorted(members)))
-        found |= dict.fromkeys(groups[members], made)
+    for index, first in enumerate(order):
+        key, names = keys.ASSIGNABLE[-1 - index], tuple(sorted(grown[first]))
+        found |= dict.fromkeys(groups[first], SharingClass(f"class{index}", key, names))
     return found

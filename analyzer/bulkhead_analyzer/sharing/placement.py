@@ -101,7 +101,7 @@ class Placer:
         if usage.is_mapped:
             return _Choice("share", "it is mapped into processes, as no private page may be", found)
         if self._heat.is_measured(found):
-            return _Choice("share", "the profile shows many faults on it", found)
+            return _Choice("share", "the profile shows many faults on it", found, True)
         if self._heat.is_busy_local(found):
             return _Choice(
                 "share", "it is filled in for each packet or block, or field by field", found, True
@@ -216,7 +216,8 @@ class Placer:
             weight = _MAJOR_WEIGHT if family.hot_part or family.buffer else 1
             (optional if is_optional else needed)[frozenset(families[family])] += weight
         most = classes.budget(len(set(self._compartments) - {CORE}))
-        return classes.merge(needed, most, optional)
+        measured = {frozenset(families[x]) for x in families if self._heat.is_measured(x)}
+        return classes.merge(needed, most, optional, measured)
 
     def _row(
         self, found: Object, choice: _Choice, members: set[str], sharing: SharingClass | None

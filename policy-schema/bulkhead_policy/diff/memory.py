@@ -47,15 +47,15 @@ def access(pair: Pair) -> Iterator[Change]:
     placements = _placements(pair)
     kept = {row.name for row in pair.old.compartments} & {row.name for row in pair.new.compartments}
     for (name, who), (old, new) in pair.match(writers).items():
-        before, after = ([(row.by[0], row.whole) for row in rows] for rows in (old, new))
+        before, after = (sorted((row.by[0], row.whole) for row in rows) for rows in (old, new))
         ways = {way for way, _ in before + after}
         # What comes and goes with an object or a compartment is no news.
         is_implied = ways <= {"owner", *_INDIRECT} and not all(placements[name])
         is_implied |= ways <= _INDIRECT and who not in kept
         if before != after and not is_implied:
             states = (f"{'all' if all_ else 'some'} by {PHRASES[w]}" for w, all_ in before + after)
-            widening = bool(new) and (not old or new[0].whole > old[0].whole)
-            widening |= bool(old and new) and new[0].by[0] == "owner"
+            most = [max((1 + row.whole for row in rows), default=0) for rows in (old, new)]
+            widening = most[1] > most[0] or ("owner", True) in set(after) - set(before)
             yield Change(verb(old, new), widening, "access", who, name, " -> ".join(states))
 
 

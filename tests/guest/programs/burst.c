@@ -61,7 +61,10 @@ static void start_hog(void)
 
 	if (pipe(ready))
 		err(2, "pipe");
+	/* Each CPU would keep megabytes of free pages that the zone does not count. */
+	dprintf(open("/proc/sys/vm/percpu_pagelist_high_fraction", O_WRONLY), "100000");
 	if (fork()) {
+		close(ready[1]);
 		if (read(ready[0], &byte, 1) != 1)
 			err(2, "the hog");
 		return;
