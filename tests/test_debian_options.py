@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -42,6 +43,17 @@ def test_the_demos_workloads(boot):
 def test_the_sample_of_drivers(debian_kernel, name, tmp_path):
     run = drivers.run(debian_kernel, name, tmp_path, seconds=1200)
     assert run.trouble == NO_TROUBLE, run.output
+
+
+def test_a_preemptible_kernel_keeps_its_quick_twins(boot):
+    script = """set -e; modprobe -a brd ext4; /usr/sbin/mke2fs -q -t ext2 /dev/ram0; mkdir -p /mnt
+        mount -t ext4 /dev/ram0 /mnt; dd if=/dev/zero of=/mnt/file bs=4k count=256; bulkheadctl stats"""
+    run = boot(script)
+    assert run.trouble == NO_TROUBLE, run.output
+    rows = map(json.loads, re.findall(r'(?m)^{"kind": "call".*', run.output))
+    calls = Counter({row["function"]: row["count"] for row in rows if row["target"] != "brd"})
+    rare = ("__SCT__might_resched", "__cond_resched", "_raw_write_unlock")
+    assert calls["ext4_write_begin"] == 256 > sum(calls[name] for name in rare)
 
 
 def test_tracers_see_the_core_and_modules(boot):

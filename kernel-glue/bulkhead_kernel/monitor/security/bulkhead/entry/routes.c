@@ -156,6 +156,13 @@ static unsigned long quick_twin(const void *function)
 	return twin_of((unsigned long)function)->quick;
 }
 
+/* A static call that has a gate of its own still goes by its target's twin, if the source may. */
+static bool leads_to_twin(u32 source, const struct destination *to, unsigned long followed)
+{
+	return to->gate && !to->entry->is_ruled && quick_twin((void *)followed) &&
+	       find_entry(source, followed).gate;
+}
+
 /* Any module may give up the CPU, and run what is due. */
 static bool is_open(unsigned long function)
 {
@@ -218,7 +225,7 @@ static enum verdict plan(struct bulkhead_route *route, u32 source, unsigned long
 		to = (struct destination){ source, (unsigned long)bulkhead_do_nothing };
 		if (followed == (unsigned long)__static_call_return0)
 			to.body = followed;
-	} else if (!to.gate && !is_open(address)) {
+	} else if ((!to.gate && !is_open(address)) || leads_to_twin(source, &to, followed)) {
 		to = find_entry(source, followed);
 		is_known = to.entry;
 	}
