@@ -34,6 +34,7 @@ await() {
 	for _ in $(seq 300); do "$@" >/dev/null 2>&1 && return; sleep 0.1; done
 	"$@"
 }
+is_idle() { read -r _ _ _ tasks _ </proc/loadavg && [ "${tasks%/*}" = 1 ]; }
 stop() {
 	[ -z "$server" ] || { kill "$server" && wait "$server"; }
 	server=
@@ -92,6 +93,8 @@ ip link set lo up
 		}
 	}
 END
+# After booting, Linux may still be testing its ciphers in the background.
+await is_idle || echo "cost.sh: other tasks are running, and will count too." >&2
 run ping 200
 run fetch 40
 ! wanted fetch || /usr/sbin/nft list chain inet bulkhead_cost web | grep -q 'counter packets [1-9]'
