@@ -30,25 +30,25 @@ class Limit(NamedTuple):
 
 #: Each is just above what docs/cost.md has.
 LIMITS = {
-    "ping": Limit(2.0, calls=35, faults=2),
-    "fetch": Limit(1.36, calls=265, faults=10),
+    "ping": Limit(1.92, calls=35, faults=2),
+    "fetch": Limit(1.67, calls=265, faults=10),
     "syscall": Limit(0.02),
-    "fork": Limit(0.61),
-    "fault": Limit(0.42),
-    "file": Limit(1.9),
-    "nginx": Limit(0.76),
+    "fork": Limit(0.57),
+    "fault": Limit(0.39),
+    "file": Limit(1.58),
+    "nginx": Limit(0.81),
 }
 
 #: The key faults for one operation of each driver in key_faults.sh.
 MOST_FAULTS = {
     "squashfs with gzip, read 4 KiB": 33,
     "squashfs with xz, read 4 KiB": 9,
-    "exfat, create, write 64 KiB and fsync": 56,
-    "dm_crypt, write 4 KiB": 280,
-    "dm_crypt, read 4 KiB": 270,
+    "exfat, create, write 64 KiB and fsync": 21,
+    "dm_crypt, write 4 KiB": 34,
+    "dm_crypt, read 4 KiB": 21,
     "virtio_blk, write 4 KiB": 5,
     "virtio_blk, read 4 KiB": 5,
-    "iptables, ping": 17,
+    "iptables, ping": 18,
 }
 
 #: The cycles of one of the paper's gates, as Guo et al. measured on hardware.
