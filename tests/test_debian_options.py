@@ -53,7 +53,8 @@ def test_a_preemptible_kernel_keeps_its_quick_twins(boot):
     rows = map(json.loads, re.findall(r'(?m)^{"kind": "call".*', run.output))
     calls = Counter({row["function"]: row["count"] for row in rows if row["target"] != "brd"})
     rare = ("__SCT__might_resched", "__cond_resched", "_raw_write_unlock")
-    assert calls["ext4_write_begin"] == 256 > sum(calls[name] for name in rare)
+    assert calls["ext4_write_begin"] + calls["ext4_da_write_begin"] == 256
+    assert sum(calls[name] for name in rare) < 256
 
 
 def test_tracers_see_the_core_and_modules(boot):

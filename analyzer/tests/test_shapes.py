@@ -392,3 +392,23 @@ def test_what_comes_out_of_a_list_is_not_all_that_went_into_any(analyse):
         """,
     )
     assert not policy.query("writes", source="a", object="allocation in make")
+
+
+def test_what_a_pool_hands_out_from_its_free_list_lies_in_its_pages(analyse):
+    policy = analyse(
+        "struct pool; void *take(struct pool *); struct ring { u64 words[4], last; };",
+        core="""
+        struct block { struct block *next; u64 address; };
+        struct pool { struct block *first; char *page; };
+        void fill(struct pool *p, long n) {
+          p->page = kmalloc(n * 64, 0);
+          for (long at = 0; at < n; at++) {
+            struct block *b = (void *)(p->page + at * 64);
+            b->next = p->first; p->first = b;
+          }
+        }
+        void *take(struct pool *p) { struct block *b = p->first; p->first = b->next; return b; }
+        """,
+        a="void f(struct pool *p) { struct ring *r = take(p); r->last = 1; }",
+    )
+    assert ("allocation in fill", None) in located(policy)

@@ -33,7 +33,7 @@ class Object:
     buffer: knowledge.Buffer | None = None
     #: Some instances of the struct are allocated with more bytes than it has.
     has_room: bool = False
-    #: Some of those are also kept as plain bytes, from their start on.
+    #: Its memory also serves as plain bytes, as that of a pool's free list does once handed out.
     is_raw: bool = False
     #: The array that runs on past the struct's end.
     flexible: Field | None = None
@@ -94,6 +94,10 @@ class Target(NamedTuple):
         return named or [Field(None, start, min(size, layout.size - start))]
 
 
+def _is_node(layout: Layout) -> bool:
+    return layout.size <= _LARGEST_NODE and layout.name in layout.pointees
+
+
 def _kept_as_bytes(unit: Unit) -> Iterator[Layout]:
     """One allocation may serve as a struct on one path, and as a buffer on another."""
     places = unit.facts.places
@@ -145,7 +149,7 @@ class Objects:
             new = Object(layout.name, layout.file or None, "type", layout.size or None, layout)
             new.hot_part = self._path.hot_part(layout)
             new.has_room, last = layout in self._roomy, layout.last_array
-            new.is_raw = layout in self._raw
+            new.is_raw = layout in self._raw or (_is_node(layout) and not self.has_home(layout))
             if last and (
                 last.size is None
                 or (layout.ends_with_one_element and (new.has_room or not self.has_home(layout)))
@@ -267,11 +271,8 @@ class Objects:
         """Say whether a member of a building block leads to a node of a list or a tree."""
         holder, offset = layout.chain_at(offset)[0][-1]
         names = (m.struct for m in holder.members if m.first_bit == 8 * offset and not m.embeds)
-        return self.is_common(holder) and any(
-            node.size <= _LARGEST_NODE and name in node.pointees
-            for name in names
-            for node in self._layouts.by_name.get(name, ())
-        )
+        nodes = (node for name in names for node in self._layouts.by_name.get(name, ()))
+        return self.is_common(holder) and any(map(_is_node, nodes))
 
     def as_link(self, target: Target) -> Target:
         """Name a pointer in a building block after that, since a list's links lead anywhere."""
