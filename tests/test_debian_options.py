@@ -47,7 +47,8 @@ def test_the_sample_of_drivers(debian_kernel, name, tmp_path):
 
 def test_a_preemptible_kernel_keeps_its_quick_twins(boot):
     script = """set -e; modprobe -a brd ext4; /usr/sbin/mke2fs -q -t ext2 /dev/ram0; mkdir -p /mnt
-        mount -t ext4 /dev/ram0 /mnt; dd if=/dev/zero of=/mnt/file bs=4k count=256; bulkheadctl stats"""
+        mount -t ext4 /dev/ram0 /mnt; dd if=/dev/zero of=/mnt/file bs=4k count=256
+        bulkheadctl stats"""
     run = boot(script)
     assert run.trouble == NO_TROUBLE, run.output
     rows = map(json.loads, re.findall(r'(?m)^{"kind": "call".*', run.output))
