@@ -12,9 +12,9 @@
 
 #undef __preempt_schedule
 #ifdef CONFIG_PREEMPT_DYNAMIC
-#define __preempt_schedule()	asm volatile("call " STATIC_CALL_TRAMP_STR(preempt_schedule))
+#define __preempt_schedule()	({ asm volatile("call " STATIC_CALL_TRAMP_STR(preempt_schedule)); })
 #else
-#define __preempt_schedule()	asm volatile("call preempt_schedule_thunk")
+#define __preempt_schedule()	({ asm volatile("call preempt_schedule_thunk"); })
 #endif
 
 #endif /* _LINUX_BULKHEAD_LOCKS_H */
