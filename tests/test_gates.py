@@ -109,7 +109,9 @@ def test_without_memory_a_burst_waits_for_linux_to_find_some(enforce, tmp_path):
     run = enforce(f"modprobe blocker && {burst} 700 hog && rmmod blocker", [burst], cpus=4)
     assert run.trouble == NO_TROUBLE, run.output
     assert run.output == "700 blocked, and the timer goes on\n0 failed\n"
-    assert re.search(r"invoked oom-killer(?s:.*) bulkhead_(make|await)_stack", run.console)
+    # The hog lived until the burst began. The task that runs out first is the one that makes a
+    # stack, or kthreadd as it starts a worker to do so.
+    assert re.search(r"Killed process \d+ \(burst\).* oom_score_adj:1000", run.console)
 
 
 def jumps(kernel, offsets):

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define PARAMETERS	"/sys/module/blocker/parameters/"
@@ -36,6 +37,18 @@ static long read_number(int file)
 	return pread(file, text, sizeof(text) - 1, 0) > 0 ? atol(text) : -1;
 }
 
+static void set(const char *name, int value)
+{
+	char path[64];
+	int file;
+
+	snprintf(path, sizeof(path), "/proc/sys/vm/%s", name);
+	file = open(path, O_WRONLY);
+	if (dprintf(file, "%d", value) < 0)
+		err(2, "%s", path);
+	close(file);
+}
+
 /* Returns the pages that the largest zone has free above its low watermark. */
 static long spare_pages(void)
 {
@@ -43,6 +56,7 @@ static long spare_pages(void)
 	FILE *zones = fopen("/proc/zoneinfo", "r");
 	char line[128];
 
+	set("stat_refresh", 1);
 	while (fgets(line, sizeof(line), zones)) {
 		if (sscanf(line, " pages free %ld", &pages) == 1)
 			continue;
@@ -53,27 +67,29 @@ static long spare_pages(void)
 	return most;
 }
 
-static void start_hog(void)
+/* Returns a socket to it. Call it first: after a fork, threads would copy their stacks. */
+static int start_hog(void)
 {
-	int ready[2];
+	int ends[2];
 	long pages;
 	char byte;
 
-	if (pipe(ready))
-		err(2, "pipe");
-	/* Each CPU would keep megabytes of free pages that the zone does not count. */
-	dprintf(open("/proc/sys/vm/percpu_pagelist_high_fraction", O_WRONLY), "100000");
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends))
+		err(2, "socketpair");
+	/* Else each CPU keeps megabytes that the zone does not count, and the watermarks jump. */
+	set("percpu_pagelist_high_fraction", 100000);
+	set("watermark_boost_factor", 0);
 	if (fork()) {
-		close(ready[1]);
-		if (read(ready[0], &byte, 1) != 1)
-			err(2, "the hog");
-		return;
+		close(ends[1]);
+		return ends[0];
 	}
+	if (read(ends[1], &byte, 1) != 1)
+		exit(2);
 	dprintf(open("/proc/self/oom_score_adj", O_WRONLY), "1000");
 	while ((pages = spare_pages()) > 64)
 		mmap(NULL, pages / 2 * 4096, PROT_READ | PROT_WRITE,
 		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-	dprintf(ready[1], "x");
+	dprintf(ends[1], "x");
 	for (;;)
 		pause();
 }
@@ -81,10 +97,11 @@ static void start_hog(void)
 int main(int argc, char **argv)
 {
 	int count = atoi(argv[1]), blocked = open(PARAMETERS "blocked", O_RDONLY), i;
-	int ticks = open(PARAMETERS "ticks", O_RDONLY);
+	int ticks = open(PARAMETERS "ticks", O_RDONLY), hog = argc > 2 ? start_hog() : -1;
 	pthread_t *threads = calloc(count, sizeof(*threads));
 	pthread_attr_t small;
 	long before;
+	char byte;
 
 	blocker = open("/proc/blocker", O_RDONLY);
 	pthread_barrier_init(&start, NULL, count + 1);
@@ -94,8 +111,12 @@ int main(int argc, char **argv)
 	for (i = 0; i < count; i++)
 		if (pthread_create(&threads[i], &small, sleep_in_module, NULL))
 			errx(2, "no thread %d", i);
-	if (argc > 2)
-		start_hog();
+	/* A first read allocates. After this, only the monitor needs memory. */
+	read_number(blocked);
+	read_number(ticks);
+	if (hog >= 0 &&
+	    (mlockall(MCL_CURRENT) || write(hog, "x", 1) != 1 || read(hog, &byte, 1) != 1))
+		err(2, "the hog");
 	pthread_barrier_wait(&start);
 	while (read_number(blocked) + failures < count)
 		usleep(100000);
