@@ -239,6 +239,25 @@ def test_a_call_without_a_type_reaches_what_takes_the_structs_that_it_passes_on(
     assert called(policy) == ["on_any", "on_base", "on_disk"]
 
 
+def test_a_call_without_a_type_reaches_what_takes_the_struct_that_it_loads(analyse):
+    policy = analyse(
+        """
+        struct disk { long id; }; struct card { long id; }; struct job { struct disk *disk; };
+        void keep(void *);
+        """,
+        core="""
+        static void *probe; void keep(void *p) { probe = p; }
+        long trace(struct job *j) { ((void (*)(struct disk *))probe)(j->disk); return j->disk->id; }
+        """,
+        a="""
+        static void on_card(struct card *c) { c->id++; }
+        static void on_disk(struct disk *d) { d->id++; }
+        void f(void) { keep(on_card); keep(on_disk); }
+        """,
+    )
+    assert called(policy) == ["on_disk"]
+
+
 def test_a_call_through_a_union_has_the_type_of_its_member(analyse):
     policy = analyse(
         "struct rule { long id; union { char *text; int (*check)(short *); }; };"

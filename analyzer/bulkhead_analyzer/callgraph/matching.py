@@ -50,14 +50,20 @@ def _pointee(function: Symbol, position: int) -> Layout | None:
 def _structs_passed_on(
     unit: Unit, caller: Symbol, call: facts.Call
 ) -> Iterator[tuple[int, Layout]]:
-    """Tracepoints and security hooks hand their own parameters to a pointer that was cast."""
+    """Tracepoints and security hooks hand their own parameters to a pointer that was cast.
+
+    A file that has no debug info for a table of operations still has it for the arguments.
+    """
     positions = call.passes[::2]
     for position, index in zip(positions, call.passes[1::2], strict=True):
         place = unit.facts.places[index]
-        is_whole = place.root == Root.ARGUMENT and not (place.offset or place.flags & facts.INDEXED)
-        is_alone = positions.count(position) == 1
-        if is_whole and is_alone and (struct := _pointee(caller, place.reference)):
+        if place.offset or place.flags & facts.INDEXED or positions.count(position) > 1:
+            continue
+        if place.root == Root.ARGUMENT and (struct := _pointee(caller, place.reference)):
             yield position, struct
+        elif place.root == Root.FIELD and not (place.layout_offset or place.flags & facts.VOID):
+            if struct := unit.layout(place.layout):
+                yield position, struct
 
 
 def _starts_with(outer: Layout, inner: Layout) -> bool:
