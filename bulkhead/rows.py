@@ -60,6 +60,8 @@ class Gate(TypedDict):
     reason: str
     aliases: list[str]
     uses: list[list[int | model.Use]]
+    failure: model.Answer | None
+    fenced: bool
 
 
 class Lent(TypedDict):

@@ -48,11 +48,16 @@ def _column(raw, kind, argument, optional, counts):
 
 def read_blob(blob):
     """Return the fingerprint and the tables, after the first four checks of the page."""
-    _require(len(blob) >= 184, "length")
-    _require(struct.unpack_from("<8sII", blob) == (b"BULKHEAD", 1, zlib.crc32(blob[16:])), "header")
+    _require(len(blob) >= 48, "length")
+    magic, version, checksum = struct.unpack_from("<8sII", blob)
+    _require((magic, checksum) == (b"BULKHEAD", zlib.crc32(blob[16:])), "header")
+    _require(version in (1, 2), "header")
     sizes = {table: size for table, (size, _) in TABLES.items()} | {"strings": 1}
-    counts, starts, end = {}, {}, 184
-    for table, (count, size) in zip(sizes, struct.iter_unpack("<II", blob[48:184]), strict=True):
+    if version == 1:
+        del sizes["failures"]
+    counts, starts, end = {"failures": 0}, {}, 48 + 8 * len(sizes)
+    _require(len(blob) >= end, "length")
+    for table, (count, size) in zip(sizes, struct.iter_unpack("<II", blob[48:end]), strict=True):
         _require(size == sizes[table], "record size")
         counts[table], starts[table] = count, end
         end += (count * size + 7) // 8 * 8
@@ -110,7 +115,7 @@ def print_statements(plain=()):
 def read_c(source, folder, compiler="gcc", *flags):
     """Return the same as `read_blob`, by compiling the C file and printing what it holds."""
     (folder / "tables.c").write_bytes(source)
-    (folder / "print.c").write_text(_PRINTER + print_statements() + "return P.version != 1; }\n")
+    (folder / "print.c").write_text(_PRINTER + print_statements() + "return P.version != 2; }\n")
     subprocess.run([compiler, *STRICT, *flags, "print.c", "-o", "print"], cwd=folder, check=True)
     return read_printed(subprocess.check_output([folder / "print"], text=True))
 
@@ -165,6 +170,7 @@ def meaning_of_tables(tables):
         "objects",
         "sites",
         "pointers",
+        "failures",
     )
     return {table: _bag(whole(table, n) for n in range(len(tables[table]))) for table in top}
 
@@ -235,4 +241,11 @@ def meaning_of_policy(policy):
         "objects": _bag(map(placed, policy.objects)),
         "sites": _bag({site(one, row) for row in policy.objects for one in row.sites}),
         "pointers": _bag(map(pointer, policy.pointers)),
+        "failures": _bag(
+            {
+                ((g.target, g.function, g.file), g.failure, g.fenced)
+                for g in policy.gates
+                if g.failure
+            }
+        ),
     }

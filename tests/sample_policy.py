@@ -106,6 +106,8 @@ _GATES = (
         kind="callback",
         through="struct net_device_ops.ndo_open",
         registered=WHERE,
+        failure="error",
+        fenced=True,
     ),
     gate(
         6,
@@ -118,7 +120,7 @@ _GATES = (
         uses=((0, "frees"),),
     ),
     gate(None, "e1000", "core", "skb_put", "net/core/skbuff.c", reason="writes only its arguments"),
-    gate(10, "ipv6", "netfilter", "nft_parse_register", NFT, exact=False),
+    gate(10, "ipv6", "netfilter", "nft_parse_register", NFT, exact=False, failure="zero"),
     gate(8, "netfilter", "core", "kfree", "mm/slab_common.c", evidence=Evidence(NFT, 70, "nft_gc")),
 )
 _WRITES = (

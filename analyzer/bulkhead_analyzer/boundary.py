@@ -10,6 +10,7 @@ from bulkhead_policy.rules import Access, Rules
 
 from .call_rules import CallRules
 from .crossings import Crossing, Crossings, Key, Places
+from .failures import Failures
 from .program import Program
 from .summaries import Summaries
 
@@ -111,7 +112,7 @@ class Boundary:
                     merged[key] = replace(first, callee=kept, sites={**found.sites, **first.sites})
             yield from map(merged.__getitem__, sorted(merged))
 
-    def gates(self) -> list[Gate]:
+    def gates(self, failures: Failures) -> list[Gate]:
         """Return the gates in order, numbering those that switch rights."""
         gates, next_id = [], 0
         firsts: dict[int, tuple[Evidence, bool, str | None]] = {}
@@ -123,6 +124,7 @@ class Boundary:
                 firsts[id(crossing.sites)] = _first_place(crossing.sites)
             at, widened, through = firsts[id(crossing.sites)]
             aliases = callee.aliases and sorted({callee.name, *callee.aliases} - {crossing.name})
+            failure = failures.of(callee, crossing.kind == "interrupt")
             gates.append(
                 Gate(
                     id=next_id if reason else None,
@@ -140,6 +142,8 @@ class Boundary:
                     reason=reason or (_LENT if callee in self._summaries.lent else _BORROWED),
                     aliases=tuple(aliases),
                     uses=self._summaries.uses(callee) if reason else (),
+                    failure=failure.answer,
+                    fenced=failure.fenced,
                 )
             )
             next_id += 2 * bool(reason)

@@ -12,7 +12,7 @@ import msgspec
 
 from bulkhead_policy.knowledge import DATA as _DATA
 from bulkhead_policy.knowledge import allocators
-from bulkhead_policy.model import Allocator, Use
+from bulkhead_policy.model import Allocator, Answer, Use
 from bulkhead_policy.rules import KnownArgument
 
 
@@ -25,8 +25,8 @@ class Names:
         globs = [fnmatch.translate(p) for p in self.patterns if "*" in p or "[" in p]
         self._match = re.compile("|".join(globs) or "(?!)").match
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._plain or self._match(name) is not None
+    def __contains__(self, name: object) -> bool:
+        return name in self._plain or self._match(str(name)) is not None
 
 
 class Buffer(msgspec.Struct, frozen=True):
@@ -79,6 +79,12 @@ STATIC_CALL_TRAMPOLINE: str = _DATA["static_calls"]["trampoline"]
 STATIC_CALL_UPDATERS: list[str] = _DATA["static_calls"]["updaters"]
 INTERRUPT_FIELDS: list[str] = _DATA["interrupts"]["fields"]
 INTERRUPT_REGISTRARS: dict[str, int] = _DATA["interrupts"]["registrars"]
+
+_failures = _DATA["failures"]
+ANSWERS: dict[Answer, Names] = {kind: Names(names) for kind, names in _failures["answers"].items()}
+NOTIFIERS = Names(_failures["notifiers"])
+FINISHERS: list[str] = _failures["finishers"]
+LOCKS, UNLOCKS = Names(_failures["locks"]), Names(_failures["unlocks"])
 
 DEVICE_TABLES = {row.function for row in allocators() if row.memory == "devices"}
 DIRECT_MAP: str = _DATA["pages"]["direct_map"]

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import msgspec
 import networkx as nx
 
+from bulkhead_policy import ranges
+
 from . import facts
 
 _decode_members = msgspec.json.Decoder(list[facts.Member]).decode
@@ -165,6 +167,19 @@ class Layout:
         if key not in self._spans:
             self._spans[key] = list(self._cover(8 * offset, 8 * (offset + size), mask, is_block))
         return self._spans[key]
+
+    def covering(self, start: int, end: int) -> list[Field]:
+        """Return the fields that hold some bytes, and the padding among those bytes."""
+        named = self.fields(start, end - start, is_block=True)
+        bits = (
+            (8 * f.offset + f.bits[0], 8 * f.offset + sum(f.bits) - 1)
+            if f.bits
+            else (8 * f.offset, 8 * (f.offset + f.size if f.size else end) - 1)
+            for f in named
+        )
+        padding = ranges.complement(bits, (8 * start, 8 * end - 1))
+        gaps = ranges.union((low // 8, high // 8) for low, high in padding)
+        return [*named, *(Field(None, low, high - low + 1) for low, high in gaps)]
 
     @functools.cached_property
     def _bounds(self) -> list[tuple[int, int, int, facts.Member]]:

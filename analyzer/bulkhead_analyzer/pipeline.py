@@ -41,6 +41,7 @@ from .boundary import Boundary
 from .callgraph import CallGraph, Outside
 from .crossings import Crossings
 from .data_path import DataPath
+from .failures import Failures
 from .grouping import ends, pins, traffic
 from .interface import Interface
 from .like import Like
@@ -157,7 +158,7 @@ def _derive(
             program, graph, summaries, interface, points_to, rules, known, profile.faults, like
         )
     values = constraints.derive(program, boundary, rules)
-    gates = boundary.gates()
+    gates = boundary.gates(Failures(program, graph))
     usable = keys.for_modules(len(sharing.classes))
     path_ends = ends.find(boundary.crossings.values(), summaries.path)
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings, path_ends)

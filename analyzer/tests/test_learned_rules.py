@@ -82,6 +82,7 @@ def test_every_name_that_the_log_gives_becomes_rows(analyse, tmp_path):
         ("a", "local spilled in wait", None, 0, None),
         ("a", "struct job", "a", 32, 1),
         ("a", "struct job", "b", 32, 1),
+        ("a", "struct job", None, 32, 1),
         ("a", "tail of struct job", None, 0, None),
         ("a", "struct note", "text", 8, None),
         ("a", "allocation in scratch", None, 0, None),

@@ -95,7 +95,7 @@ def test_diff_rows_for_a_program(cli, pair):
     ("content", "message"),
     [
         (storage.dumps(build.sample())[:900], "damaged"),
-        (storage.dumps(build.sample()).replace(b'"version": 1', b'"version": 2'), "Upgrade"),
+        (storage.dumps(build.sample()).replace(b'"version": 2', b'"version": 3'), "Upgrade"),
     ],
     ids=["damaged", "newer"],
 )

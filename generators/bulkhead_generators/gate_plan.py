@@ -4,7 +4,7 @@ Who may use which gate, and which key a module's allocation gets, is for the mon
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import get_args
 
 import msgspec
@@ -39,10 +39,37 @@ class AllocatorPlan(msgspec.Struct, frozen=True):
     on_demand: bool
 
 
+class Lock(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One of the `locks` in knowledge.toml."""
+
+    give: tuple[str, ...]
+    take: tuple[str, ...] = ()
+    fallible: tuple[str, ...] = ()
+    handed_to: dict[str, int] = {}
+    by_result: bool = False
+
+
+def _spinning_locks() -> Iterator[Lock]:
+    """A configuration may inline each of these, and its name then has one more underscore."""
+
+    def both(*names: str) -> tuple[str, ...]:
+        return tuple(f"{prefix}raw_{name}" for name in names for prefix in ("_", "__"))
+
+    for kind in ("spin", "read", "write"):
+        for on, off in (("", ""), ("_bh", "_bh"), ("_irq", "_irq"), ("_irqsave", "_irqrestore")):
+            takes = (f"{kind}_lock{on}{end}" for end in ("", "_nested", "_nest_lock"))
+            gives = both(f"{kind}_unlock{off}", f"{kind}_unlock")
+            yield Lock(gives, both(*takes, f"{kind}_trylock{on}"))
+
+
 class Knowledge(msgspec.Struct):
     """What the passes know of Linux."""
 
     allocators: dict[str, AllocatorPlan]
+    locks: tuple[Lock, ...] = (
+        *msgspec.convert(knowledge.DATA["locks"], list[Lock]),
+        *_spinning_locks(),
+    )
     largest_local: int = knowledge.LARGEST_LOCAL
     #: The functions that any module may call.
     open: tuple[str, ...] = tuple(knowledge.DATA["functions"]["open"])

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 
-VERSION = 1
+VERSION = 2
 
 #: An absent id, index or string.
 NONE = 2**32 - 1
@@ -22,7 +22,8 @@ ObjectKind = IntEnum("ObjectKind", "type global local allocation buffer unknown"
 Origin = IntEnum("Origin", "guard bound caller rule", start=0)
 Right = IntEnum("Right", "store hand free", start=0)
 Use = IntEnum("Use", "none changes writes releases frees", start=0)
-ENUMS = (GateKind, Mode, ObjectKind, Origin, Right, Use)
+Answer = IntEnum("Answer", "zero error interrupt sigbus request bio packet poll", start=0)
+ENUMS = (GateKind, Mode, ObjectKind, Origin, Right, Use, Answer)
 #: A function's `uses` has this many bits for each argument.
 USE_BITS = 4
 
@@ -176,6 +177,12 @@ class Name(NamedTuple):
     name: Text
 
 
+class Failure(NamedTuple):
+    function: FunctionIndex
+    answer: U32
+    fenced: U32
+
+
 @dataclass(frozen=True)
 class Tables:
     """All that the monitor needs of a policy, in the order of the blob."""
@@ -196,6 +203,7 @@ class Tables:
     ranges: list[Range] = field(default_factory=list)
     members: list[Member] = field(default_factory=list)
     names: list[Name] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
 
 
 #: The record class of each table.

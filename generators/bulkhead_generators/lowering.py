@@ -22,7 +22,9 @@ def lower(policy: model.Policy) -> Tables:
     """Return the tables of a policy that has passed validation."""
     lowering = _Lowering(policy)
     lowering.compartments()
-    lowering.gates_and_pointers(lowering.functions())
+    functions = lowering.functions()
+    lowering.gates_and_pointers(functions)
+    lowering.failures(functions)
     lowering.objects()
     _refuse_nul(lowering.tables)
     return lowering.tables
@@ -158,6 +160,16 @@ class _Lowering:
                 targets=_append(self.tables.targets, map(layout.Target, targets)),
             )
             self.tables.pointers.append(record)
+
+    def failures(self, functions: dict[_FunctionKey, int]) -> None:
+        """Where a function's gates differ, the first with an answer stands for all."""
+        rows: dict[int, layout.Failure] = {}
+        for gate in self.policy.gates:
+            if gate.failure:
+                number = functions[gate.target, gate.function, gate.file]
+                row = layout.Failure(number, layout.Answer[gate.failure], gate.fenced)
+                rows.setdefault(number, row)
+        self.tables.failures.extend(sorted(rows.values()))
 
     def objects(self) -> None:
         classes = {record.name: number for number, record in enumerate(self.tables.classes)}

@@ -25,7 +25,7 @@ GOOD = blob.render(build.crowded())
 ROWS = read_blob(GOOD)[1]
 NONE = 2**32 - 1
 SECTIONS = [*TABLES, "strings"]
-DIRECTORY = dict(zip(SECTIONS, struct.iter_unpack("<II", GOOD[48:184]), strict=True))
+DIRECTORY = dict(zip(SECTIONS, struct.iter_unpack("<II", GOOD[48:192]), strict=True))
 SHAPES = {"u64": "<Q", "slice": "<II"}
 
 #: Prints the tables of the blob on its input, or else the parser's message.
@@ -64,6 +64,7 @@ def parse(tmp_path_factory):
         "Mode": "MODE",
         "ObjectKind": "KIND",
         "Origin": "ORIGIN",
+        "Answer": "ANSWER",
     }
     constants = "".join(
         f"static_assert(BULKHEAD_{prefixes[enum.__name__]}_{member.name.upper()} == {member:d});\n"
@@ -95,7 +96,7 @@ def patched(at, new, data=GOOD):
 def start(table, row=0):
     before = (DIRECTORY[name] for name in SECTIONS[: SECTIONS.index(table)])
     return (
-        184 + sum((count * size + 7) // 8 * 8 for count, size in before) + row * DIRECTORY[table][1]
+        192 + sum((count * size + 7) // 8 * 8 for count, size in before) + row * DIRECTORY[table][1]
     )
 
 
@@ -229,12 +230,12 @@ CORE, E1000 = find("compartments", name="core"), find("compartments", name="e100
 FROM_CORE, TO_CORE = find("gates", source=CORE), find("gates", target=CORE)
 SHARED, TRANSFERRED = find("objects", mode="share"), find("objects", mode="transfer")
 STRINGS_END = start("strings") + DIRECTORY["strings"][0]
-NO_STRINGS = patched(176, bytes(4), GOOD[: start("strings")])
+NO_STRINGS = patched(184, bytes(4), GOOD[: start("strings")])
 DAMAGE = {
     "this is not a policy blob": [patched(7, b"E")],
-    "the blob has another version of the format": [patched(8, b"\2")],
+    "the blob has another version of the format": [patched(8, b"\0"), patched(8, b"\3")],
     "the blob's checksum is wrong": [GOOD[:-8], GOOD[:16] + b"\xff" + GOOD[17:]],
-    "a table ends beyond the blob": [sealed(GOOD[:-1]), sealed(GOOD[:184])],
+    "a table ends beyond the blob": [sealed(GOOD[:-1]), sealed(GOOD[:192])],
     "the blob goes on after its last table": [sealed(GOOD + bytes(n)) for n in (1, 8)],
     "the strings do not end with a NUL": [patched(STRINGS_END - 1, b"x"), NO_STRINGS],
     "the strings are out of order": [patched(start("strings") + 1, c) for c in (b"\xff", b"\0")],
@@ -245,6 +246,7 @@ DAMAGE = {
     "the spaces are out of order": [swapped_and_repeated("spaces", 0)[1]],
     "the classes are out of order": [forged("classes", 0, key=15)],
     "the gates are out of order": [swapped_and_repeated("gates", 0)[1]],
+    "the failures are out of order": list(swapped_and_repeated("failures", 0)),
     "the objects are out of order": [forged("objects", 2, name=offset("page data"))],
     "no compartment is named core": [forged("compartments", CORE, name=0)],
     "the core's key is not 0": [forged("compartments", CORE, key=5)],

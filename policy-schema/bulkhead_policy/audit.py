@@ -63,7 +63,10 @@ class Record(msgspec.Struct, frozen=True):
             "load": f"the module {self.object} was loaded{imports}",
             "value": f"{who} sent a bad {self.field} across the gate to {self.object}",
             "pointer": f"{what} held {function} when {who} called it",
-            "return": f"{who} returned from a call that was not open",
+            "return": f"{who} returned with {what} changed"
+            if self.object
+            else f"{who} returned from a call that was not open",
+            "allocator": f"a free pointer of {self.type or 'a cache'} led out of its slab",
             "table": f"{who} asked for a change of {what}",
             "instruction": f"{who} used a privileged instruction, for {what}",
             "read": f"{who} read {what}",

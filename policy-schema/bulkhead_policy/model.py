@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 FORMAT: Literal["bulkhead-policy"] = "bulkhead-policy"
-VERSION = 1
+VERSION = 2
 
 #: The compartment of vmlinux.
 CORE = "core"
@@ -27,6 +27,8 @@ ObjectKind = Literal["type", "global", "local", "allocation", "buffer", "unknown
 Origin = Literal["guard", "bound", "caller", "rule"]
 #: What a gated function does with a pointer. docs/policy.md says what the gate then requires.
 Use = Literal["changes", "writes", "releases", "frees"]
+#: What the caller of a failed function gets. docs/recovery.md explains each.
+Answer = Literal["zero", "error", "interrupt", "sigbus", "request", "bio", "packet", "poll"]
 Right = Literal["hand", "free"]
 #: What an allocator returns, in the order of the monitor's `enum bulkhead_memory`.
 Memory = Literal[
@@ -128,6 +130,10 @@ class Gate(Record, frozen=True):
     aliases: tuple[str, ...] = ()
     #: The pointers that the gate checks, by the argument's index.
     uses: tuple[tuple[Annotated[int, Meta(ge=0, le=5)], Use], ...] = ()
+    #: What the caller gets if a module fails in this call; null if no result is known to be safe.
+    failure: Answer | None = None
+    #: A fenced module is refused this call. The others are those that let go of something.
+    fenced: bool = False
 
 
 class Lent(Record, frozen=True):

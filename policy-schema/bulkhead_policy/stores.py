@@ -19,7 +19,6 @@ _DEEPEST, _MOST_VISITS = 16, 16384
 _Way = tuple[tuple[str, str | None, int], ...]
 #: An array whose elements are each written in part has a run for every field of every element.
 _MOST_RUNS = 2048
-_WORD = 64
 _ENDLESS = 8 * 2**64
 
 _Key = tuple[str, str | None]
@@ -53,7 +52,6 @@ class _Run(NamedTuple):
 @dataclass
 class _Query:
     who: str
-    by_word: bool
     #: The size of the instance.
     room: int
     visits: int = 0
@@ -63,10 +61,7 @@ def _bits(placed: Placement) -> int:
     return _ENDLESS if placed.size is None else 8 * placed.size
 
 
-def _reach(write: Write, by_word: bool) -> tuple[int, int]:
-    if write.bits and by_word and write.size:
-        low, high = 8 * write.offset, 8 * (write.offset + write.size)
-        return low - low % _WORD, high + -high % _WORD
+def _reach(write: Write) -> tuple[int, int]:
     low, end = span(write)
     return low, int(min(end, _ENDLESS))
 
@@ -92,13 +87,8 @@ class Stores:
         is_pages = placed.mode in ("share", "transfer") and not placed.object.startswith("*")
         return is_pages or bool(placed.sites) or (placed.object, placed.file) in self._parts
 
-    def cover(
-        self, who: str, placed: Placement, spans: Iterable[Span], by_word: bool = False
-    ) -> Cover:
-        """Look at some bits of the smallest instance.
-
-        With `by_word`, the row of a bit field counts for its whole word, as it does in the monitor.
-        """
+    def cover(self, who: str, placed: Placement, spans: Iterable[Span]) -> Cover:
+        """Look at some bits of the smallest instance."""
         allowed: list[tuple[int, int]] = []
         rows: dict[Write | None, None] = {}
         has_gap, budget = False, _MOST_RUNS
@@ -107,7 +97,7 @@ class Stores:
             while bit < stop:
                 if not (budget := budget - 1):
                     return Cover(ranges.union(allowed), tuple(rows), has_gap, is_complete=False)
-                query = _Query(who, by_word, _bits(placed))
+                query = _Query(who, _bits(placed))
                 run = self._in_elements(placed, bit, query).at_most(stop - bit)
                 if run.is_allowed:
                     allowed.append((bit, bit + run.length - 1))
@@ -143,7 +133,7 @@ class Stores:
             return _Run(True, _ENDLESS)
         gap = _ENDLESS
         for write in self._writes.get((query.who, (placed.object, placed.file)), ()):
-            low, high = _reach(write, query.by_word)
+            low, high = _reach(write)
             if low <= bit < high:
                 return _Run(True, high - bit, write)
             gap = min(gap, low - bit) if bit < low else gap

@@ -62,7 +62,7 @@ def test_a_bom_crlf_and_other_spacing_make_no_difference(load):
         (b'"name":"e1000"', b'"name":""', "$.compartments[1].name"),
         (b'"width":32', b'"width":24', "$.checks[0].width"),
         (b"[8,23]", b"[8,23,24]", "$.checks[1].ranges[1]"),
-        (b'"version": 1', b'"version": 0', "$.version"),
+        (b'"version": 2', b'"version": 0', "$.version"),
         (build.FINGERPRINT.encode(), b"abc", "$.fingerprint"),
     ],
 )
@@ -82,7 +82,7 @@ def test_the_loader_and_the_schema_refuse_the_same_shapes(old, new, place, load)
         (b"[]", "not a policy"),
         (b"{}", "not a policy"),
         (b'{"format": "other", "version": 1}', "its format is 'other'"),
-        (SAMPLE.replace(b'"version": 1', b'"version": 2'), "Upgrade Bulkhead"),
+        (SAMPLE.replace(b'"version": 2', b'"version": 3'), "Upgrade Bulkhead"),
         (b"\x7fELF\xff\xfe", "not UTF-8"),
         (SAMPLE.decode().encode("utf-16"), "not UTF-8"),
         (SAMPLE.replace(b"takes a lock", rb"\ud800"), "damaged"),

@@ -42,14 +42,14 @@ def test_a_flexible_array_must_be_covered_without_end():
     assert ask("note.text", [note, tail], [text, every]).startswith("Yes")
 
 
-def test_the_neighbour_of_a_bit_field_has_no_row_though_the_monitor_opens_it():
+def test_the_neighbour_of_a_bit_field_has_no_row():
     flags = mediated("flags")
     writes = [
         build.write("e1000", flags, "low", 0, 1, bits=(0, 1)),
         build.write("core", flags, "next", 4, 4),
     ]
     answer = ask("flags.next", [flags], writes)
-    assert answer.startswith("No") and "shares the word" in answer
+    assert answer.startswith("No")
 
 
 @pytest.mark.parametrize(("name", "kind"), [("unknown", "unknown"), ("*struct x.buf", "buffer")])

@@ -161,6 +161,7 @@ def _merge(base: Policy, added: Policy, stored: Mapping[Pointer, set[Target]]) -
     )
     return replace(
         base,
+        version=added.version,
         made_by=replace(base.made_by, allocators=added.made_by.allocators),
         compartments=tuple(sorted(rows.values(), key=lambda row: (row.name != CORE, row.name))),
         classes=memory.classes,

@@ -1,6 +1,6 @@
 """The targets of every indirect call, and what else the flows show."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -107,6 +107,11 @@ class CallGraph:
     def stored_at(self, cell: Cell) -> set[Symbol]:
         """Return the functions that are put into a member or a variable."""
         return {s for s in self._symbols((), self.stores.get(cell, ())) if s.is_function}
+
+    def stored_under(self, members: Container[str]) -> set[Symbol]:
+        """Return the functions in some members, each named as `struct x.field`."""
+        cells = (cell for cell in self.stores if cell_text(cell) in members)
+        return {function for cell in cells for function in self.stored_at(cell)}
 
     def stored_in(self, layouts: set[Layout] | None) -> set[Symbol]:
         """Return the functions in members of these structs; for None, in any shared memory."""

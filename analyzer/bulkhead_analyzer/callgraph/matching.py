@@ -59,11 +59,11 @@ def _structs_passed_on(
         place = unit.facts.places[index]
         if place.offset or place.flags & facts.INDEXED or positions.count(position) > 1:
             continue
-        if place.root == Root.ARGUMENT and (struct := _pointee(caller, place.reference)):
+        struct = _pointee(caller, place.reference) if place.root == Root.ARGUMENT else None
+        if place.root == Root.FIELD and not (place.layout_offset or place.flags & facts.VOID):
+            struct = unit.layout(place.layout)
+        if struct:
             yield position, struct
-        elif place.root == Root.FIELD and not (place.layout_offset or place.flags & facts.VOID):
-            if struct := unit.layout(place.layout):
-                yield position, struct
 
 
 def _starts_with(outer: Layout, inner: Layout) -> bool:

@@ -93,6 +93,10 @@ class Call(Row):
     passes: list[int]
     #: A guess at how many of 100 calls of its function make it.
     chance: int
+    #: Nothing uses its result.
+    is_ignored: bool
+    #: Its function may return its result.
+    is_relayed: bool
 
 
 class Write(Row):
@@ -120,6 +124,9 @@ class Function(Row):
     writes: list[Write]
     #: Each place that it takes for the start of a struct not declared there, and the layout.
     casts: list[tuple[int, int]]
+    #: It is seen to return a negative errno, also as a pointer; and to return 0.
+    gives_error: bool
+    gives_zero: bool
 
 
 class Global(Row):

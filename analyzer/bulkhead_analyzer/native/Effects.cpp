@@ -1,7 +1,5 @@
 #include "Effects.h"
 
-#include "Uses.h"
-
 namespace bulkhead {
 
 constexpr int64_t Returned = -2;
@@ -104,7 +102,7 @@ json::Array Effects::writes(Body &B) {
   return Rows;
 }
 
-json::Array Effects::calls(Body &B) {
+json::Array Effects::calls(Body &B, const Results &Given) {
   json::Array Rows;
   std::map<std::tuple<int64_t, int64_t, int64_t, std::vector<int64_t>>, int64_t> Known;
   SmallPtrSet<const BasicBlock *, 8> Doomed = doomedBlocks(B.F);
@@ -124,7 +122,8 @@ json::Array Effects::calls(Body &B) {
       if (New)
         Rows.push_back(json::Array{CallCount++, Callee, Item.Site, Line,
                                    Doomed.contains(Item.I->getParent()), json::Array(Passed),
-                                   std::lround(Chances.lookup(Item.I->getParent()))});
+                                   std::lround(Chances.lookup(Item.I->getParent())),
+                                   Item.I->use_empty(), Given.Relayed.contains(Item.I)});
       Item.Calls.push_back(It->second);
     }
   return Rows;
@@ -147,9 +146,11 @@ void Effects::addFunction(Body &B) {
     if (U.Detailed && isa<AllocaInst>(I))
       Table.localIndex(B, &I);
   }
+  Results Given = results(B.F);
   Functions.push_back(json::Array{U.Names.index(&B.F), signature(Type),
                                   shape(B.F.getFunctionType()), U.CTypes.describe(returnType(Type)),
-                                  std::move(Parameters), calls(B), writes(B), Casting.take()});
+                                  std::move(Parameters), calls(B, Given), writes(B), Casting.take(),
+                                  Given.Error, Given.Zero});
 }
 
 void Effects::addGlobal(GlobalVariable &Global) {

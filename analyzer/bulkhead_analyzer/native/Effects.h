@@ -3,6 +3,7 @@
 #pragma once
 
 #include "Casts.h"
+#include "Uses.h"
 
 namespace bulkhead {
 
@@ -21,7 +22,7 @@ private:
   void addRead(Body &B, Instruction &I, const Access &A);
   void addStores(Body &B, Instruction &I, Value *Stored, Value *Destination);
   json::Array writes(Body &B);
-  json::Array calls(Body &B);
+  json::Array calls(Body &B, const Results &Given);
 
   Unit &U;
   PlaceTable Table;

@@ -68,6 +68,41 @@ static uint64_t keptBits(Value *V, std::pair<Value *, int64_t> Address, Addresse
   return Bits;
 }
 
+Results results(const Function &F) {
+  constexpr int64_t MostErrno = 4095;
+  Results Found;
+  SetVector<const Value *> Work;
+  for (const BasicBlock &Block : F)
+    if (auto *Return = dyn_cast<ReturnInst>(Block.getTerminator());
+        Return && Return->getReturnValue())
+      Work.insert(Return->getReturnValue());
+  for (size_t Next = 0; Next < Work.size(); ++Next) {
+    const Value *V = Work[Next];
+    unsigned Opcode = Operator::getOpcode(V);
+    const Value *First = isa<Operator>(V) && Instruction::isCast(Opcode)
+                             ? cast<Operator>(V)->getOperand(0)
+                             : nullptr;
+    if (auto *Number = dyn_cast<ConstantInt>(V)) {
+      Found.Zero |= Number->isZero();
+      Found.Error |= Number->isNegative() && Number->getValue().sge(-MostErrno);
+    } else if (isa<ConstantPointerNull>(V)) {
+      Found.Zero = true;
+    } else if (auto *Choice = dyn_cast<PHINode>(V)) {
+      Work.insert(Choice->op_begin(), Choice->op_end());
+    } else if (auto *Select = dyn_cast<SelectInst>(V)) {
+      Work.insert(std::next(Select->op_begin()), Select->op_end());
+    } else if (isa<CallBase>(V)) {
+      Found.Relayed.insert(V);
+    } else if (First) {
+      // These are ERR_PTR() and PTR_ERR().
+      Found.Error |= (Opcode == Instruction::IntToPtr && isa<SExtInst>(First)) ||
+                     (Opcode == Instruction::Trunc && isa<PtrToIntInst>(First));
+      Work.insert(First);
+    }
+  }
+  return Found;
+}
+
 uint64_t changedBits(Instruction &I, Addresses &Steps) {
   auto *Store = dyn_cast<StoreInst>(&I);
   auto *Type = Store ? dyn_cast<IntegerType>(Store->getValueOperand()->getType()) : nullptr;

@@ -16,6 +16,17 @@ struct ArgumentUse {
 /// What the function itself does with a pointer. What its callees do is added later.
 ArgumentUse followArgument(Argument &A, Decoder &Code);
 
+struct Results {
+  /// A negative errno, also as a pointer.
+  bool Error = false;
+  bool Zero = false;
+  /// The calls whose results it passes on.
+  SmallPtrSet<const Value *, 4> Relayed;
+};
+
+/// What the function itself is seen to return.
+Results results(const Function &F);
+
 /// The bits that a store may change, where it keeps the others as they were; 0 for all bits.
 uint64_t changedBits(Instruction &I, Addresses &Steps);
 

@@ -89,6 +89,9 @@ class Target(NamedTuple):
         if is_block and start == 0 and size >= layout.size and len(layout.members) > 1:
             return [endless if runs_on and overruns else whole]
         named = layout.fields(start, size, mask, is_block)
+        # A block write changes the bits between bit fields too.
+        if is_block and not overruns and any(field.bits for field in named):
+            named = layout.covering(start, start + size)
         if overruns and found.flexible:
             named = [*(f for f in named if f.path != found.flexible.path), found.flexible]
         return named or [Field(None, start, min(size, layout.size - start))]

@@ -44,7 +44,8 @@ def _exposed(program: Program, placed: Mapping[Object, Placement]) -> dict[Layou
 
 def _rows(
     graph: CallGraph, objects: Objects, usages: Usages, exposed: Mapping[Layout, set[str]]
-) -> Iterator[Pointer]:
+) -> Iterator[tuple[Pointer, bool]]:
+    """Yield each row with whether the pointer crosses. Only a variable's may not."""
     calls: dict[Cell, list[Site]] = defaultdict(list)
     for unit, own in graph.sites.items():
         for site in own:
@@ -62,12 +63,13 @@ def _rows(
         # A pointer to another's function may have been copied from where that one can write it.
         targets = graph.targets_of(sites)
         homes = {target.compartment for target in targets}
-        if not writers or len(writers | callers | homes) == 1:
+        crosses = bool(writers) and len(writers | callers | homes) > 1
+        if not crosses and not (writers and isinstance(cell, Symbol)):
             continue
         name, field = cell_name(cell)
         held = {(t.compartment, t.name, t.file or "") for t in targets}
         tables = (store.variable.data if store.variable else None for store in stores)
-        yield Pointer(
+        row = Pointer(
             object=name,
             file=objects.of_variable(cell).file
             if isinstance(cell, Symbol)
@@ -80,6 +82,7 @@ def _rows(
             evidence=min(site.evidence for site in sites),
             constant=not overwriters and all(table and table.constant for table in tables),
         )
+        yield row, crosses
 
 
 def find(
@@ -90,5 +93,8 @@ def find(
     placed: Mapping[Object, Placement],
 ) -> list[Pointer]:
     """Return the rows in order."""
-    rows = _rows(graph, objects, usages, _exposed(program, placed))
+    found = list(_rows(graph, objects, usages, _exposed(program, placed)))
+    # The monitor knows a variable by its name alone, so a namesake needs its own row too.
+    checked = {(row.object, c) for row, crosses in found if crosses for c in row.callers}
+    rows = (row for row, _ in found if any((row.object, c) in checked for c in row.callers))
     return sorted(rows, key=lambda row: (row.object, row.file or "", row.offset, row.evidence))

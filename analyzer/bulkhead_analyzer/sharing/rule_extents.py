@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from bulkhead_policy import ranges
 from bulkhead_policy.text import dotted
 
 from .. import facts
@@ -19,14 +18,6 @@ from .objects import Object, Objects
 from .usage import Inner
 
 Extent = tuple[Object, Field]
-
-
-def _covering(layout: Layout, start: int, end: int) -> list[Field]:
-    """Return the fields that hold some bytes, and the padding among those bytes."""
-    named = layout.fields(start, end - start, is_block=True)
-    held = ((f.offset, f.offset + f.size - 1 if f.size else end) for f in named)
-    gaps = ranges.complement(held, (start, end - 1))
-    return [*named, *(Field(None, low, high - low + 1) for low, high in gaps)]
 
 
 def _meets(leaf: Field, start: int, end: int) -> bool:
@@ -44,7 +35,7 @@ def _leaves(layout: Layout, start: int, end: int) -> list[Field]:
         and _meets(leaf, start, end)
         and not any(_meets(other, leaf.offset, leaf.offset + (leaf.size or 0)) for other in beside)
     ]
-    found = _covering(layout, start, min(end, layout.size)) if start < layout.size else []
+    found = layout.covering(start, min(end, layout.size)) if start < layout.size else []
     if layout.is_flexible_at(end - 1):
         last = layout.leaves[-1]
         before = (f for f in (*found, *arrays) if f.offset < last.offset or f.path != last.path)
@@ -86,11 +77,11 @@ class Extents:
         if not layout or (found.kind != "type" and size != layout.size):
             return [(found, Field(None, start, end - start))]
         if end <= layout.size or layout.is_flexible_at(end - 1):
-            return [(found, part) for part in _covering(layout, start, end)]
+            return [(found, part) for part in layout.covering(start, end)]
         # A protected struct has no parts, and so no tail.
         if found in self._protected:
             return []
-        inside = _covering(layout, start, layout.size) if start < layout.size else []
+        inside = layout.covering(start, layout.size) if start < layout.size else []
         first = max(start, layout.size)
         behind = Field(None, first - layout.size, end - first)
         return [*((found, part) for part in inside), (self._objects.tail(layout), behind)]

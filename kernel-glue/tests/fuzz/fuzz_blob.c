@@ -203,6 +203,10 @@ static void walk_policy(void)
 		walk_site(AT(sites, i));
 	for (u32 i = 0; i < policy.nr_pointers; i++)
 		walk_pointer(AT(pointers, i));
+	for (u32 i = 0; i < policy.nr_failures; i++) {
+		AT(functions, AT(failures, i)->function);
+		assert(!i || AT(failures, i - 1)->function < AT(failures, i)->function);
+	}
 }
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)

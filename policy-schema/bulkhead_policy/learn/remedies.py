@@ -24,6 +24,7 @@ _BINARY_STACK = "local stack in module"
 _NO_RULE = {
     "lost": "The log was full. Apply these rules, and run the workload again",
     "return": "Correct code never does this, so look for a bug or an attack",
+    "allocator": "A free object was overwritten, so look for a use after free or an overflow",
     "value": "Fix the sender, or the [[check]] if the range is a rule's",
     "pointer": "The code never stores that function there, so look for what corrupted it",
     "table": "No rule opens a page table, so look for an attack, or keep this workload in audit",
@@ -160,7 +161,7 @@ class Remedies:
             own = (p.checks for p in placed.pairs if p.target == record.compartment)
             return any(not ranges.complement(checks, (low, high)) for checks in own)
         bits = [(8 * low, 8 * (high + 1))]
-        cover = self._stores.cover(record.compartment, placed, bits, by_word=True)
+        cover = self._stores.cover(record.compartment, placed, bits)
         return record.offset is not None and cover.is_full
 
     def _is_untyped(self, record: Record, name: str, placed: list[Placement]) -> bool:

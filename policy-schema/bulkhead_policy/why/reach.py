@@ -76,11 +76,7 @@ def _of_field(stores: Stores, who: str, placed: Placement, fields: Fields, field
     if around.is_full:
         return Reach("all", _rows(around))
     if within.has_gap:
-        found = _partly(within, inner) if within.allowed else Reach("none")
-        if stores.cover(who, placed, inner, by_word=True).allowed != within.allowed:
-            aside = "a bit field that it writes shares the word, all of which the monitor opens"
-            return found._replace(aside=aside)
-        return found
+        return _partly(within, inner) if within.allowed else Reach("none")
     if inner:
         return Reach("unsure", _rows(within))
     # The row of another field says nothing of this one, though a union may hold both.

@@ -24,7 +24,7 @@
 #include "policy/blob.h"
 
 #define BLOB_MAGIC	"BULKHEAD"
-#define BLOB_VERSION	1
+#define BLOB_VERSION	2
 #define BLOB_ALIGN	8
 
 /* The keys of modules and classes. Those below are the core's and the monitor's. */
@@ -48,8 +48,15 @@ enum table_id {
 	RANGES,
 	MEMBERS,
 	NAMES,
+	/* Version 1 has none from here to the strings. */
+	FAILURES,
 	STRINGS,
 	NR_TABLES
+};
+
+struct extent {
+	u32 count;
+	u32 record_size;
 };
 
 struct header {
@@ -57,13 +64,10 @@ struct header {
 	u32 version;
 	u32 checksum;
 	u8 fingerprint[BULKHEAD_FINGERPRINT_SIZE];
-	struct {
-		u32 count;
-		u32 record_size;
-	} tables[NR_TABLES];
+	struct extent tables[];
 };
 
-static_assert(sizeof(struct header) == 184);
+static_assert(sizeof(struct header) == 48);
 static_assert(sizeof(struct bulkhead_compartment) == 36);
 static_assert(sizeof(struct bulkhead_residence) == 8);
 static_assert(sizeof(struct bulkhead_class) == 16);
@@ -77,10 +81,12 @@ static_assert(sizeof(struct bulkhead_part) == 24);
 static_assert(sizeof(struct bulkhead_site) == 20);
 static_assert(sizeof(struct bulkhead_pointer) == 48);
 static_assert(sizeof(struct bulkhead_range) == 16);
+static_assert(sizeof(struct bulkhead_failure) == 12);
 
 struct parser {
 	const struct header *header;
 	struct bulkhead_policy policy;
+	u32 counts[NR_TABLES];
 	/* Where the tables placed so far end. */
 	u64 end;
 	size_t size;
@@ -99,6 +105,16 @@ static bool require(struct parser *p, bool holds, const char *error)
 
 /* The layout */
 
+static size_t nr_tables(const struct header *header)
+{
+	return header->version == 1 ? FAILURES + 1 : NR_TABLES;
+}
+
+static size_t header_size(const struct header *header)
+{
+	return sizeof(*header) + nr_tables(header) * sizeof(*header->tables);
+}
+
 static const char *check_header(const void *data, size_t size)
 {
 	const size_t summed = offsetof(struct header, fingerprint);
@@ -106,13 +122,13 @@ static const char *check_header(const void *data, size_t size)
 
 	if ((unsigned long)data % BLOB_ALIGN)
 		return "the blob is not aligned to 8 bytes";
-	if (size < sizeof(*header))
+	if (size < sizeof(*header) || size < header_size(header))
 		return "the blob is shorter than its header";
 	if (size > BULKHEAD_MAX_BLOB)
 		return "the blob is larger than 64 MiB";
 	if (memcmp(header->magic, BLOB_MAGIC, sizeof(header->magic)))
 		return "this is not a policy blob";
-	if (header->version != BLOB_VERSION)
+	if (!header->version || header->version > BLOB_VERSION)
 		return "the blob has another version of the format";
 	if (header->checksum != ~crc32_le(~0U, (const u8 *)data + summed, size - summed))
 		return "the blob's checksum is wrong";
@@ -121,11 +137,15 @@ static const char *check_header(const void *data, size_t size)
 
 static const void *place(struct parser *p, enum table_id table, u32 record_size, u32 *count)
 {
+	size_t last = nr_tables(p->header) - 1;
 	u64 start = p->end;
+	struct extent extent = { 0, record_size };
 
-	require(p, p->header->tables[table].record_size == record_size,
-		"a table has the wrong record size");
-	*count = p->header->tables[table].count;
+	if (table == STRINGS || table < last)
+		extent = p->header->tables[table == STRINGS ? last : table];
+	require(p, extent.record_size == record_size, "a table has the wrong record size");
+	*count = extent.count;
+	p->counts[table] = extent.count;
 	p->end += ALIGN((u64)*count * record_size, BLOB_ALIGN);
 	if (!require(p, p->end <= p->size, "a table ends beyond the blob"))
 		return NULL;
@@ -136,6 +156,7 @@ static void place_tables(struct parser *p)
 {
 	struct bulkhead_policy *t = &p->policy;
 
+	p->end = header_size(p->header);
 	t->fingerprint = p->header->fingerprint;
 	t->compartments = place(p, COMPARTMENTS, sizeof(*t->compartments), &t->nr_compartments);
 	t->spaces = place(p, SPACES, sizeof(*t->spaces), &t->nr_spaces);
@@ -153,6 +174,7 @@ static void place_tables(struct parser *p)
 	t->ranges = place(p, RANGES, sizeof(*t->ranges), &t->nr_ranges);
 	t->members = place(p, MEMBERS, sizeof(*t->members), &t->nr_members);
 	t->names = place(p, NAMES, sizeof(*t->names), &t->nr_names);
+	t->failures = place(p, FAILURES, sizeof(*t->failures), &t->nr_failures);
 	t->strings = place(p, STRINGS, sizeof(*t->strings), &t->nr_strings);
 	require(p, p->end == p->size, "the blob goes on after its last table");
 }
@@ -172,7 +194,7 @@ static void check_strings(struct parser *p)
 
 static void check_index(struct parser *p, u32 index, enum table_id table)
 {
-	require(p, index < p->header->tables[table].count, "an index is outside its table");
+	require(p, index < p->counts[table], "an index is outside its table");
 }
 
 static void check_optional_index(struct parser *p, u32 index, enum table_id table)
@@ -196,7 +218,7 @@ static void check_optional_string(struct parser *p, u32 offset)
 
 static void check_slice(struct parser *p, struct bulkhead_slice slice, enum table_id table)
 {
-	u32 count = p->header->tables[table].count;
+	u32 count = p->counts[table];
 
 	require(p, (u64)slice.first + slice.length <= count, "a slice is outside its table");
 	require(p, slice.length || !slice.first, "an empty slice does not start at 0");
@@ -293,6 +315,11 @@ static void check_call_columns(struct parser *p)
 	}
 	for (i = 0; i < t->nr_targets; i++)
 		check_index(p, t->targets[i], FUNCTIONS);
+	for (i = 0; i < t->nr_failures; i++) {
+		check_index(p, t->failures[i].function, FUNCTIONS);
+		check_enum(p, t->failures[i].answer, BULKHEAD_ANSWER_POLL);
+		check_flag(p, t->failures[i].fenced);
+	}
 }
 
 static void check_object_columns(struct parser *p)
@@ -423,6 +450,10 @@ static void check_table_order(struct parser *p)
 
 		check_next(p, &order, SORT_KEY(gate->source, gate->function, gate->kind));
 	}
+
+	order = rising("the failures are out of order");
+	for (i = 0; i < t->nr_failures; i++)
+		check_next(p, &order, SORT_KEY(t->failures[i].function));
 
 	order = rising("the objects are out of order");
 	for (i = 0; i < t->nr_objects; i++)
@@ -611,7 +642,6 @@ const char *bulkhead_parse_blob(const void *data, size_t size, struct bulkhead_p
 	};
 	struct parser parser = {
 		.header = data,
-		.end = sizeof(struct header),
 		.size = size,
 		.error = check_header(data, size),
 	};

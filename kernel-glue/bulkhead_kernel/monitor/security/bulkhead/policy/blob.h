@@ -66,6 +66,18 @@ enum bulkhead_right {
 	BULKHEAD_RIGHT_FREE,
 };
 
+/* What the caller of a function gets if its module fails. */
+enum bulkhead_answer_kind {
+	BULKHEAD_ANSWER_ZERO,
+	BULKHEAD_ANSWER_ERROR,
+	BULKHEAD_ANSWER_INTERRUPT,
+	BULKHEAD_ANSWER_SIGBUS,
+	BULKHEAD_ANSWER_REQUEST,
+	BULKHEAD_ANSWER_BIO,
+	BULKHEAD_ANSWER_PACKET,
+	BULKHEAD_ANSWER_POLL,
+};
+
 /* A run of records in another table. */
 struct bulkhead_slice {
 	u32 first, length;
@@ -190,6 +202,12 @@ struct bulkhead_range {
 	u64 high;
 };
 
+struct bulkhead_failure {
+	u32 function;			/* functions */
+	u32 answer;			/* enum bulkhead_answer_kind */
+	u32 fenced;
+};
+
 /*
  * A blob that has passed every check. All pointers lead into the blob, which
  * the caller owns, and must keep unchanged for as long as it uses them.
@@ -212,6 +230,7 @@ struct bulkhead_policy {
 	const struct bulkhead_range *ranges;
 	const u32 *members;		/* compartments */
 	const u32 *names;		/* string */
+	const struct bulkhead_failure *failures;
 	/* Sorted, with no repeats: two offsets compare as their strings do. */
 	const char *strings;
 	u32 nr_compartments;
@@ -230,6 +249,7 @@ struct bulkhead_policy {
 	u32 nr_ranges;
 	u32 nr_members;
 	u32 nr_names;
+	u32 nr_failures;
 	u32 nr_strings;			/* in bytes */
 	u32 core;			/* the core's index in compartments */
 };

@@ -1,7 +1,7 @@
-"""Files of version 1 still open whole.
+"""Files of each version still open whole.
 
 Bulkhead 0.1.0 wrote the policy, the blob and the `[[allow]]` rules in version1/. The log is typed
-in the monitor's format. None of them may be made again.
+in the monitor's format. version2/ has the formats that have changed. None may be made again.
 """
 
 import json
@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from bulkhead_generators import blob
 from bulkhead_policy import audit, rules, storage
@@ -28,10 +29,15 @@ int main(void) {
 """
 
 
-def test_the_policy_loses_nothing():
-    stored = json.loads((STORED / "policy.json").read_text())
-    assert stored["version"] == 1 and all(stored.values())
-    again = json.loads(storage.dumps(storage.load(STORED / "policy.json")))
+@pytest.fixture(params=["version1", "version2"])
+def folder(request):
+    return STORED.with_name(request.param)
+
+
+def test_the_policy_loses_nothing(folder):
+    stored = json.loads((folder / "policy.json").read_text())
+    assert f"version{stored['version']}" == folder.name and stored["gates"]
+    again = json.loads(storage.dumps(storage.load(folder / "policy.json")))
     assert {key: again[key] for key in stored} == stored
 
 
@@ -49,16 +55,16 @@ def test_the_log_loses_nothing():
         assert line.items() <= msgspec.structs.asdict(record).items()
 
 
-def test_the_blob_holds_the_policy():
-    content, policy = (STORED / "policy.blob").read_bytes(), storage.load(STORED / "policy.json")
+def test_the_blob_holds_the_policy(folder):
+    content, policy = (folder / "policy.blob").read_bytes(), storage.load(folder / "policy.json")
     assert blob.fingerprint(content) == policy.fingerprint
     assert meaning_of_tables(read_blob(content)[1]) == meaning_of_policy(policy)
 
 
-def test_the_monitor_takes_the_blob(tmp_path):
+def test_the_monitor_takes_the_blob(folder, tmp_path):
     (tmp_path / "parse.c").write_text(PARSER)
     folders = (GLUE / "tests/fuzz", GLUE / "bulkhead_kernel/monitor/security/bulkhead")
     command = ["gcc", *(f"-I{folder}" for folder in folders), "parse.c", "-lz", "-o", "parse"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    content = (STORED / "policy.blob").read_bytes()
+    content = (folder / "policy.blob").read_bytes()
     assert subprocess.check_output([tmp_path / "parse"], input=content) == b"core"
