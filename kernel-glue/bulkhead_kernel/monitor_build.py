@@ -76,15 +76,18 @@ def _forget_other_placements(entry: Path, policy: Policy) -> None:
             path.unlink()
 
 
-def _drop_callers_of_changed_allocators(entry: Path, new: gate_plan.Knowledge) -> None:
-    """Have make compile again each object that names an allocator which is new, gone or changed."""
+def _drop_outdated_objects(entry: Path, new: gate_plan.Knowledge) -> None:
+    """Have make compile again each object that names an allocator which is new, gone or changed.
+
+    An inlined lock leaves no name, so other locks mean all objects.
+    """
     noted = entry / "knowledge.json"
     if noted.exists():
         old = msgspec.json.decode(noted.read_bytes(), type=gate_plan.Knowledge)
         changed = {name.encode() for name, _ in old.allocators.items() ^ new.allocators.items()}
-        for path in (entry / "objects").rglob("*.o") if changed else ():
+        for path in (entry / "objects").rglob("*.o") if old != new else ():
             content = path.read_bytes()
-            if any(name + b"\0" in content for name in changed):
+            if old.locks != new.locks or any(name + b"\0" in content for name in changed):
                 path.unlink()
     files.write_bytes(noted, msgspec.json.encode(new))
 
@@ -99,7 +102,7 @@ def _kbuild_for(recipe: Recipe, policy: Policy, known: gate_plan.Knowledge, entr
     kbuild = kbuild_of(policy, known, mirror, objects)
     monitor_tree.touch(mirror, _replanned(entry, policy))
     objects.mkdir(exist_ok=True)
-    _drop_callers_of_changed_allocators(entry, known)
+    _drop_outdated_objects(entry, known)
     return kbuild.configure(recipe.options | monitor_tree.OPTIONS, recipe.only)
 
 

@@ -3,7 +3,6 @@
 
 #include "Unit.h"
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 
@@ -47,18 +46,29 @@ SetVector<Function *> gateCallsIn(Unit &U, ArrayRef<Function *> Callers,
 
 void gateModule(Unit &U) {
   StringSet<> Gated = U.gatedFunctions();
-  SmallVector<Function *> All(make_pointer_range(U.M));
+  SmallVector<Function *> Own, Releases;
+  for (Function &F : U.M)
+    (isRelease(F) ? Releases : Own).push_back(&F);
   auto IsImport = [&](const Function &F) {
     return F.isDeclarationForLinker() && Gated.contains(F.getName());
   };
-  for (Function *Import : gateCallsIn(U, All, IsImport))
+  for (Function *Import : gateCallsIn(U, Own, IsImport))
     U.record(".bulkhead.imports", {Import});
+  // The analysis has not seen these, so the module must load even if one has no gate.
+  gateCallsIn(U, Releases, IsImport);
+}
+
+bool isOnward(Unit &U, const Function &F) {
+  return is_contained(U.placement().Onward, F.getName());
 }
 
 void gateLentFunctions(Unit &U) {
-  auto IsOnward = [&](const Function &F) {
-    return is_contained(U.placement().Onward, F.getName());
-  };
+  gateCallsIn(U, lentFunctions(U).getArrayRef(), [&](const Function &F) { return isOnward(U, F); });
+}
+
+} // namespace
+
+SetVector<Function *> lentFunctions(Unit &U) {
   SetVector<Function *> Lent;
   for (StringRef Name : U.placement().Lent)
     if (Function *F = U.M.getFunction(Name))
@@ -66,14 +76,16 @@ void gateLentFunctions(Unit &U) {
   // The analysis has seen the helpers that the compiler left as functions as parts of their
   // callers.
   for (size_t Next = 0; Next < Lent.size(); ++Next)
-    for (Instruction &I : instructions(*Lent[Next]))
-      if (auto *Call = dyn_cast<CallInst>(&I);
-          Call && Call->getCalledFunction() && !IsOnward(*Call->getCalledFunction()))
+    for (Instruction &I : instructions(*Lent[Next])) {
+      auto *Call = dyn_cast<CallInst>(&I);
+      if (Call && Call->getCalledFunction() && !isOnward(U, *Call->getCalledFunction()))
         Lent.insert(Call->getCalledFunction());
-  gateCallsIn(U, Lent.getArrayRef(), IsOnward);
+      for (Value *Operand : I.operands())
+        if (isRelease(*Operand))
+          Lent.insert(cast<Function>(Operand));
+    }
+  return Lent;
 }
-
-} // namespace
 
 CallInst *gateCall(Unit &U, CallInst &Call, StringRef Narrow) {
   uint64_t OnStack = U.stackBytes(Call.args(), Call.getAttributes());

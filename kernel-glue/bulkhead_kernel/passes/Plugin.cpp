@@ -20,14 +20,18 @@ namespace {
 void beforeOptimising(Unit &U) {
   prepareSites(U);
   prepareCalls(U);
+  noteLocks(U);
   for (Function &F : U.M)
     markPointers(U, F);
 }
 
 void afterOptimising(Unit &U) {
   checkPointers(U);
-  if (!U.isModule())
+  listFiles(U);
+  if (!U.isModule()) {
+    dropLockNotes(U, lentFunctions(U));
     addQuickTwins(U);
+  }
   listVariables(U);
   for (Function &F : U.M)
     if (!F.isDeclarationForLinker()) {

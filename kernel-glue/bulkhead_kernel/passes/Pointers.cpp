@@ -1,4 +1,5 @@
-// Has the monitor check a function pointer that was loaded from a struct, before it is called.
+// Has the monitor check a function pointer that was loaded from a struct or a variable, before it
+// is called.
 //
 // Only unoptimised code says which member a load reads, so each call gets a mark then. A mark
 // changes no value, and becomes a check once the optimiser has found the pointers that are
@@ -26,6 +27,15 @@ std::string policyName(const StructType &Struct) {
   auto [Kind, Rest] = (Struct.hasName() ? Struct.getName() : "").split('.');
   StringRef Name = Rest.split('.').first;
   return Name.empty() || Name == "anon" ? "" : (Kind + " " + Name).str();
+}
+
+/// The innermost struct with a name that a type starts with. Clang writes no step to a variable's
+/// first member.
+std::string firstStruct(Type *Outer) {
+  if (!Outer->isAggregateType() || !Outer->getNumContainedTypes())
+    return "";
+  std::string Inner = firstStruct(Outer->getContainedType(0));
+  return Inner.empty() && Outer->isStructTy() ? policyName(*cast<StructType>(Outer)) : Inner;
 }
 
 class Marker {
@@ -78,9 +88,13 @@ private:
                                           U.Build.getInt32(0), U.Build.getInt32(0)});
   }
 
-  /// Finds the innermost struct with a name that an address is a member of.
+  /// Finds the innermost struct with a name that an address is a member of, or else its variable.
+  /// All elements of an array count as the first.
   GlobalVariable *recordAt(Value *Address) {
     uint64_t Offset = 0;
+    if (auto *Variable = dyn_cast<GlobalVariable>(Address))
+      if (std::string Name = firstStruct(Variable->getValueType()); !Name.empty())
+        return newRecord(Name, 0);
     while (auto *Gep = dyn_cast<GEPOperator>(Address)) {
       SmallVector<std::pair<StructType *, Value *>> Steps;
       for (auto Step = std::next(gep_type_begin(Gep)); Step != gep_type_end(Gep); ++Step)
@@ -89,7 +103,7 @@ private:
         return nullptr;
       for (auto [Struct, Index] : reverse(Steps)) {
         if (!Struct)
-          return nullptr;
+          continue;
         Offset += U.M.getDataLayout().getStructLayout(Struct)->getElementOffset(
             cast<ConstantInt>(Index)->getZExtValue());
         if (std::string Name = policyName(*Struct); !Name.empty())
@@ -97,7 +111,7 @@ private:
       }
       Address = Gep->getPointerOperand();
     }
-    return nullptr;
+    return isa<GlobalVariable>(Address) && !Offset ? newRecord(Address->getName(), 0) : nullptr;
   }
 
   /// The record of the member that a value came from, chosen as the value is; null if there is

@@ -63,7 +63,7 @@ void addStub(Unit &In, Function &Body) {
 void addStubs(Unit &U) {
   SmallVector<Function *> Entries;
   for (Function &F : U.M)
-    if (!F.isDeclarationForLinker() && isEntry(U, F))
+    if (!F.isDeclarationForLinker() && !isRelease(F) && isEntry(U, F))
       Entries.push_back(&F);
   for (Function *F : Entries)
     addStub(U, *F);

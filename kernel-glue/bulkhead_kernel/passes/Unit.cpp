@@ -20,10 +20,18 @@ bool fromJSON(const json::Value &Value, Allocator &Out, json::Path Path) {
          O.map("on_demand", Out.OnDemand);
 }
 
+bool fromJSON(const json::Value &Value, Lock &Out, json::Path Path) {
+  json::ObjectMapper O(Value, Path);
+  return O && O.map("take", Out.Take) && O.map("give", Out.Give) &&
+         O.map("fallible", Out.Fallible) && O.map("handed_to", Out.HandedTo) &&
+         O.map("by_result", Out.ByResult);
+}
+
 bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
   json::ObjectMapper O(Value, Path);
   return O && O.map("allocators", Out.Allocators) && O.map("largest_local", Out.LargestLocal) &&
-         O.map("open", Out.Open) && O.map("keeps_types", Out.KeepsTypes);
+         O.map("locks", Out.Locks) && O.map("open", Out.Open) &&
+         O.map("keeps_types", Out.KeepsTypes);
 }
 
 static cl::opt<std::string> ModulePlan("bulkhead-module-plan",

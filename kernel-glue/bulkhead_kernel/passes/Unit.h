@@ -3,6 +3,7 @@
 #ifndef BULKHEAD_UNIT_H
 #define BULKHEAD_UNIT_H
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/IRBuilder.h"
@@ -35,9 +36,17 @@ struct Allocator {
   bool OnDemand;
 };
 
+/// One of the `locks` in knowledge.toml.
+struct Lock {
+  std::vector<std::string> Take, Give, Fallible = {};
+  std::map<std::string, int> HandedTo = {};
+  bool ByResult = false;
+};
+
 /// The file that BULKHEAD_KNOWLEDGE names.
 struct Knowledge {
   std::map<std::string, Allocator> Allocators;
+  std::vector<Lock> Locks;
   uint64_t LargestLocal = 0;
   /// The functions that any module may call.
   std::vector<std::string> Open;
@@ -95,11 +104,19 @@ CallInst *gateCall(Unit &U, CallInst &Call, StringRef Narrow);
 bool isPreemption(const CallBase &Call);
 void gatePreemption(CallInst &Call);
 
+/// The core's functions in this file that a module may run with its own rights.
+SetVector<Function *> lentFunctions(Unit &U);
+/// Whether it is a function that gives a lock back after a failure.
+bool isRelease(const Value &F);
+
 // Before optimisation.
+void noteLocks(Unit &U);
 void prepareSites(Unit &U);
 void prepareCalls(Unit &U);
 void markPointers(Unit &U, Function &F);
 // After it.
+void dropLockNotes(Unit &U, const SetVector<Function *> &Lent);
+void listFiles(Unit &U);
 void listVariables(Unit &U);
 void listLocals(Unit &U, Function &F);
 void listSites(Unit &U, Function &F);

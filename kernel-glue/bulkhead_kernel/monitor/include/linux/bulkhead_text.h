@@ -14,6 +14,7 @@ int bulkhead_place_module(struct load_info *info, const char __user *arguments, 
 			  void (*release)(struct load_info *, int));
 unsigned long bulkhead_module_offset(void);
 int bulkhead_seal_module(struct module *mod);
+bool bulkhead_keeps_module(const struct module *mod);
 void *bulkhead_route_branch(const u8 *opcode, void *target);
 bool bulkhead_poke(void *address, const void *bytes, size_t size, bool fills);
 int bulkhead_read_code(void *to, const void *code, size_t size);

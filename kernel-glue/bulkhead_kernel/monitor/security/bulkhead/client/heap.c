@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Makes the heaps, allocates from them, and gives slabs their keys. */
 
+#include <linux/bulkhead_slab.h>
 #include <linux/xarray.h>
 
 #include "client/heap.h"
 #include "client/retag.h"
 #include "client/shadow.h"
+#include "entry/services.h"
+#include "state/log.h"
 
 #define MAX_SHIFT	17
 #define LABEL_SIZE	sizeof(void *)
@@ -160,4 +163,33 @@ void bulkhead_free_objects(size_t count, void **objects)
 		if (slab && cache_state(slab->slab_cache) & HAS_LABELS)
 			bulkhead_free_object(slab->slab_cache, objects[count]);
 	}
+}
+
+/* Says whether a free object of a slab that has a key leads to something outside it. */
+bool bulkhead_leaves_slab(const struct kmem_cache *cache, void *object, void *next)
+{
+	const struct slab *slab;
+
+	if (!(cache_state(cache) & (KEY_MASK | HAS_LABELS)) || !next ||
+	    (PFN_DOWN((long)object) == PFN_DOWN((long)next) &&
+	     offset_in_page(next) + cache->object_size <= PAGE_SIZE))
+		return false;
+	slab = virt_to_slab(object);
+	return slab && READ_ONCE(bulkhead_root.active) &&
+	       (size_t)(next - slab_address(slab)) > slab_size(slab) - cache->object_size;
+}
+
+/* Returns what SLUB is to go on with. The rest of a forged list is lost. */
+void *bulkhead_refuse_free_pointer(const struct kmem_cache *cache, void *next)
+{
+	const struct bulkhead_event event = {
+		.kind = "allocator",
+		.compartment = BULKHEAD_CORE,
+		.ip = _RET_IP_,
+		.object = "a free list",
+		.type = cache->name,
+		.rule = "a free pointer stays in its slab",
+	};
+
+	return bulkhead_service(BULKHEAD_LOG_REFUSAL, &event) ? NULL : next;
 }

@@ -10,6 +10,7 @@ static long refused(void)
 {
 	return -EPERM;
 }
+BULKHEAD_TWIN(refused, .is_open = true);
 
 static noinline void *check_anew(const struct bulkhead_pointer_label *label, unsigned long target,
 				 unsigned long ip)

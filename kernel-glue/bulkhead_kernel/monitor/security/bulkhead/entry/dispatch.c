@@ -34,6 +34,8 @@ static long serve_modules(enum bulkhead_service service, void *argument)
 		if (!error)
 			bulkhead_retire_routes(argument);
 		return error;
+	case BULKHEAD_BURY_MODULE:
+		return bulkhead_bury_module(argument);
 	case BULKHEAD_RECLAIM_ROUTES:
 		bulkhead_reclaim_routes();
 		return 0;
@@ -106,6 +108,25 @@ static noinline long log_refusal(const struct bulkhead_event *asked)
 	return bulkhead_deny(&event) ? -EPERM : 0;
 }
 
+static long serve_for_compartment(struct bulkhead_cpu *cpu, enum bulkhead_service service,
+				  u32 compartment)
+{
+	switch (service) {
+	case BULKHEAD_ADMIT_RELEASE:
+		bulkhead_admit_release(cpu, compartment);
+		return 0;
+	case BULKHEAD_RAISE_FENCE:
+		return bulkhead_is_enforced(compartment) && bulkhead_set_fence(compartment, BULKHEAD_FENCED);
+	case BULKHEAD_AUDIT_ONE:
+		WRITE_ONCE(bulkhead_root.domains[compartment].is_audited, true);
+		bulkhead_set_fence(compartment, BULKHEAD_UNFENCED);
+		return 0;
+	default:
+		WRITE_ONCE(bulkhead_root.domains[compartment].is_audited, false);
+		return 0;
+	}
+}
+
 static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, void *argument,
 		       unsigned long number)
 {
@@ -127,12 +148,13 @@ static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, 
 	case BULKHEAD_ENFORCE:
 		WRITE_ONCE(bulkhead_root.enforcing, true);
 		return 0;
+	case BULKHEAD_ADMIT_RELEASE:
+	case BULKHEAD_RAISE_FENCE:
 	case BULKHEAD_AUDIT_ONE:
 	case BULKHEAD_ENFORCE_ONE:
 		if (number >= bulkhead_root.policy.nr_compartments || number == BULKHEAD_CORE)
 			return -EINVAL;
-		WRITE_ONCE(bulkhead_root.domains[number].is_audited, service == BULKHEAD_AUDIT_ONE);
-		return 0;
+		return serve_for_compartment(cpu, service, number);
 	case BULKHEAD_LOG_REFUSAL:
 		return log_refusal(argument);
 	case BULKHEAD_MATCH_TEMPLATE:
@@ -153,10 +175,11 @@ static void __noreturn announce_end(const char *what)
 	bulkhead_oops();
 }
 
-/* Has the asker's task end, as the core and on the core's stack. */
+/* Has a module's call end, or else the task, as the core and on the core's stack. */
 static struct bulkhead_answer end_task(struct bulkhead_cpu *cpu, const char *what)
 {
-	unsigned long *frame = (void *)(cpu->running ? (long)this_cpu_read(bulkhead_top) : cpu->sp);
+	const struct bulkhead_call *call = this_cpu_read(bulkhead_top);
+	unsigned long *frame = (void *)(cpu->running ? (long)call : cpu->sp), end = (long)announce_end;
 
 	bulkhead_go_to(cpu, BULKHEAD_CORE);
 	frame -= 2;
@@ -164,15 +187,17 @@ static struct bulkhead_answer end_task(struct bulkhead_cpu *cpu, const char *wha
 	frame[0] = X86_EFLAGS_FIXED;
 	frame[1] = (unsigned long)bulkhead_end_task;
 	cpu->sp = (unsigned long)frame;
+	if (cpu->running && call->running == cpu->running)
+		end = bulkhead_root.abandon;
 	if (bulkhead_switchboard.owners[(u16)cpu->running])
 		bulkhead_head_of(cpu->running)->state = STACK_DEAD;
 	cpu->running = 0;
 	cpu->stepping = false;
 	cpu->rights = bulkhead_root.core_rights;
-	return (struct bulkhead_answer){ (long)announce_end, (unsigned long)what };
+	return (struct bulkhead_answer){ end, (unsigned long)what };
 }
 
-/* Nothing is known to go on with, so this ends the task in `audit` too. */
+/* Nothing is known to go on with, so this ends the call in `audit` too. */
 static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, unsigned int service,
 						    const struct pt_regs *regs)
 {

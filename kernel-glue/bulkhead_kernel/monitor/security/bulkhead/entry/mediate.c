@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Lets one store, or one read of code, through without its key. The monitor makes a plain move
- * itself. For any other instruction, the key is opened for that alone,
- * with interrupts off, and the trap flag brings the CPU back to close it.
+ * Lets one store, or one read of code, through without its key. The monitor makes a store of an
+ * integer itself. For any other instruction, the key is opened for that alone, with interrupts off,
+ * and the trap flag brings the CPU back to close it.
  */
 
 #include <linux/uaccess.h>
@@ -10,8 +10,8 @@
 #include <asm/insn.h>
 #include <asm/insn-eval.h>
 
+#include "entry/emulate.h"
 #include "entry/mediate.h"
-#include "entry/stores.h"
 #include "memory/patches.h"
 #include "objects/access.h"
 #include "state/calls.h"
@@ -21,8 +21,6 @@
 #define STEP_FLAGS	(X86_EFLAGS_TF | X86_EFLAGS_IF)
 #define KEPT_FLAGS	(X86_EFLAGS_CF | X86_EFLAGS_PF | X86_EFLAGS_AF | X86_EFLAGS_ZF | \
 			 X86_EFLAGS_SF | X86_EFLAGS_OF | X86_EFLAGS_DF | X86_EFLAGS_AC)
-#define OPCODE_MOV	0x88
-#define OPCODE_MOV_NUMBER 0xc6
 /* What another fault pushes, and the way from there into the monitor. */
 #define FAULT_ROOM	512
 
@@ -49,25 +47,40 @@ static bool emulate_string(const struct insn *insn, struct pt_regs *regs, const 
 	return true;
 }
 
-/* Spares a second exception. Returns false if it has to be stepped after all. */
-static bool emulate_move(struct bulkhead_store *store, struct pt_regs *regs, struct pt_regs *was)
-{
-	struct insn *insn = &store->insn;
-	u8 opcode = insn->opcode.bytes[0] & ~1;
-	long value = insn->immediate.value;
+#define EXCHANGE(type)										\
+	({											\
+		__label__ fault;								\
+		type old = effect->old;								\
+												\
+		__try_cmpxchg_user((type __user *)address, &old, (type)effect->new, fault);	\
+	})
 
-	if (insn->vex_prefix.nbytes || !IS_ALIGNED(store->address, store->size) ||
-	    (opcode != OPCODE_MOV && opcode != OPCODE_MOV_NUMBER))
+/* Returns 1 if the memory no longer holds what was read, and -EFAULT if it cannot be written. */
+static int exchange(unsigned long address, const struct bulkhead_effect *effect, size_t size)
+{
+	if (size <= sizeof(u16))
+		return size == sizeof(u8) ? EXCHANGE(u8) : EXCHANGE(u16);
+	return size == sizeof(u32) ? EXCHANGE(u32) : EXCHANGE(u64);
+}
+
+/* Spares a second exception. Returns false if it has to be stepped after all. */
+static bool emulate(const struct bulkhead_store *store, const struct bulkhead_effect *effect,
+		    struct pt_regs *regs)
+{
+	int outcome;
+
+	if (!IS_ALIGNED(store->address, store->size))
 		return false;
-	if (opcode == OPCODE_MOV) {
-		/* Without REX, these are %ah to %bh. */
-		if (store->size == 1 && !insn->rex_prefix.nbytes && X86_MODRM_REG(insn->modrm.value) >= 4)
-			return false;
-		value = regs_get_register(was, insn_get_modrm_reg_off(insn, was));
-	}
-	if (copy_to_kernel_nofault((void *)store->address, &value, store->size))
-		return false;
-	regs->ip = was->ip + insn->length;
+	pagefault_disable();
+	outcome = effect->reads ? exchange(store->address, effect, store->size) :
+				  copy_to_kernel_nofault((void *)store->address, &effect->new, store->size);
+	pagefault_enable();
+	/* If another CPU has come between, the instruction faults again. */
+	if (outcome)
+		return outcome > 0;
+	memcpy(regs, &effect->regs, offsetof(struct pt_regs, orig_ax));
+	regs->ip = effect->regs.ip;
+	regs->flags = effect->regs.flags;
 	return true;
 }
 
@@ -121,6 +134,7 @@ static enum bulkhead_verdict judge(const struct bulkhead_store *store, unsigned 
 	if (!store->repeats && key >= 0 && !(bulkhead_rights(event->compartment) & WRITE_DISABLE(key)) &&
 	    (start ^ address) & PAGE_MASK) {
 		event->size -= PAGE_ALIGN(start) - start;
+		event->after = NULL;
 		start = PAGE_ALIGN(start);
 	}
 	return bulkhead_judge_write(start, event, may_retag);
@@ -138,8 +152,9 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 	struct bulkhead_event event = { .kind = "write", .compartment = source, .ip = was.ip };
 	int key = bulkhead_key_at(address);
 	enum bulkhead_verdict verdict;
+	struct bulkhead_effect effect;
 	struct bulkhead_store store;
-	bool is_known;
+	bool is_known, is_foreseen;
 
 	bulkhead_count(source, BULKHEAD_FAULTS);
 	/* The TLB had an older key, and the fault has dropped it. */
@@ -147,6 +162,11 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 		return true;
 	is_known = bulkhead_decode_store(&store, &was) && address - store.address < store.size;
 	event.size = is_known ? store.size : SIZE_MAX;
+	is_foreseen = is_known && bulkhead_foresee(&store, &was, &effect);
+	if (is_foreseen) {
+		event.before = effect.reads ? (u8 *)&effect.old : (u8 *)store.address;
+		event.after = (u8 *)&effect.new;
+	}
 	/* Two CPUs could take a page from each other for ever, each before the other's store. */
 	verdict = is_known ? judge(&store, address, &event, address != cpu->retried) :
 			     bulkhead_judge_write(address, &event, address != cpu->retried);
@@ -158,8 +178,8 @@ bool bulkhead_mediate(struct bulkhead_cpu *cpu, struct pt_regs *regs, unsigned l
 		return false;
 	bulkhead_count(source, BULKHEAD_MEDIATED);
 	cpu->step_unit = is_known && store.repeats ? store.unit : 0;
-	if (is_known && (store.repeats ? emulate_string(&store.insn, regs, &was, store.unit) :
-					 emulate_move(&store, regs, &was)))
+	if (is_foreseen ? emulate(&store, &effect, regs) :
+			  is_known && store.repeats && emulate_string(&store.insn, regs, &was, store.unit))
 		return true;
 	return begin_step(cpu, &was, WRITE_DISABLE(key) | ACCESS_DISABLE(key) | opened);
 }

@@ -169,6 +169,15 @@ static bool is_open(unsigned long function)
 	return function == bulkhead_root.reschedule || twin_of(function)->is_open;
 }
 
+/* Whether a gate can take a call from the core into a module by itself. */
+static bool is_direct_entry(const struct bulkhead_route *route)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(route->errand.body);
+
+	return !route->source && bulkhead_is_near(bulkhead_from_party(route->target)) &&
+	       !route->errand.has_checks && !(module && module->fence);
+}
+
 static void choose_way(struct bulkhead_route *route, u32 source, const struct destination *to)
 {
 	bool is_ruled = to->entry && to->entry->is_ruled && source != BULKHEAD_CORE;
@@ -183,7 +192,7 @@ static void choose_way(struct bulkhead_route *route, u32 source, const struct de
 	}
 	route->way = WAY_CROSS;
 	route->target = bulkhead_party_of(target);
-	if (source == BULKHEAD_CORE && bulkhead_is_near(target) && scrutiny == UNCHECKED)
+	if (is_direct_entry(route))
 		route->way = WAY_ENTER;
 	if (target != BULKHEAD_CORE)
 		return;
@@ -343,6 +352,40 @@ long bulkhead_admit_call(struct bulkhead_cpu *cpu, const struct bulkhead_attempt
 		return -EPERM;
 	cpu->route = route;
 	return 0;
+}
+
+/* Puts a route to where a failed call's locks are released into the CPU's own place. */
+void bulkhead_admit_release(struct bulkhead_cpu *cpu, u32 compartment)
+{
+	cpu->route = (struct bulkhead_route){
+		.errand = { bulkhead_root.release, BULKHEAD_NO_FUNCTION, bulkhead_root.edition_number },
+		.way = WAY_CROSS,
+		.caller = NOBODY,
+		.target = bulkhead_party_of(compartment),
+		.gate = BULKHEAD_NONE,
+	};
+}
+
+/* Returns whether that is news. Only bulkhead_cross() looks at a fence, so all calls go there. */
+bool bulkhead_set_fence(u32 compartment, enum bulkhead_fence fence)
+{
+	struct bulkhead_module *module;
+	struct bulkhead_route *route;
+	bool is_news = false;
+
+	arch_spin_lock(&bulkhead_root.lock);
+	bulkhead_for_each_module(module)
+		if (module->compartment == compartment && module->fence != fence &&
+		    module->fence != BULKHEAD_BURIED) {
+			WRITE_ONCE(module->fence, fence);
+			is_news = true;
+		}
+	if (is_news)
+		for_each_route(route)
+			if (!route->source && route->target == bulkhead_party_of(compartment))
+				WRITE_ONCE(route->way, is_direct_entry(route) ? WAY_ENTER : WAY_CROSS);
+	arch_spin_unlock(&bulkhead_root.lock);
+	return is_news;
 }
 
 /* A gate may have read it and not yet used it, so it is not used again before a grace period. */

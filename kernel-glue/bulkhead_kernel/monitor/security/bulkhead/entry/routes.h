@@ -18,6 +18,8 @@ bool bulkhead_needs_no_gate(u32 source, unsigned long address);
 unsigned long bulkhead_find_way(u32 source, unsigned long address, unsigned long ip);
 long bulkhead_admit_call(struct bulkhead_cpu *cpu, const struct bulkhead_attempt *asked);
 void bulkhead_retire_static_call(unsigned long address);
+void bulkhead_admit_release(struct bulkhead_cpu *cpu, u32 compartment);
+bool bulkhead_set_fence(u32 compartment, enum bulkhead_fence fence);
 void bulkhead_retire_routes(const struct bulkhead_module *module);
 void bulkhead_retire_all_routes(void);
 void bulkhead_reclaim_routes(void);

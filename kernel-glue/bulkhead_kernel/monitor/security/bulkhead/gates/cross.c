@@ -19,11 +19,16 @@
 #include "gates/arguments.h"
 #include "gates/checks.h"
 #include "gates/counts.h"
+#include "gates/fence.h"
 #include "gates/gates.h"
+#include "gates/recover.h"
 #include "gates/supply.h"
 #include "memory/spaces.h"
 #include "objects/errands.h"
 #include "state/keys.h"
+
+/* In place of an error: the calling module has failed. */
+#define AT_FAULT	1
 
 struct stack_arguments {
 	unsigned long words[BULKHEAD_ARGUMENT_BYTES / sizeof(long)];
@@ -71,14 +76,23 @@ admit(struct bulkhead_errand errand, const struct bulkhead_passing *passing, boo
 
 	if (errand.has_checks && function != BULKHEAD_NO_FUNCTION)
 		error = bulkhead_check_arguments(passing, callee);
-	if (!error && lends_rights && function != BULKHEAD_NO_FUNCTION)
-		error = bulkhead_check_pointers(passing, callee);
+	/* A value may be a user's mistake, which the module has an error for. A pointer is its own. */
+	if (!error && lends_rights && function != BULKHEAD_NO_FUNCTION &&
+	    bulkhead_check_pointers(passing, callee))
+		error = AT_FAULT;
 	if (error)
 		return (struct bulkhead_answer){ error };
 	if (!errand.allocates)
 		return (struct bulkhead_answer){ 0, errand.body };
 	passing->arguments[5] = errand.body;
 	return (struct bulkhead_answer){ 0, bulkhead_allocator };
+}
+
+static noinline struct bulkhead_answer refuse(long error, unsigned long flags)
+{
+	if (error == AT_FAULT)
+		bulkhead_recover(flags);
+	return (struct bulkhead_answer){ error == AT_FAULT ? -EPERM : error };
 }
 
 /* For a direct call into the core, whose arguments the gate has put into the frame. */
@@ -91,7 +105,7 @@ asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call
 	preempt_disable_notrace();
 	answer = admit(call->errand, &passing, true);
 	preempt_enable_no_resched_notrace();
-	return answer;
+	return answer.value ? answer : refuse(answer.error, arch_local_save_flags());
 }
 
 static void go_to(u32 compartment)
@@ -126,15 +140,15 @@ static noinline struct bulkhead_answer call_core(struct bulkhead_request *reques
 	return answer;
 }
 
-static struct bulkhead_answer call_module(struct bulkhead_request *request,
-					  const struct bulkhead_route *route, int index,
-					  const struct stack_arguments *rest)
+struct bulkhead_answer bulkhead_call_module(struct bulkhead_request *request,
+					    const struct bulkhead_route *route, int index,
+					    const void *stack_arguments)
 {
 	u32 stack = bulkhead_take_stack(route->target);
 	struct bulkhead_answer answer;
 
 	go_to(bulkhead_from_party(route->target));
-	answer = bulkhead_enter_for(request, route, index, stack, rest);
+	answer = bulkhead_enter_for(request, route, index, stack, stack_arguments);
 	bulkhead_give_stack(stack);
 	return answer;
 }
@@ -155,7 +169,7 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 			bulkhead_from_party(party), request->address, bulkhead_passing_ip(passing)
 		});
 		if (answer.error)
-			return (struct bulkhead_answer){ answer.error };
+			return refuse(party ? AT_FAULT : answer.error, request->flags);
 		route = &bulkhead_cpu(smp_processor_id())->route;
 	}
 	/* Another CPU may retire it. */
@@ -166,12 +180,14 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 	if (route->source != party || route->target == NOBODY)
 		return (struct bulkhead_answer){ -EPERM };
 	errand = route->errand;
+	if (route->target && route->target != party && unlikely(bulkhead_is_shut_out(route)))
+		return (struct bulkhead_answer){ bulkhead_turn_away(request, route) };
 	answer = admit(errand, passing, party && route->target != party && route->gate != BULKHEAD_NONE);
 	if (!answer.value)
-		return answer;
+		return refuse(answer.error, request->flags);
 	bulkhead_count_call(route, index);
 	if (route->target) {
-		answer = call_module(request, route, index, (void *)passing->stack);
+		answer = bulkhead_call_module(request, route, index, passing->stack);
 	} else {
 		call->errand = errand;
 		memcpy(call->outgoing, request->arguments, sizeof(call->outgoing));

@@ -12,6 +12,7 @@
 #include "entry/macros.S"
 
 #define NMI_MASK	0xf00000
+#define COUNT		PER_CPU_VAR(__preempt_count)
 
 .macro SAVE_REGS
 	OPEN_FRAME
@@ -224,6 +225,9 @@ SYM_CODE_START_LOCAL(bulkhead_enter)
 	pushq	ROUTE_ERRAND(%r10)
 	pushq	ROUTE_ADDRESS(%r10)
 	pushq	%rbx
+	movl	COUNT, %eax
+	movl	%eax, 4(%rsp)
+	pushq	%r13
 	pushq	TOP
 	pushq	$-1
 	subq	$CALL_ERRAND, %rsp
@@ -254,7 +258,8 @@ SYM_INNER_LABEL(bulkhead_entering, SYM_L_GLOBAL)
 	jmp	1b
 SYM_INNER_LABEL(bulkhead_entered, SYM_L_GLOBAL)
 	movq	%r10, (%rbx)
-	movl	$0, HEAD_FAULTS_OFF(%rbx)
+	/* The counts of notes follow it. */
+	movq	$0, HEAD_FAULTS_OFF(%rbx)
 	movslq	ROUTE_ERRAND(%rax), %r11
 	testq	%r12, %r12
 	jz	2f
@@ -284,14 +289,35 @@ SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
 	je	bulkhead_forged_rights
 	movq	TOP, %rsp
 	movl	$0, RUNNING
+	movl	COUNT, %eax
+	xorl	CALL_COUNT(%rsp), %eax
+	testl	$CONTEXT_BITS, %eax
+	jnz	.Lfalse_count
+.Lclose:
 	addq	$CALL_OUTER, %rsp
 	popq	TOP
-	popq	%rbx
-	addq	$8 * 8, %rsp
+	movl	8(%rsp), %ebx
+	addq	$10 * 8, %rsp
 	CLOSE_FRAME
 	RET
 
+.Lfalse_count:
+	UNWIND	UNWIND_ACROSS
+	pushq	$0
+	popfq
+	call	bulkhead_refuse_count
+	jmp	.Lclose
+
+/* void bulkhead_unwind(result, flags), for the core, ends the innermost call. */
+SYM_INNER_LABEL(bulkhead_unwind, SYM_L_GLOBAL)
+	movq	%rdi, %r14
+	xorl	%r15d, %r15d
+	movl	%esi, %r13d
+	movq	TOP, %rsp
+	jmp	.Lclose
+
 .Lfalse_return:
+	UNWIND	UNWIND_CALLED
 	IF_INACTIVE bulkhead_do_nothing
 	movl	$SERVICE_FALSE_RETURN, %edi
 	movq	(%rsp), %rdx
@@ -300,7 +326,7 @@ SYM_CODE_END(bulkhead_enter)
 
 /* The core calls a module by the route in %r11, on a stack from this CPU's supply. */
 SYM_CODE_START_LOCAL(bulkhead_enter_directly)
-	testl	$NMI_MASK, PER_CPU_VAR(__preempt_count)
+	testl	$NMI_MASK, COUNT
 	jnz	bulkhead_cross_from_core
 	SAVE_REGS
 	TAKE_FLAGS

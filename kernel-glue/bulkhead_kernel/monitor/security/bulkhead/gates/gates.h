@@ -37,6 +37,8 @@ asmlinkage struct bulkhead_answer bulkhead_enter_for(struct bulkhead_request *re
 						     const struct bulkhead_route *route, int index,
 						     u32 stack, const void *stack_arguments);
 
+asmlinkage void __noreturn bulkhead_unwind(long result, u32 flags);
+
 asmlinkage unsigned long bulkhead_ask_the_way(unsigned long address, unsigned long ip);
 asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call);
 asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *request, u32 running);
@@ -44,6 +46,9 @@ asmlinkage void bulkhead_reschedule(void);
 asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
 				bulkhead_handler_t *const *handler, u32 rights);
 
+struct bulkhead_answer bulkhead_call_module(struct bulkhead_request *request,
+					    const struct bulkhead_route *route, int index,
+					    const void *stack_arguments);
 bool bulkhead_is_handler(unsigned long address);
 struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 				     const struct bulkhead_request *request);

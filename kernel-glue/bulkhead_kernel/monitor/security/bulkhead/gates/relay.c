@@ -16,14 +16,23 @@
 
 #include "entry/interrupts.h"
 #include "gates/gates.h"
+#include "gates/recover.h"
 #include "gates/supply.h"
 #include "state/modules.h"
 
+/* A module's registers are a copy in the frame of its call. */
+static void fail(const char *what, struct pt_regs *regs, unsigned long error_code)
+{
+	if ((void *)regs == this_cpu_read(bulkhead_top))
+		bulkhead_end_call(regs->flags);
+	die(what, regs, error_code);
+}
+
 static void write_denied(struct pt_regs *regs, unsigned long error_code)
 {
-	pr_alert("bulkhead: denied a write by %pS; `bulkheadctl log` has the object\n",
-		 (void *)regs->ip);
-	die("write denied", regs, error_code);
+	pr_alert_ratelimited("bulkhead: denied a write by %pS; `bulkheadctl log` has the object\n",
+			     (void *)regs->ip);
+	fail("write denied", regs, error_code);
 }
 
 /* A read that may fail, such as one of /proc/kcore, just fails. */
@@ -31,8 +40,8 @@ static void read_denied(struct pt_regs *regs, unsigned long error_code)
 {
 	if (fixup_exception(regs, X86_TRAP_PF, error_code, read_cr2()))
 		return;
-	pr_alert("bulkhead: denied a read of code by %pS\n", (void *)regs->ip);
-	die("read denied", regs, error_code);
+	pr_alert_ratelimited("bulkhead: denied a read of code by %pS\n", (void *)regs->ip);
+	fail("read denied", regs, error_code);
 }
 
 static bulkhead_handler_t *const denials[] __section(".bulkhead.handlers") = {
@@ -72,6 +81,10 @@ struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 	ip = copy->ip;
 	this_cpu_inc(bulkhead_supplies[call->running >> 16]->interrupts);
 	handler(copy, request->arguments[1]);
+	if (call->has_oopsed) {
+		bulkhead_end_call(copy->flags);
+		bulkhead_oops();
+	}
 	/* A probe of an instruction of one byte goes on where the breakpoint did. */
 	return copy->ip == ip && (void *)handler != exc_int3 ? NULL : copy;
 }

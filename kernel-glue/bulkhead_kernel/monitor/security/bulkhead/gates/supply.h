@@ -10,7 +10,9 @@
 struct bulkhead_supply {
 	u32 count, stacks[SUPPLY_SIZE];
 	/* @calls are those that have no gate. */
-	u64 calls, interrupts, checked;
+	u64 calls, interrupts, checked, unwound, refused;
+	/* Why the last call that failed could not be unwound. */
+	const char *unsafe;
 	struct bulkhead_shelves *shelves;
 };
 

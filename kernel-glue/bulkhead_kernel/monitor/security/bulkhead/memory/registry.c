@@ -72,3 +72,17 @@ long bulkhead_unlink_module(struct bulkhead_module *module)
 	bulkhead_fix_tags((unsigned long)module, module->size, -1);
 	return 0;
 }
+
+/* Returns an error unless the module has failed, and so has to stay. */
+long bulkhead_bury_module(const struct bulkhead_module *asked)
+{
+	struct bulkhead_module *module;
+
+	bulkhead_for_each_module(module)
+		if (module == asked && module->fence) {
+			WRITE_ONCE(module->fence, BULKHEAD_BURIED);
+			bulkhead_forget_probes(module);
+			return 0;
+		}
+	return -ENOENT;
+}

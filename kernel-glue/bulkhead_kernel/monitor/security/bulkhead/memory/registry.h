@@ -9,5 +9,6 @@
 /* For the monitor, with both of its locks held. */
 long bulkhead_link_module(struct bulkhead_module *module);
 long bulkhead_unlink_module(struct bulkhead_module *module);
+long bulkhead_bury_module(const struct bulkhead_module *asked);
 
 #endif /* _BULKHEAD_MEMORY_REGISTRY_H */

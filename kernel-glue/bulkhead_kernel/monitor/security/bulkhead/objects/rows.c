@@ -16,6 +16,9 @@ struct query {
 	/* The size of the instance. */
 	u64 room;
 	unsigned int visits;
+	/* The store, and which of its bytes is asked about. */
+	const struct bulkhead_event *event;
+	u64 done;
 };
 
 /* A position in an object, and the way there through the objects around it. */
@@ -52,12 +55,28 @@ static u64 row_allows(const struct bulkhead_write *write, u64 offset)
 
 	if (write->size == BULKHEAD_UNBOUNDED)
 		end = BULKHEAD_UNBOUNDED;
-	/* The compiler stores a bit field with its neighbours, up to a word at a time. */
-	if (write->bit_width) {
-		start = round_down(start, sizeof(long));
-		end = round_up(end, sizeof(long));
-	}
 	return offset >= start && offset < end ? end - offset : 0;
+}
+
+/* The compiler stores a bit field with its neighbours, up to a word at a time. */
+static bool shares_word(const struct bulkhead_write *write, u64 offset)
+{
+	return offset >= round_down(write->offset, sizeof(long)) &&
+	       offset < round_up(write->offset + write->size, sizeof(long));
+}
+
+static u8 bits_in_byte(const struct bulkhead_write *write, u64 offset)
+{
+	s64 low = 8 * (write->offset - offset) + write->first_bit, high = low + write->bit_width;
+
+	return low < 8 && high > 0 ? GENMASK(min(high, 8LL) - 1, max(low, 0LL)) : 0;
+}
+
+static u8 changed_bits(const struct query *query)
+{
+	const struct bulkhead_event *event = query->event;
+
+	return event->after ? READ_ONCE(event->before[query->done]) ^ event->after[query->done] : U8_MAX;
 }
 
 static int compare_writer(const void *source, const void *row)
@@ -83,7 +102,9 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 	const struct bulkhead_write *write;
 	const struct bulkhead_part *part;
 	struct bulkhead_slice rows;
+	bool is_near_bits = false;
 	u64 most = 0;
+	u8 bits = 0;
 
 	if (is_dead_end(&step) || query->visits++ > MAX_VISITS)
 		return 0;
@@ -97,11 +118,15 @@ static u64 object_allows(const struct bulkhead_object *object, u64 offset, struc
 		if (write->compartment != query->source ||
 		    round_down(write->offset, sizeof(long)) > offset)
 			break;
-		if (gives(write, query))
+		if (gives(write, query) && !write->bit_width) {
 			most = max(most, row_allows(write, offset));
+		} else if (gives(write, query) && shares_word(write, offset)) {
+			is_near_bits = true;
+			bits |= bits_in_byte(write, offset);
+		}
 	}
-	if (most)
-		return most;
+	if (most || (is_near_bits && !(changed_bits(query) & ~bits)))
+		return most ?: 1;
 	bulkhead_for_each(part, parts, object->parts) {
 		const struct bulkhead_object *inner = &bulkhead_root.policy.objects[part->object];
 		u64 size = inner->size ?: 1, within = offset - part->offset;
@@ -221,7 +246,7 @@ static const char *broken_rule(enum bulkhead_right right, bool is_protected)
 bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long address,
 			 enum bulkhead_right right, struct bulkhead_event *event)
 {
-	struct query query = { event->compartment, right, instance->size };
+	struct query query = { event->compartment, right, instance->size, .event = event };
 	u64 offset = address - instance->start, end = offset + event->size, most = 1;
 	struct candidates all = {};
 	unsigned int i;
@@ -250,6 +275,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 	for (; offset < end && most; offset += min(most, end - offset))
 		for (i = 0, most = 0; i < all.count && !most; i++) {
 			query.visits = 0;
+			query.done = offset - event->offset;
 			most = elements_allow(all.objects[i], offset, &query);
 		}
 	if (offset == end)

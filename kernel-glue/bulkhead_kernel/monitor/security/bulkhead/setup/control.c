@@ -10,6 +10,7 @@
 #include <linux/uaccess.h>
 
 #include "entry/services.h"
+#include "gates/supply.h"
 #include "memory/spaces.h"
 #include "setup/inspect.h"
 #include "setup/load.h"
@@ -156,6 +157,35 @@ static void show_compartment(struct seq_file *file, u32 compartment)
 	seq_putc(file, '\n');
 }
 
+static void show_failures(struct seq_file *file, u32 compartment)
+{
+	struct bulkhead_supply __percpu *supplies = bulkhead_supplies[bulkhead_party_of(compartment)];
+	const char *name = bulkhead_compartment_name(compartment), *unsafe = NULL;
+	u64 unwound = 0, refused = 0;
+	unsigned int cpu;
+
+	if (!supplies)
+		return;
+	for_each_possible_cpu(cpu) {
+		unwound += per_cpu_ptr(supplies, cpu)->unwound;
+		refused += per_cpu_ptr(supplies, cpu)->refused;
+		unsafe = per_cpu_ptr(supplies, cpu)->unsafe ?: unsafe;
+	}
+	if (unwound || refused)
+		seq_printf(file, "failed: %s, %llu calls unwound, %llu refused\n", name, unwound, refused);
+	if (unsafe)
+		seq_printf(file, "not unwound: %s, since %s\n", name, unsafe);
+}
+
+static void show_module(struct seq_file *file, const struct bulkhead_module *module)
+{
+	if (module->compartment == BULKHEAD_CORE)
+		seq_printf(file, "unconfined module: %s\n", module->module->name);
+	else if (module->fence)
+		seq_printf(file, "%s: %s\n", module->fence == BULKHEAD_FENCED ?
+			   "fenced module" : "unloaded, and kept in memory", module->module->name);
+}
+
 static void show_space(struct seq_file *file, u32 space)
 {
 	const u16 *residents = bulkhead_root.spaces[space].residents;
@@ -198,9 +228,10 @@ static int show_status(struct seq_file *file, void *unused)
 	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
 		if (bulkhead_root.domains[i].is_audited)
 			seq_printf(file, "in audit: %s\n", bulkhead_compartment_name(i));
+	for (i = 0; i < bulkhead_root.policy.nr_compartments; i++)
+		show_failures(file, i);
 	bulkhead_for_each_module(module)
-		if (module->compartment == BULKHEAD_CORE)
-			seq_printf(file, "unconfined module: %s\n", module->module->name);
+		show_module(file, module);
 unlock:
 	mutex_unlock(&bulkhead_mutex);
 	return 0;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Checks a blob, and derives what the monitor looks up in it. Nothing in force changes by that. */
 
+#include <linux/bsearch.h>
+#include <linux/sort.h>
 #include <linux/vmalloc.h>
 
 #include "fingerprint.h"
@@ -22,6 +24,44 @@ int bulkhead_explain(char *message, int error, const char *format, ...)
 	return error;
 }
 
+static bool ends_with(const char *path, const char *end)
+{
+	ssize_t before = strlen(path) - strlen(end);
+
+	return before >= 0 && (!before || path[before - 1] == '/') && !strcmp(path + before, end);
+}
+
+/* Says whether a function of the policy only has the name of one in the code. */
+static bool is_namesake(const struct bulkhead_policy *policy, u32 function,
+			const struct bulkhead_file_record *record)
+{
+	u32 file = policy->functions[function].file;
+
+	/* A function that was seen without IR has its binary for a file. */
+	if (!record || file == BULKHEAD_NONE ||
+	    policy->compartments[policy->functions[function].compartment].binary)
+		return false;
+	return !ends_with(policy->strings + file, record->file) &&
+	       !ends_with(record->file, policy->strings + file);
+}
+
+static const struct bulkhead_file_record *file_in_core(unsigned long function)
+{
+	return bsearch(&function, __start_bulkhead_files, __stop_bulkhead_files - __start_bulkhead_files,
+		       sizeof(*__start_bulkhead_files), bulkhead_compare_addresses);
+}
+
+static const struct bulkhead_file_record *file_in(const struct bulkhead_module *module,
+						  unsigned long function)
+{
+	size_t i;
+
+	for (i = 0; i < module->nr_files; i++)
+		if (module->files[i].function == function)
+			return &module->files[i];
+	return NULL;
+}
+
 static BULKHEAD_SYMBOL_VISITOR(add_symbol)
 {
 	struct bulkhead_edition *edition = data;
@@ -30,34 +70,43 @@ static BULKHEAD_SYMBOL_VISITOR(add_symbol)
 	u32 i;
 
 	for (i = run.first; i < run.first + run.length; i++)
-		bulkhead_add_entry(&edition->entries, (struct bulkhead_entry){
-			address, address, i, bulkhead_is_ruled(policy, i)
-		});
+		if (!is_namesake(policy, i, file_in_core(address)))
+			bulkhead_add_entry(&edition->entries, (struct bulkhead_entry){
+				address, address, i, bulkhead_is_ruled(policy, i)
+			});
 	return 0;
+}
+
+static void add_record(const struct bulkhead_policy *policy, const struct bulkhead_entry_record *record,
+		       u32 function, struct bulkhead_entries *entries)
+{
+	struct bulkhead_entry entry = {
+		record->stub, record->body, function, bulkhead_is_ruled(policy, function)
+	};
+
+	/* Another module's gate is given the stub, and the stub's the body. */
+	bulkhead_add_entry(entries, entry);
+	entry.address = record->body;
+	bulkhead_add_entry(entries, entry);
 }
 
 void bulkhead_add_records(const struct bulkhead_policy *policy, const struct bulkhead_module *module,
 			  struct bulkhead_entries *entries)
 {
 	const struct bulkhead_entry_record *record = module->records;
-	u32 j;
+	u32 i, before;
 
 	for (; record < module->records + module->nr_records; record++) {
 		struct bulkhead_slice run = bulkhead_find_functions(policy, module->compartment,
 								    record->name);
 
+		before = entries->count;
+		for (i = run.first; i < run.first + run.length; i++)
+			if (!is_namesake(policy, i, file_in(module, record->stub)))
+				add_record(policy, record, i, entries);
 		/* A function that the policy does not name is an entry without any gate. */
-		for (j = 0; j < max(run.length, 1U); j++) {
-			u32 function = run.length ? run.first + j : BULKHEAD_NONE;
-			struct bulkhead_entry entry = {
-				record->stub, record->body, function, bulkhead_is_ruled(policy, function)
-			};
-
-			/* Another module's gate is given the stub, and the stub's the body. */
-			bulkhead_add_entry(entries, entry);
-			entry.address = record->body;
-			bulkhead_add_entry(entries, entry);
-		}
+		if (entries->count == before)
+			add_record(policy, record, BULKHEAD_NONE, entries);
 	}
 }
 
@@ -138,6 +187,9 @@ struct bulkhead_edition *bulkhead_make_edition(const void *blob, size_t size, ch
 
 	if (error)
 		return ERR_PTR(error);
+	if (!bulkhead_root.active)
+		sort(__start_bulkhead_files, __stop_bulkhead_files - __start_bulkhead_files,
+		     sizeof(*__start_bulkhead_files), bulkhead_compare_addresses, NULL);
 	bulkhead_for_each_module(module)
 		count++;
 	draft = vzalloc(struct_size(draft, modules, count));

@@ -17,7 +17,8 @@ struct bulkhead_image {
 /* What the compiler lists in a module, or what binary.c works out for one that lacks it. */
 struct bulkhead_tables {
 	const struct bulkhead_entry_record *entries;
-	size_t nr_entries;
+	const struct bulkhead_file_record *files;
+	size_t nr_entries, nr_files;
 	struct bulkhead_labels labels;
 	struct bulkhead_span data[BULKHEAD_DATA_SPANS], stubs;
 	/* The first bytes of @stubs, which are code. */

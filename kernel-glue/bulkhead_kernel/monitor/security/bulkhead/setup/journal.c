@@ -71,7 +71,7 @@ static void on_herald(struct irq_work *work)
 }
 BULKHEAD_CALLBACK(on_herald);
 
-/* A denial in an interrupt ends in a panic, and no work runs after that. */
+/* An oops in an interrupt ends in a panic, and no work runs after that. */
 static int on_oops(struct notifier_block *block, unsigned long event, void *data)
 {
 	if (event == DIE_OOPS && raw_spin_trylock(&lock)) {

@@ -7,6 +7,7 @@
 #include <linux/vmalloc.h>
 
 #include "client/heap.h"
+#include "client/held.h"
 #include "client/locals.h"
 #include "client/percpu.h"
 #include "client/pointers.h"
@@ -15,6 +16,7 @@
 #include "client/traps.h"
 #include "gates/counts.h"
 #include "gates/gates.h"
+#include "gates/recover.h"
 #include "gates/supply.h"
 #include "memory/domains.h"
 #include "memory/spaces.h"
@@ -124,6 +126,8 @@ static int build_state(struct bulkhead_holdings *holdings)
 	root->checked = (unsigned long)bulkhead_checked;
 	root->reschedule = (unsigned long)bulkhead_reschedule;
 	root->free_quickly = (unsigned long)bulkhead_free_quickly;
+	root->release = (unsigned long)bulkhead_release;
+	root->abandon = (unsigned long)bulkhead_abandon;
 	for_each_possible_cpu(cpu)
 		bulkhead_cpu(cpu)->route.target = NOBODY;
 	bulkhead_sort_labels();

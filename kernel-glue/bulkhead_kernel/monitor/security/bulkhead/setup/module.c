@@ -3,6 +3,7 @@
 
 #define pr_fmt(format) "bulkhead: " format
 
+#include <linux/bulkhead_text.h>
 #include <linux/kallsyms.h>
 #include <linux/mm.h>
 #include <linux/moduleloader.h>
@@ -124,6 +125,7 @@ static bool find_tables(const struct bulkhead_image *image, struct bulkhead_tabl
 		return false;
 	tables->data[0] = data;
 	FIND_TABLE(image, tables, entries);
+	FIND_TABLE(image, tables, files);
 	FIND_TABLE(image, &tables->labels, variables);
 	FIND_TABLE(image, &tables->labels, locals);
 	FIND_TABLE(image, &tables->labels, sites);
@@ -174,6 +176,8 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 		.labels = tables->labels,
 		.records = tables->entries,
 		.nr_records = tables->nr_entries,
+		.files = tables->files,
+		.nr_files = tables->nr_files,
 	}, *new;
 	size_t entries_size;
 	int i;
@@ -369,8 +373,21 @@ void bulkhead_remove_module(struct module *mod)
 	bulkhead_for_each_module(known)
 		if (known->module == mod)
 			break;
-	if (known)
+	if (known && bulkhead_service(BULKHEAD_BURY_MODULE, known))
 		release(known);
 	bulkhead_forget_traps(mod);
 	mutex_unlock(&bulkhead_mutex);
+}
+
+/* A failed call may have left the module's addresses anywhere, so its memory is never used again. */
+bool bulkhead_keeps_module(const struct module *mod)
+{
+	const struct bulkhead_module *known;
+
+	mutex_lock(&bulkhead_mutex);
+	bulkhead_for_each_module(known)
+		if (known->module == mod)
+			break;
+	mutex_unlock(&bulkhead_mutex);
+	return known;
 }

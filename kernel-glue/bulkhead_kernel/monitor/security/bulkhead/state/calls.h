@@ -19,8 +19,12 @@ struct bulkhead_call {
 	unsigned long outgoing[6];
 	struct bulkhead_errand errand;
 	struct bulkhead_call *outer;
-	/* What &bulkhead_running is for it. */
-	unsigned long running;
+	/* The caller's. */
+	u32 flags;
+	/* The module has had an oops, or the call is known to be beyond recovery. */
+	bool has_oopsed, is_lost;
+	/* What &bulkhead_running is for it, and the caller's preemption count. */
+	u32 running __aligned(8), count;
 	/* The start of the route that it came by. */
 	s32 address;
 	u16 source, way;
@@ -36,12 +40,25 @@ struct bulkhead_leaving {
 	unsigned long arguments[];
 };
 
+/* A lock that a call has taken. */
+struct bulkhead_note {
+	unsigned long lock, result;
+	/* NULL if there is none, and BULKHEAD_OWED for a lock that was given but not taken. */
+	void (*release)(unsigned long lock, unsigned long result);
+};
+
+#define BULKHEAD_OWED	((void *)1)
+#define BULKHEAD_NOTES	10
+
 /* Only the stack's owner writes it. */
 struct bulkhead_head {
 	/* STACK_FREE, the number of the CPU that runs on it, or its &struct bulkhead_leaving. */
 	long state;
 	/* What the module has added to its task's pagefault_disabled, during this call. */
 	unsigned int faults_off;
+	/* Once more have come than fit, it stays one above that. */
+	u16 nr_notes, nr_owed;
+	struct bulkhead_note notes[BULKHEAD_NOTES];
 };
 
 /* The core's own memory. It is 0 while the core runs, and else a party << 16 | its stack's slot. */

@@ -64,7 +64,7 @@
 #define STACK_SLOTS		65536
 #define STACK_SLOT_SHIFT	(PAGE_SHIFT + THREAD_SIZE_ORDER + 1)
 #define STACK_SLOT_SIZE		(1 << STACK_SLOT_SHIFT)
-#define STACK_HEAD_SIZE		16
+#define STACK_HEAD_SIZE		256
 #define HEAD_FAULTS_OFF		8
 /* These are neither a CPU's number nor an address. */
 #define STACK_FREE		0x10000
@@ -107,6 +107,10 @@
 #define CALL_OUTGOING		BULKHEAD_ARGUMENT_BYTES
 #define CALL_ERRAND		(CALL_OUTGOING + 48)
 #define CALL_OUTER		(CALL_ERRAND + 8)
+#define CALL_COUNT		(CALL_OUTER + 20)
+
+/* The bits of the preemption count that say which kind of interrupt is being served. */
+#define CONTEXT_BITS		0xff0100
 
 /* struct bulkhead_request */
 #define REQUEST_FLAGS		56

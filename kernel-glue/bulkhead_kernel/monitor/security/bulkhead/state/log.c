@@ -33,8 +33,8 @@ static bool is_denied(const struct bulkhead_event *event)
 	u32 concerned = event->compartment == BULKHEAD_CORE ? bulkhead_from_party(event->party) :
 							      event->compartment;
 
-	return event->is_final || (bulkhead_root.enforcing &&
-				   (event->is_grave || !bulkhead_root.domains[concerned].is_audited));
+	return event->is_final || (bulkhead_root.enforcing && event->is_grave) ||
+	       bulkhead_is_enforced(concerned);
 }
 
 static bool repeats(const struct bulkhead_record *record, const struct bulkhead_event *event,

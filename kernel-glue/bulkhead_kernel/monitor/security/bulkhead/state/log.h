@@ -25,6 +25,8 @@ struct bulkhead_event {
 	/* The name of the compartment that declared or allocated it, or that was called. */
 	const char *owner;
 	u64 offset, size;
+	/* The bytes of a store before and after it, where they are known. */
+	const u8 *before, *after;
 	/* A constant that says which rule was broken. */
 	const char *rule;
 	/* It cannot go ahead, even in `audit`. */

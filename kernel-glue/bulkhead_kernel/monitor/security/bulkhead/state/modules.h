@@ -35,6 +35,12 @@ struct bulkhead_entry_record {
 	const char *name;
 };
 
+/* A static function whose address is used. @file is the end of its path. */
+struct bulkhead_file_record {
+	unsigned long function;
+	const char *file;
+};
+
 /* The code that Linux patches while it runs. */
 struct bulkhead_patchable {
 	const struct jump_entry *labels;
@@ -45,6 +51,14 @@ struct bulkhead_patchable {
 	struct bulkhead_span trampolines;
 };
 
+enum bulkhead_fence {
+	BULKHEAD_UNFENCED,
+	/* It has failed, and is refused the calls that can fail. */
+	BULKHEAD_FENCED,
+	/* It has been unloaded since. Its memory stays, and it is refused all calls. */
+	BULKHEAD_BURIED,
+};
+
 /* Made by the core, and then put under the monitor's key. */
 struct bulkhead_module {
 	struct bulkhead_module *next;
@@ -53,6 +67,7 @@ struct bulkhead_module {
 	u32 compartment;
 	/* Its place in &bulkhead_root.numbered. */
 	u16 number;
+	u8 fence;
 	/* @data are the parts of @resident that have the module's key. */
 	struct bulkhead_span resident[BULKHEAD_MODULE_PARTS], init[BULKHEAD_MODULE_PARTS];
 	struct bulkhead_span percpu, data[BULKHEAD_DATA_SPANS];
@@ -65,11 +80,14 @@ struct bulkhead_module {
 	struct bulkhead_patchable patchable;
 	struct bulkhead_labels labels;
 	const struct bulkhead_entry_record *records;
-	size_t nr_records;
+	const struct bulkhead_file_record *files;
+	size_t nr_records, nr_files;
 	struct bulkhead_entries entries;
 	/* With the tables that follow it. */
 	size_t size;
 };
+
+extern struct bulkhead_file_record __start_bulkhead_files[], __stop_bulkhead_files[];
 
 #define bulkhead_for_each_module(item) \
 	for (item = READ_ONCE(bulkhead_root.modules); item; item = READ_ONCE(item->next))

@@ -48,6 +48,8 @@ CHECK(switchboard, gs_bases, BOARD_GS_BASES);
 CHECK(call, outgoing, CALL_OUTGOING);
 CHECK(call, errand, CALL_ERRAND);
 CHECK(call, outer, CALL_OUTER);
+CHECK(call, count, CALL_COUNT);
+static_assert(CONTEXT_BITS == (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET));
 static_assert(sizeof(struct bulkhead_head) == STACK_HEAD_SIZE);
 static_assert(offsetof(struct bulkhead_head, faults_off) == HEAD_FAULTS_OFF);
 

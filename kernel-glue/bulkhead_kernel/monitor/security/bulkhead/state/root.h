@@ -115,7 +115,9 @@ struct bulkhead_root {
 	/* BPF's interpreter. Generated code may be called wherever that may. */
 	unsigned long interpreter;
 	/* Functions of the gates that routes lead to. */
-	unsigned long checked, reschedule, free_quickly;
+	unsigned long checked, reschedule, free_quickly, release;
+	/* Where a call goes that the monitor has ended, with the reason. */
+	unsigned long abandon;
 	struct bulkhead_faults *faults;
 	/* One for each allocation site of the core. */
 	struct bulkhead_site_info *site_info;
@@ -188,6 +190,11 @@ static inline struct bulkhead_cpu *bulkhead_cpu(unsigned int cpu)
 static inline u32 bulkhead_rights(u32 compartment)
 {
 	return bulkhead_root.domains[compartment].rights;
+}
+
+static inline bool bulkhead_is_enforced(u32 compartment)
+{
+	return bulkhead_root.enforcing && !bulkhead_root.domains[compartment].is_audited;
 }
 
 static inline bool bulkhead_is_monitor(void)

@@ -23,6 +23,7 @@
 		BULKHEAD_TABLE(handlers)				\
 		BULKHEAD_TABLE(marks)					\
 		BULKHEAD_TABLE(twins)					\
+		BULKHEAD_TABLE(files)					\
 		BULKHEAD_TABLE(sites)					\
 		BULKHEAD_TABLE(movables)				\
 		BULKHEAD_TABLE(pointers)				\
