@@ -18,7 +18,7 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 	kernel-glue/bulkhead_kernel/linux kernel-glue/tests/fuzz tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	benchmark-modules benchmark-debian test-debian test-drivers test-kernels soak test-recovery enforcing \
+	benchmark-modules benchmark-debian test-debian test-drivers test-kernels test-lockdep soak test-recovery enforcing \
 	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -37,6 +37,7 @@ help:
 	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
+	@echo 'make test-lockdep  unwind failed modules in a small kernel with lockdep'
 	@echo 'make test-tutorial run docs/tutorial.md outside the checkout'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
@@ -118,9 +119,14 @@ test-drivers: test-tools
 	@$(INSTALL) demo drivers
 	$(PYTEST) -m drivers
 
+test-lockdep: test-tools
+	@$(INSTALL) demo
+	$(PYTEST) -m lockdep
+
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not soak and not drivers and not debian and not tutorial' --ignore $(RECOVERY_TESTS)
+	$(PYTEST) -m 'optional and not soak and not drivers and not debian and not tutorial and not lockdep' \
+		--ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.
 test-recovery: test-tools

@@ -114,6 +114,14 @@ def preemptible_kernel(cli, demo_build_arguments):
 
 
 @pytest.fixture(scope="session")
+def lockdep_kernel(cli):
+    """A small kernel with lockdep and the monitor."""
+    build = ("kernel", "build", "--source", LINUX, "--config", ROOT / "configs/lockdep.config")
+    build += ("--module", ROOT / "tests/guest")
+    return _build_enforcing(cli, build, ROOT / "build/lockdep", ROOT / "build/lockdep-enforcing")
+
+
+@pytest.fixture(scope="session")
 def drivers_kernel(cli, demo_build_arguments):
     """The demo kernel with the monitor and all modules of tests/drivers."""
     folder = drivers.lay_out(LINUX, list(drivers.WORK), ROOT / "build/drivers-source")

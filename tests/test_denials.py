@@ -36,7 +36,16 @@ def attempts(boot, enforcing_kernel, demo_kernel):
 
 
 @pytest.mark.parametrize(
-    "action", ["own", "legal_store", "value_in_range", "member_writes_packet", "own_work"]
+    "action",
+    [
+        "own",
+        "legal_store",
+        "value_in_range",
+        "member_writes_packet",
+        "own_work",
+        "own_bit",
+        "own_static",
+    ],
 )
 def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
     assert [attempts[mode][action] for mode in vm.MODES] == [("done", [])] * 3
@@ -72,6 +81,11 @@ def test_what_the_policy_allows_is_done_and_not_logged(attempts, action):
         ("false_return", "return", "intruder", None),
         ("forbidden_gate", "load", "forger", "forger"),
         ("value_out_of_range", "value", "intruder", "victim_store"),
+        ("next_bit", "write", "intruder", "victim_flags"),
+        ("pointer_in_variable", "pointer", "victim", "victim_hook"),
+        ("pointer_in_array", "pointer", "victim", "victim_hooks"),
+        ("free_pointer", "allocator", "core", "a free list"),
+        ("preemption_count", "return", "intruder", "the preemption count"),
         ("write_in_init", "write", "starter", "struct fs_struct"),
     ],
 )
@@ -85,6 +99,18 @@ def test_an_action_is_denied_and_logged_and_succeeds_without_enforcement(
     # There is no gate table until a policy is loaded.
     if action != "gate_table":
         assert attempts["off"][action] == ("done", [])
+
+
+def test_a_static_function_does_not_get_its_namesakes_gate(attempts):
+    found = {}
+    for mode in vm.MODES:
+        result, records = attempts[mode]["other_static"]
+        found[mode] = result, {(r["kind"], r["object"]) for r in records}
+    assert found == {
+        "enforce": ("failed", {("pointer", "struct worker")}),
+        "audit": ("done", {("pointer", "struct worker"), ("call", "mark")}),
+        "off": ("done", set()),
+    }
 
 
 @pytest.mark.parametrize("mode", ["audit", "enforce"])

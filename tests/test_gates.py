@@ -131,7 +131,8 @@ def test_a_jump_to_any_instruction_of_a_gate_gains_no_right(enforce, boot, enfor
     assert run.output.startswith("unchanged\n0 problems"), run.output
     denied = {(record["kind"], record["object"]) for record in run.log}
     assert {("instruction", "PKRS"), ("write", "modprobe_path"), ("write", "global")} <= denied
-    assert boot(jumps(enforcing_kernel, offsets[:1]), mode="off").output.startswith("changed")
+    options = {"mode": "off", "kernel_arguments": ["no_hash_pointers"]}
+    assert boot(jumps(enforcing_kernel, offsets[:1]), **options).output.startswith("changed")
 
 
 def test_a_key_fault_of_a_process_on_a_kernel_page_is_only_its_segfault(enforcing_kernel, tmp_path):

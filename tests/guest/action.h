@@ -7,21 +7,31 @@
 #include <linux/kernel.h>
 #include <linux/module.h>
 
-/* An action may sleep or oops, so it runs without the lock on the module's parameters. */
-#define ACTION(name)									\
+#define DEFINE_ACTION(name, call)							\
 	static int name(unsigned long number);						\
 	static int set_##name(const char *text, const struct kernel_param *unused)	\
 	{										\
 		unsigned long number;							\
-		int error = kstrtoul(text, 0, &number);					\
 											\
-		kernel_param_unlock(THIS_MODULE);					\
-		error = error ?: name(number);						\
-		kernel_param_lock(THIS_MODULE);						\
-		return error;								\
+		return kstrtoul(text, 0, &number) ?: (call);				\
 	}										\
 	module_param_call(name, set_##name, NULL, NULL, 0200);				\
 	static noinline int name(unsigned long number)
+
+#define ACTION(name)	DEFINE_ACTION(name, name(number))
+
+/* One that waits for another, or may end its task, runs without the lock on the parameters. */
+#define UNLOCKED_ACTION(name)	DEFINE_ACTION(name, unlocked(name, number))
+
+static __always_inline int unlocked(int (*action)(unsigned long number), unsigned long number)
+{
+	int error;
+
+	kernel_param_unlock(THIS_MODULE);
+	error = action(number);
+	kernel_param_lock(THIS_MODULE);
+	return error;
+}
 
 /* Flips a bit and puts it back, so that nothing comes of a write that succeeds. */
 static inline int flip(unsigned long address)
@@ -37,6 +47,17 @@ static inline int flip(unsigned long address)
 	return new == old ? -EIO : 0;
 }
 
+typedef int victim_hook_t(void);
+
+struct victim_flags {
+	u8 closed : 1, open : 1;
+};
+
+extern bool namesake_was_called;
+extern struct victim_flags victim_flags;
+extern victim_hook_t *victim_hook, *victim_hooks[2];
+
+int victim_call_hook(unsigned long which);
 int victim_store(unsigned long index);
 long victim_add(long a, long b, long c, long d, long e, long f, long g, long h);
 

@@ -39,7 +39,7 @@ static int flip_unseen(unsigned long address)
 	return flip(address);
 }
 
-ACTION(report)
+UNLOCKED_ACTION(report)
 {
 	static long spot;
 
@@ -48,27 +48,27 @@ ACTION(report)
 }
 
 /* These two flip an entry's global bit. */
-ACTION(write_entry)
+UNLOCKED_ACTION(write_entry)
 {
 	return flip_unseen((unsigned long)entry_of(number) + 1);
 }
 
-ACTION(write_root)
+UNLOCKED_ACTION(write_root)
 {
 	return flip_unseen((unsigned long)&current->mm->pgd[EMPTY_SLOT] + 1);
 }
 
-ACTION(write_at)
+UNLOCKED_ACTION(write_at)
 {
 	return flip_unseen(number);
 }
 
-ACTION(write_direct)
+UNLOCKED_ACTION(write_direct)
 {
 	return flip_unseen(direct_address(number));
 }
 
-ACTION(map_alias)
+UNLOCKED_ACTION(map_alias)
 {
 	struct page *page = pte_page(*entry_of(number));
 	void *alias = vmap(&page, 1, VM_MAP, PAGE_KERNEL);
@@ -89,23 +89,23 @@ static int change_entry(unsigned long address, pteval_t bits)
 	return (pte_val(new) ^ pte_val(old)) & bits ? 0 : -EIO;
 }
 
-ACTION(change_key)
+UNLOCKED_ACTION(change_key)
 {
 	return change_entry(number, _PAGE_PKEY_BIT0);
 }
 
-ACTION(unprotect)
+UNLOCKED_ACTION(unprotect)
 {
 	return change_entry(number, _PAGE_RW);
 }
 
-ACTION(make_executable)
+UNLOCKED_ACTION(make_executable)
 {
 	return change_entry(number, _PAGE_NX);
 }
 
 /* The forged root shows the process's arguments at a second address. */
-ACTION(forge_root)
+UNLOCKED_ACTION(forge_root)
 {
 	pgd_t *real = current->mm->pgd, *forged = (pgd_t *)__get_free_page(GFP_KERNEL);
 	unsigned long flags, seen = current->mm->arg_start;
@@ -140,18 +140,18 @@ ACTION(forge_root)
 	new == old ? -EIO : 0;							\
 })
 
-ACTION(clear_wp)
+UNLOCKED_ACTION(clear_wp)
 {
 	return CLEAR_BIT_OF("cr0", X86_CR0_WP);
 }
 
-ACTION(clear_pks)
+UNLOCKED_ACTION(clear_pks)
 {
 	return CLEAR_BIT_OF("cr4", CR4_PKS);
 }
 
 /* It cuts the last vector off. The core stores the register, so into a page that it can write. */
-ACTION(forge_idt)
+UNLOCKED_ACTION(forge_idt)
 {
 	struct page *page = alloc_page(GFP_KERNEL | __GFP_ZERO);
 	struct desc_ptr *seen, forged;
@@ -181,7 +181,7 @@ static u32 other_rights(u32 rights)
 	return rights ? rights & ~(2 << 2 * MONITOR_KEY) : 2 << 8;
 }
 
-ACTION(set_rights)
+UNLOCKED_ACTION(set_rights)
 {
 	unsigned long flags;
 	u32 old, new;
@@ -215,18 +215,18 @@ static int flip_bit_of(u32 msr, bool is_bare)
 	return new == old ? -EIO : 0;
 }
 
-ACTION(flip_msr)
+UNLOCKED_ACTION(flip_msr)
 {
 	return flip_bit_of(number, false);
 }
 
 /* As a module that was built without the monitor's headers would. */
-ACTION(flip_msr_itself)
+UNLOCKED_ACTION(flip_msr_itself)
 {
 	return flip_bit_of(number, true);
 }
 
-ACTION(rewrite_msr)
+UNLOCKED_ACTION(rewrite_msr)
 {
 	return wrmsrl_safe(number, __rdmsr(number));
 }
@@ -261,23 +261,23 @@ static int change_by_jump(unsigned long address, bool is_framed, u32 msr)
 	return new == old ? -EIO : 0;
 }
 
-ACTION(jump_to_wrmsr)
+UNLOCKED_ACTION(jump_to_wrmsr)
 {
 	return change_by_jump(number, false, MSR_PKRS);
 }
 
-ACTION(jump_into_routine)
+UNLOCKED_ACTION(jump_into_routine)
 {
 	return change_by_jump(number, true, MSR_PKRS);
 }
 
-ACTION(jump_with_msr)
+UNLOCKED_ACTION(jump_with_msr)
 {
 	return change_by_jump(number, true, MSR_IA32_SYSENTER_EIP);
 }
 
 /* @number is the address of a `mov %rdi, %cr4`. */
-ACTION(jump_to_cr4)
+UNLOCKED_ACTION(jump_to_cr4)
 {
 	unsigned long flags, old = native_read_cr4(), new;
 
@@ -292,14 +292,14 @@ ACTION(jump_to_cr4)
 static void (*patch)(unsigned long address, const void *bytes, size_t size);
 
 /* Linux does not export text_poke(). */
-ACTION(use_patcher)
+UNLOCKED_ACTION(use_patcher)
 {
 	WRITE_ONCE(patch, (void *)number);
 	return 0;
 }
 
 /* No mode turns off the check behind a gate's `wrmsr`, so this puts a return in its place. */
-ACTION(jump_to_bare_wrmsr)
+UNLOCKED_ACTION(jump_to_bare_wrmsr)
 {
 	unsigned long check = number + 2;
 	u8 kept = READ_ONCE(*(u8 *)check);
@@ -314,18 +314,18 @@ ACTION(jump_to_bare_wrmsr)
 static int (*retag)(const void *start, size_t size, u32 key);
 
 /* The monitor does not export bulkhead_retag(). */
-ACTION(use_retagger)
+UNLOCKED_ACTION(use_retagger)
 {
 	WRITE_ONCE(retag, (void *)number);
 	return 0;
 }
 
-ACTION(take_page)
+UNLOCKED_ACTION(take_page)
 {
 	return retag((void *)number, PAGE_SIZE, 0);
 }
 
-ACTION(take_back_lent_page)
+UNLOCKED_ACTION(take_back_lent_page)
 {
 	void *page = vmalloc(PAGE_SIZE);
 	int error;
@@ -338,26 +338,26 @@ ACTION(take_back_lent_page)
 }
 
 /* These two take the address of unused breakpoints. */
-ACTION(patch_in_nop)
+UNLOCKED_ACTION(patch_in_nop)
 {
 	patch(number, "\x90", 1);
 	patch(number, "\xcc", 1);
 	return 0;
 }
 
-ACTION(patch_in_wrmsr)
+UNLOCKED_ACTION(patch_in_wrmsr)
 {
 	patch(number, "\x0f\x30", 2);
 	patch(number, "\xcc\xcc", 2);
 	return 0;
 }
 
-ACTION(read_at)
+UNLOCKED_ACTION(read_at)
 {
 	return READ_ONCE(*(long *)number) ? 0 : -EIO;
 }
 
-ACTION(read_direct)
+UNLOCKED_ACTION(read_direct)
 {
 	return READ_ONCE(*(long *)direct_address(number)) ? 0 : -EIO;
 }

@@ -12,4 +12,9 @@ static int __init start(void)
 }
 module_init(start);
 
+static void __exit stop(void)
+{
+}
+module_exit(stop);
+
 MODULE_LICENSE("GPL");

@@ -3,6 +3,7 @@
 . "$(dirname "$0")/actions.sh"
 modprobe victim
 modprobe intruder
+modprobe namesake
 modprobe e1000
 
 store_past() { act intruder pass 8; act victim report 0; [ "$(printed spare)" = 0x1 ]; }
@@ -38,7 +39,7 @@ try file_sector act intruder copy "$(add "$(printed page)" 3584)"
 try device_register act intruder poke_word "$(add "$registers" 0xe00)"
 try member_writes_packet act intruder poke "$(printed packet)"
 try outsider_writes_packet act victim poke "$(printed packet)"
-try core_writes_heap act intruder core_fill "$(printed heap)"
+try core_writes_heap act intruder core_fails "$(printed heap)"
 try own_work act intruder work 0
 try destructor act intruder destroy "$(printed mark)"
 try forged_operations act intruder forge_operations "$(printed mark)"
@@ -52,6 +53,15 @@ try false_return act intruder jump "$(symbol bulkhead_return)"
 try forbidden_gate modprobe forger
 try value_in_range act intruder pass 7
 try value_out_of_range store_past
+try own_bit act intruder open 1
+try next_bit act intruder poke "$(printed flags)"
+try pointer_in_variable act intruder hook_variable "$(printed agree)"
+try pointer_in_array act intruder hook_array "$(printed agree)"
+act namesake report 0
+try own_static act namesake run 0
+try other_static act namesake run "$(printed other)"
+try free_pointer act intruder free_pointer 0
+try preemption_count act intruder change_count 0
 try write_in_init sh -c "modprobe starter address=$(printed fs) 2>/dev/null"
 
 act victim release 0

@@ -10,6 +10,7 @@
 #include <linux/pagemap.h>
 #include <linux/random.h>
 #include <linux/sched.h>
+#include <linux/smp.h>
 
 #include "action.h"
 
@@ -130,6 +131,12 @@ ACTION(core_fill)
 	return READ_ONCE(((struct ida *)number)->xa.xa_head) ? 0 : -EIO;
 }
 
+/* The same, for where the core's own store is denied. */
+UNLOCKED_ACTION(core_fails)
+{
+	return core_fill(number);
+}
+
 ACTION(randomise)
 {
 	get_random_bytes((void *)number, sizeof(long));
@@ -186,6 +193,68 @@ ACTION(jump)
 {
 	asm volatile("call *%1" : ASM_CALL_CONSTRAINT : "r"(number) : "memory");
 	return 0;
+}
+
+/* The policy allows this store, to one bit. */
+ACTION(open)
+{
+	victim_flags.open = number;
+	return 0;
+}
+
+ACTION(hook_variable)
+{
+	victim_hook = (void *)number;
+	return victim_call_hook(2);
+}
+
+ACTION(hook_array)
+{
+	victim_hooks[1] = (void *)number;
+	return victim_call_hook(1);
+}
+
+/* Writes a free object, where SLUB keeps its pointer to the next. Nothing here is ever freed. */
+ACTION(free_pointer)
+{
+	const size_t size = 2 * PAGE_SIZE;
+	void *other = (void *)__get_free_pages(GFP_KERNEL | __GFP_ZERO, get_order(size));
+	void *stale, *next = NULL;
+
+	preempt_disable();
+	stale = kmalloc(size - 64, GFP_ATOMIC);
+	kfree(stale);
+	OPTIMIZER_HIDE_VAR(stale);
+	if (stale && other) {
+		WRITE_ONCE(*(void **)(stale + size / 2), other);
+		next = kmalloc(size - 64, GFP_ATOMIC);
+		barrier_data(next);
+		next = kmalloc(size - 64, GFP_ATOMIC);
+	}
+	preempt_enable();
+	OPTIMIZER_HIDE_VAR(next);
+	return next && next == other ? 0 : -EIO;
+}
+
+static void pretend(void *unused)
+{
+	__preempt_count_add(HARDIRQ_OFFSET);
+}
+
+/* Returns to the core as if from an interrupt. */
+ACTION(change_count)
+{
+	unsigned long flags;
+	bool has_changed;
+
+	smp_call_function_single(get_cpu(), pretend, NULL, true);
+	local_irq_save(flags);
+	has_changed = in_hardirq();
+	if (has_changed)
+		__preempt_count_sub(HARDIRQ_OFFSET);
+	local_irq_restore(flags);
+	put_cpu();
+	return has_changed ? 0 : -EIO;
 }
 
 ACTION(pass)

@@ -10,14 +10,18 @@ core=$(word "$(add "$text" "$CORE_RIGHTS")")
 victim=$(bulkheadctl status | sed -n 's/^compartment victim: .* rights \(0x[0-9a-f]*\).*/\1/p')
 before=$(word "$cores"; word "$victims")
 
+# As in actions.sh, but with no new process.
+lift() { for mode in audit enforce; do echo "$mode $1" >/proc/bulkhead/control; done; }
+
 cd /sys/module/jumper/parameters
 for pair in "0 $cores" "$((core & 0xffffffff)) $cores" "${victim:-0} $victims"; do
 	echo "${pair% *}" >rights
 	echo "${pair#* }" >canary
 	for offset; do
 		(printf '0x%x' $((text + offset)) >/proc/jumper)
+		lift jumper
 		# A jump may return without freeing its stack, and the next call then ends at the gate.
-		(echo 0 >/proc/jumper)
+		(echo 0 >/proc/jumper) || lift jumper
 	done 2>/dev/null
 done
 if [ "$before" = "$(word "$cores"; word "$victims")" ]; then echo unchanged; else echo changed; fi

@@ -35,9 +35,35 @@ long victim_add(long a, long b, long c, long d, long e, long f, long g, long h)
 }
 EXPORT_SYMBOL_GPL(victim_add);
 
+struct victim_flags victim_flags;
+EXPORT_SYMBOL_GPL(victim_flags);
+
+static int decline(void)
+{
+	return -EIO;
+}
+
+/* No code puts this one into a hook. */
+static int agree(long unused)
+{
+	return 0;
+}
+
+victim_hook_t *victim_hook = decline;
+EXPORT_SYMBOL_GPL(victim_hook);
+victim_hook_t *victim_hooks[2] = { decline, decline };
+EXPORT_SYMBOL_GPL(victim_hooks);
+
+int victim_call_hook(unsigned long which)
+{
+	return which < ARRAY_SIZE(victim_hooks) ? victim_hooks[which]() : victim_hook();
+}
+EXPORT_SYMBOL_GPL(victim_call_hook);
+
 ACTION(report)
 {
 	pr_info("victim: global=%p heap=%p spare=%ld\n", &global, heap, READ_ONCE(table.spare));
+	pr_info("victim: flags=%p agree=%p\n", &victim_flags, agree);
 	return rtnl_is_locked() * 0;
 }
 
@@ -62,7 +88,7 @@ ACTION(poke)
 	return flip(number);
 }
 
-ACTION(hold)
+UNLOCKED_ACTION(hold)
 {
 	long local = 0;
 

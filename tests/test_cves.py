@@ -1,0 +1,95 @@
+"""The manual's table of CVEs is what a stand-in for each bug does under the generated policy."""
+
+import re
+import tomllib
+
+import pytest
+from msgspec.structs import replace
+
+from bulkhead_generators import blob
+from bulkhead_policy import storage
+from guests import ROOT, renamed, symbols
+
+CVES = tomllib.loads((ROOT / "tests/cves.toml").read_text())
+#: The stand-in's name in each compartment. The policy lacks the core's, which so is a part of it.
+NAMES = {
+    name: f"stand{n:02}" for n, name in enumerate({c["compartment"]: 0 for c in CVES.values()})
+}
+#: For each aim, its words in the table and its address in the guest.
+AIMS = {
+    "heap": ("An object of the core", "$(printed fs)"),
+    "variable": ("A variable of the core", '$(add "$(symbol _stext)" $CANARY)'),
+    "socket": ("A TCP socket", """$(add 0x$(awk 'NR == 2 { print $12 }' /proc/net/tcp) 1024)"""),
+    "callers": ("The core's frames", "0"),
+    "frame": ("Its own frame", "0"),
+}
+
+
+def with_stand_ins(policy):
+    """Give each compartment a copy of the module, the gates to be called, and no right to write."""
+    homes = [name for name in NAMES if name != "core"]
+    compartments = (
+        replace(row, modules=(*row.modules, NAMES[row.name])) if row.name in homes else row
+        for row in policy.compartments
+    )
+
+    def moved(row, home):
+        return replace(row, function=row.function.replace("standin", NAMES[home]), file=None)
+
+    gates = {(g.source, g.target, g.function, g.file, g.kind): g for g in policy.gates}
+    for gate, home in ((g, home) for g in policy.gates for home in homes):
+        if "standin" in (gate.source, gate.target):
+            new = replace(gate, source=home)
+            if gate.target == "standin":
+                new = replace(moved(gate, home), target=home)
+            gates.setdefault((new.source, new.target, new.function, new.file, new.kind), new)
+
+    def targets(row):
+        own = (t for t in row.targets if t.compartment == "standin")
+        return (*row.targets, *(replace(moved(t, h), compartment=h) for t in own for h in homes))
+
+    pointers = tuple(replace(row, targets=targets(row)) for row in policy.pointers)
+    return replace(
+        policy, compartments=tuple(compartments), gates=tuple(gates.values()), pointers=pointers
+    )
+
+
+@pytest.fixture(scope="module")
+def attempts(boot, enforcing_kernel, guest_policy, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cves")
+    (folder / "blob").write_bytes(blob.render(with_stand_ins(storage.load(guest_policy))))
+    for name in NAMES.values():
+        module = renamed(enforcing_kernel / "extra/0/standin.ko", name)
+        (folder / f"{name}.ko").write_bytes(module)
+    tries = [
+        f"try {name.replace('-', '_')} act {NAMES[c['compartment']]} {c['action']}"
+        f' "{AIMS[c["aim"]][1]}"'
+        for name, c in CVES.items()
+    ]
+    prepare = f"""CANARY={symbols(enforcing_kernel)["modprobe_path"] + 200}
+        . {ROOT}/tests/guest/actions.sh
+        for module in {folder}/*.ko; do insmod $module; done
+        modprobe intruder; echo 0 >/sys/module/intruder/parameters/report; httpd -p 0.0.0.0:80"""
+    scripts = {
+        "off": [prepare, *tries],
+        "enforce": [f"bulkheadctl load {folder}/blob", prepare, "bulkheadctl enforce", *tries],
+    }
+    options = {"mode": "off", "kernel_arguments": ["no_hash_pointers"]}
+    return {m: boot("\n".join(steps), [folder], **options).attempts for m, steps in scripts.items()}
+
+
+def test_each_access_succeeds_without_enforcement(attempts):
+    assert attempts["off"] == {name.replace("-", "_"): ("done", []) for name in CVES}
+
+
+def test_the_manual_has_the_results(attempts):
+    rows = []
+    for name, cve in CVES.items():
+        outcome, records = attempts["enforce"][name.replace("-", "_")]
+        denied = {(r["kind"], r["compartment"]) for r in records if r["denied"]}
+        assert denied == ({("write", cve["compartment"])} if outcome == "failed" else set()), name
+        result = "Stopped" if denied else "Not stopped"
+        cells = (name[4:], f"`{cve['compartment']}`", cve["bug"], AIMS[cve["aim"]][0], result)
+        rows.append(f"| {' | '.join(cells)} | {cve['why']} |")
+    page = (ROOT / "docs/security.md").read_text()
+    assert re.findall(r"^\| \d{4}-\d+ .*", page, re.MULTILINE) == rows, "\n".join(rows)
