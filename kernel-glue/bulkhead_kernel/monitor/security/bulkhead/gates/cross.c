@@ -193,7 +193,8 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 		memcpy(call->outgoing, request->arguments, sizeof(call->outgoing));
 		answer = call_core(request, (void *)answer.value, (void *)passing->stack);
 	}
-	if (errand.has_checks && bulkhead_function_of(errand) != BULKHEAD_NO_FUNCTION)
+	if (errand.has_checks && bulkhead_function_of(errand) != BULKHEAD_NO_FUNCTION &&
+	    !bulkhead_is_failure(errand, answer.error))
 		answer.error = bulkhead_check_result(bulkhead_from_party(party),
 						     bulkhead_function_of(errand), answer.error);
 	return answer;

@@ -103,6 +103,15 @@ long bulkhead_answer_for(struct bulkhead_errand errand, u32 source, const unsign
 	return 0;
 }
 
+/* A check on a result allows only what the function returns when it works. */
+bool bulkhead_is_failure(struct bulkhead_errand errand, long result)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(errand.body);
+
+	return module && READ_ONCE(module->fence) && bulkhead_failure_of(errand) &&
+	       result == bulkhead_answer_for(errand, NOBODY, NULL, true);
+}
+
 bool bulkhead_fence_holds(const struct bulkhead_module *module, const struct bulkhead_route *route)
 {
 	const struct bulkhead_failure *failure = bulkhead_failure_of(route->errand);

@@ -10,6 +10,7 @@
 const struct bulkhead_failure *bulkhead_failure_of(struct bulkhead_errand errand);
 long bulkhead_answer_for(struct bulkhead_errand errand, u32 source, const unsigned long *arguments,
 			 bool has_begun);
+bool bulkhead_is_failure(struct bulkhead_errand errand, long result);
 bool bulkhead_fence_holds(const struct bulkhead_module *module, const struct bulkhead_route *route);
 long bulkhead_turn_away(const struct bulkhead_request *request, const struct bulkhead_route *route);
 
