@@ -1,14 +1,12 @@
 """The monitor's emulation of stores, built in user space, against this machine's CPU."""
 
 import ctypes
-import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bulkhead_kernel import monitor_tree
+import monitor_library
 
 SOURCE = r"""
 #include "entry/emulate.c"
@@ -57,11 +55,7 @@ State = ctypes.c_uint64 * 4
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("emulate") / "emulate.so"
-    folders = (Path(__file__).with_name("fuzz"), monitor_tree.SOURCES / "security/bulkhead")
-    command = ["cc", "-shared", "-fPIC", *(f"-I{f}" for f in folders), "-xc", "-", "-o", path]
-    subprocess.run(command, input=SOURCE, text=True, check=True)
-    return ctypes.CDLL(path)
+    return monitor_library.load(SOURCE, tmp_path_factory.mktemp("emulate"))
 
 
 @settings(max_examples=30)

@@ -1,15 +1,11 @@
 """The monitor's search for privileged instructions, built in user space, against a plain one."""
 
-import ctypes
-import subprocess
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import monitor_library
 import stray_bytes
-from bulkhead_kernel import monitor_tree
 
 SOURCE = """
 #include "memory/patterns.h"
@@ -20,11 +16,7 @@ LIKELY = st.sampled_from(bytes.fromhex("0f 0f 0f 00 01 22 30 ae f3 48 66 c6 d8 f
 
 @pytest.fixture(scope="module")
 def search(tmp_path_factory):
-    library = tmp_path_factory.mktemp("patterns") / "patterns.so"
-    folders = (Path(__file__).with_name("fuzz"), monitor_tree.SOURCES / "security/bulkhead")
-    command = ["cc", "-shared", "-fPIC", *(f"-I{f}" for f in folders), "-xc", "-", "-o", library]
-    subprocess.run(command, input=SOURCE, text=True, check=True)
-    at = ctypes.CDLL(library).at
+    at = monitor_library.load(SOURCE, tmp_path_factory.mktemp("patterns")).at
     return lambda code: {i for i in range(len(code)) if at(code, len(code), i)}
 
 
