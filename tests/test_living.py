@@ -50,7 +50,7 @@ def test_a_policy_is_replaced_under_traffic_and_a_damaged_one_is_refused(boot, l
     run = boot(script, [learned])
     assert outcomes(run) == ["failed", "failed", "failed", "done", "done", "done", "failed", "done"]
     assert (run.status, run.log) == (0, [])
-    assert "mode: enforce" in run.output and run.console.count('bulkhead: {"kind"') == 2
+    assert "mode: enforce" in run.output and run.console.count('bulkhead: {"kind"') == 3
 
 
 def test_a_policy_with_other_keys_needs_a_reboot(cli, boot, guest_policy, tmp_path):
