@@ -18,7 +18,7 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 	kernel-glue/bulkhead_kernel/linux kernel-glue/tests/fuzz tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	benchmark-modules benchmark-debian test-debian test-drivers test-kernels test-lockdep soak test-recovery enforcing \
+	benchmark-modules benchmark-debian test-debian test-drivers test-faults test-kernels test-lockdep soak test-recovery enforcing \
 	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -36,6 +36,7 @@ help:
 	@echo 'make benchmark-debian        count what it costs with Debian'"'"'s options'
 	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
+	@echo 'make test-faults   inject 10,000 seeded faults with the rights of real modules'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-lockdep  unwind failed modules in a small kernel with lockdep'
 	@echo 'make test-tutorial run docs/tutorial.md outside the checkout'
@@ -119,13 +120,16 @@ test-drivers: test-tools
 	@$(INSTALL) demo drivers
 	$(PYTEST) -m drivers
 
+test-faults: test-tools enforcing
+	$(PYTEST) -rP -m faults
+
 test-lockdep: test-tools
 	@$(INSTALL) demo
 	$(PYTEST) -m lockdep
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not soak and not drivers and not debian and not tutorial and not lockdep' \
+	$(PYTEST) -m 'optional and not (soak or drivers or debian or tutorial or lockdep or faults)' \
 		--ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.

@@ -44,6 +44,13 @@ class Evidence(TypedDict):
     function: str
 
 
+class Pointee(TypedDict):
+    argument: int
+    structs: list[str]
+    length_bytes: int
+    is_limit: bool
+
+
 class Gate(TypedDict):
     id: int | None
     source: str
@@ -60,6 +67,7 @@ class Gate(TypedDict):
     reason: str
     aliases: list[str]
     uses: list[list[int | model.Use]]
+    pointees: list[Pointee]
     failure: model.Answer | None
     fenced: bool
 
@@ -175,6 +183,7 @@ class SharingClass(TypedDict):
     name: str
     key: int
     members: list[str]
+    structs: list[str]
 
 
 class Target(TypedDict):

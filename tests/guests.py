@@ -120,3 +120,8 @@ def symbols(kernel):
     rows = map(str.split, (kernel / "System.map").read_text().splitlines())
     addresses = {name: int(value, 16) for value, _, name in rows}
     return {name: address - addresses["_stext"] for name, address in addresses.items()}
+
+
+def offset(binary, struct, member):
+    text = subprocess.check_output(["pahole", "-C", struct, binary], text=True)
+    return int(re.search(rf"\b{member};\s+/\*\s+(\d+)", text)[1])

@@ -54,8 +54,8 @@ def read_blob(blob):
     _require(version in (1, 2), "header")
     sizes = {table: size for table, (size, _) in TABLES.items()} | {"strings": 1}
     if version == 1:
-        del sizes["failures"]
-    counts, starts, end = {"failures": 0}, {}, 48 + 8 * len(sizes)
+        del sizes["failures"], sizes["pointees"]
+    counts, starts, end = {"failures": 0, "pointees": 0}, {}, 48 + 8 * len(sizes)
     _require(len(blob) >= end, "length")
     for table, (count, size) in zip(sizes, struct.iter_unpack("<II", blob[48:end]), strict=True):
         _require(size == sizes[table], "record size")
@@ -171,6 +171,7 @@ def meaning_of_tables(tables):
         "sites",
         "pointers",
         "failures",
+        "pointees",
     )
     return {table: _bag(whole(table, n) for n in range(len(tables[table]))) for table in top}
 
@@ -221,6 +222,10 @@ def meaning_of_policy(policy):
     for g in policy.gates:
         uses.setdefault((g.target, g.function, g.file), {}).update(g.uses)
         functions.setdefault((g.target, g.function, g.file), (set(), []))[0].update(g.aliases)
+    pointees = {
+        ((g.target, g.function, g.file), p.argument): p for g in policy.gates for p in g.pointees
+    }
+    counted = {place for place, row in pointees.items() if row.length_bytes}
     for c in policy.checks:
         functions.setdefault((c.target, c.function, c.file), (set(), []))[1].append(check(c))
     return {
@@ -231,7 +236,8 @@ def meaning_of_policy(policy):
             (
                 *key,
                 *map(_bag, lists),
-                sum(codes.index(u) * 16**n for n, u in uses.get(key, {}).items()),
+                sum(
+ (codes.index(u) + 8 * ((key, n) in counted)) * 16**n for n, u in uses.get(key, {}).items()),
             )
             for key, lists in functions.items()
         ),
@@ -241,6 +247,10 @@ def meaning_of_policy(policy):
         "objects": _bag(map(placed, policy.objects)),
         "sites": _bag({site(one, row) for row in policy.objects for one in row.sites}),
         "pointers": _bag(map(pointer, policy.pointers)),
+        "pointees": _bag(
+            (*place, row.length_bytes, row.is_limit, _bag(set(row.structs)))
+            for place, row in pointees.items()
+        ),
         "failures": _bag(
             {
                 ((g.target, g.function, g.file), g.failure, g.fenced)

@@ -4,8 +4,8 @@ import re
 import tomllib
 
 import pytest
-from msgspec.structs import replace
 
+import stand_ins
 from bulkhead_generators import blob
 from bulkhead_policy import storage
 from guests import ROOT, renamed, symbols
@@ -25,39 +25,11 @@ AIMS = {
 }
 
 
-def with_stand_ins(policy):
-    """Give each compartment a copy of the module, the gates to be called, and no right to write."""
-    homes = [name for name in NAMES if name != "core"]
-    compartments = (
-        replace(row, modules=(*row.modules, NAMES[row.name])) if row.name in homes else row
-        for row in policy.compartments
-    )
-
-    def moved(row, home):
-        return replace(row, function=row.function.replace("standin", NAMES[home]), file=None)
-
-    gates = {(g.source, g.target, g.function, g.file, g.kind): g for g in policy.gates}
-    for gate, home in ((g, home) for g in policy.gates for home in homes):
-        if "standin" in (gate.source, gate.target):
-            new = replace(gate, source=home)
-            if gate.target == "standin":
-                new = replace(moved(gate, home), target=home)
-            gates.setdefault((new.source, new.target, new.function, new.file, new.kind), new)
-
-    def targets(row):
-        own = (t for t in row.targets if t.compartment == "standin")
-        return (*row.targets, *(replace(moved(t, h), compartment=h) for t in own for h in homes))
-
-    pointers = tuple(replace(row, targets=targets(row)) for row in policy.pointers)
-    return replace(
-        policy, compartments=tuple(compartments), gates=tuple(gates.values()), pointers=pointers
-    )
-
-
 @pytest.fixture(scope="module")
 def attempts(boot, enforcing_kernel, guest_policy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("cves")
-    (folder / "blob").write_bytes(blob.render(with_stand_ins(storage.load(guest_policy))))
+    policy = stand_ins.policy_with(storage.load(guest_policy), "standin", NAMES)
+    (folder / "blob").write_bytes(blob.render(policy))
     for name in NAMES.values():
         module = renamed(enforcing_kernel / "extra/0/standin.ko", name)
         (folder / f"{name}.ko").write_bytes(module)

@@ -101,6 +101,7 @@ def test_a_capture_gives_the_same_bytes_with_one_job_and_no_cache(
     assert again.read_bytes() == demo_policy.read_bytes()
 
 
-def test_overlays_write_to_credentials_is_among_the_first_risks(cli, demo_policy):
-    first = json.loads(cli.ok("risks", demo_policy, "--json"))[:10]
-    assert ("overlay", "struct cred") in [(row["compartment"], row["object"]) for row in first]
+def test_overlays_write_to_new_credentials_is_a_risk_and_no_route_is_root_at_once(cli, demo_policy):
+    rows = json.loads(cli.ok("risks", demo_policy, "--json"))
+    assert ("overlay", "struct cred") in [(row["compartment"], row["object"]) for row in rows]
+    assert rows[0]["score"] < 90

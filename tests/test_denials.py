@@ -1,20 +1,14 @@
 """Each protection: the action is denied and logged, and succeeds without enforcement."""
 
 import re
-import subprocess
 
 import pytest
 from msgspec.structs import replace
 
 from bulkhead_generators import blob
 from bulkhead_kernel import vm
-from bulkhead_policy import model, storage
-from guests import ROOT, symbols
-
-
-def offset(binary, struct, member):
-    text = subprocess.check_output(["pahole", "-C", struct, binary], text=True)
-    return int(re.search(rf"\b{member};\s+/\*\s+(\d+)", text)[1])
+from bulkhead_policy import knowledge, model, storage
+from guests import ROOT, offset, symbols
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +115,7 @@ def test_a_page_is_transferred_only_by_its_rule(boot, guest_policy, tmp_path, mo
     pair = model.Pair("core", "intruder", ((2048, 4095),))
     changed = replace(pages, members=(*pages.members, "intruder"), pairs=(*pages.pairs, pair))
     objects = tuple(changed if row is pages else row for row in policy.objects)
+    objects += (replace(changed, object=knowledge.ANY_FILE, mode="mediate", pairs=(), sites=()),)
     (tmp_path / "blob").write_bytes(blob.render(replace(policy, objects=objects)))
     script = f"bulkheadctl load {tmp_path}/blob --mode {mode} && sh {ROOT}/tests/guest/transfers.sh"
     run = boot(script, [tmp_path], mode="off")

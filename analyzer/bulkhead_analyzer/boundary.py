@@ -11,6 +11,7 @@ from bulkhead_policy.rules import Access, Rules
 from .call_rules import CallRules
 from .crossings import Crossing, Crossings, Key, Places
 from .failures import Failures
+from .pointees import Pointees
 from .program import Program
 from .summaries import Summaries
 
@@ -116,7 +117,7 @@ class Boundary:
         """Return the gates in order, numbering those that switch rights."""
         gates, next_id = [], 0
         firsts: dict[int, tuple[Evidence, bool, str | None]] = {}
-        merged = list(self._merged())
+        merged, pointees = list(self._merged()), Pointees(self._program, self._summaries)
         for crossing in merged:
             callee, is_direct = crossing.callee, crossing.kind == "call"
             reason = self._why_switch(crossing)
@@ -142,6 +143,7 @@ class Boundary:
                     reason=reason or (_LENT if callee in self._summaries.lent else _BORROWED),
                     aliases=tuple(aliases),
                     uses=self._summaries.uses(callee) if reason else (),
+                    pointees=pointees.of(callee) if reason else (),
                     failure=failure.answer,
                     fenced=failure.fenced,
                 )

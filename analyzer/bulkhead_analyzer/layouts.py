@@ -20,6 +20,7 @@ from . import facts
 _decode_members = msgspec.json.Decoder(list[facts.Member]).decode
 #: A struct that more others embed has writers all over the kernel.
 _MOST_HOLDERS = 8
+_SMALLEST_BASE = 3
 
 
 class Field(NamedTuple):
@@ -66,6 +67,11 @@ class Layout:
             for inner, m in pairs
             if inner.size
         ]
+
+    @property
+    def is_base(self) -> bool:
+        """A struct with fewer members is a link or a header, and no base for others."""
+        return len(self.members) >= _SMALLEST_BASE
 
     @functools.cached_property
     def pointees(self) -> list[str]:

@@ -26,8 +26,8 @@ _EVERYTHING = CAPTURED | WRITTEN | OPENED | LENT
 
 # Recursion could add offsets for ever. Past this many, a write may be anywhere from the pointer on.
 _MOST_WRITES = 64
-#: How many arguments are passed in registers, where a gate can check them.
-_REGISTERS = 6
+#: How many arguments a gate can check. The last two are on the stack.
+_CHECKED = 8
 
 Callee = Symbol | Site
 
@@ -156,7 +156,7 @@ class Summaries:
         return self._uses[callee]
 
     def _find_uses(self, callee: Symbol) -> list[tuple[int, Use]]:
-        parameters = callee.code.parameters[:_REGISTERS] if callee.code else []
+        parameters = callee.code.parameters[:_CHECKED] if callee.code else []
         changed: dict[int, Use] = {
             position: "changes"
             for position, parameter in enumerate(parameters)
@@ -190,6 +190,8 @@ class Summaries:
         name, unit = symbol.name, symbol.unit
         if name in knowledge.ALWAYS_SWITCH:
             return "it may run the scheduler or softirqs"
+        if name in knowledge.NEVER_SWITCH:
+            return None
         if not symbol.code or not unit:
             return "its IR was not seen" if knowledge.borrowed_arguments(name) is None else None
         for write in symbol.code.writes:
@@ -233,7 +235,7 @@ class Summaries:
                 work.append(symbol)
         for callee in work:
             for caller in self._callers.get(callee, ()):
-                if caller not in self._reasons:
+                if caller not in self._reasons and caller.name not in knowledge.NEVER_SWITCH:
                     self._reasons[caller] = f"it calls {callee.name}, which must switch"
                     work.append(caller)
 

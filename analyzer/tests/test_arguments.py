@@ -78,3 +78,51 @@ def test_a_member_of_a_protected_struct_is_written_where_its_address_is_passed(a
     )
     assert [row["field"] for row in policy.query("writes", object="cred")] == ["frag.offset"]
     assert grants(policy) == [("a", "hand", "struct cred", "frag.page")]
+
+
+def pointees(policy, function):
+    (gate,) = policy.query("gates", object=function)
+    return [tuple(row.values()) for row in gate["pointees"]]
+
+
+def test_a_pointer_to_a_struct_takes_those_that_code_takes_for_it(analyse):
+    policy = analyse(
+        """
+        struct head { long a, b, c; }; struct full { struct head head; long more; };
+        struct mini { long x, y, z; }; struct other { long p, q, r; };
+        void touch(struct full *);
+        """,
+        core="""
+        int n; struct mini small; struct other apart;
+        noinline void touch(struct full *f) { f->head.a = ++n; }
+        void punned(struct mini *m) { m->x = 1; touch((struct full *)m); }
+        """,
+        a="void f(struct full *f) { touch(f); }",
+    )
+    assert pointees(policy, "touch") == [(0, ["struct full", "struct head", "struct mini"], 0, False)]
+
+
+def test_a_buffer_has_the_length_that_follows_it_even_on_the_stack(analyse):
+    head = "void fill(long a, long b, long c, long d, char *to, int flags, void *buf, unsigned len)"
+    policy = analyse(
+        f"{head}; void my_printf(char *, size_t, const char *, size_t);",
+        core=f"""
+        int n;
+        {head} {{ *to = ++n; __builtin_memset(buf, flags, len); }}
+        void my_printf(char *buf, size_t size, const char *text, size_t len) {{
+            buf[size - 1] = text[len] + ++n;
+        }}
+        """,
+        a='void f(char *p) { fill(0, 0, 0, 0, p, 0, p, 9); my_printf(p, 9, "x", 0); }',
+    )
+    assert pointees(policy, "fill") == [(4, [], 0, False), (6, [], 4, False)]
+    assert pointees(policy, "my_printf") == [(0, [], 8, True)]
+
+
+def test_bytes_that_are_no_array_of_the_core_need_a_grant(analyse):
+    policy = analyse(
+        "struct card { char revision, name[8]; }; void fetch(char *);",
+        core="int n; struct card card; noinline void fetch(char *to) { *to = ++n; }",
+        a="void f(struct card *c) { fetch(&c->revision); fetch(c->name); }",
+    )
+    assert grants(policy) == [("a", "hand", "struct card", "revision")]

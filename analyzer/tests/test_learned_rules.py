@@ -184,3 +184,11 @@ def test_a_binary_module_gets_its_writes_and_its_own_objects_from_the_log(analys
 def test_a_rule_that_does_not_fit_is_refused(analyse, keys, message):
     with pytest.raises(BulkheadError, match=f"rules.toml:.*{message}"):
         analyse(**SOURCES, rules=f'[[allow]]\nsource = "a"\n{keys}')
+
+
+def test_a_write_to_a_file_of_another_mount_teaches_a_rule_for_any(analyse, tmp_path):
+    record = wrote("any file's data", 100, 8)
+    ruled = analyse(**SOURCES, rules=str(learned(analyse(**SOURCES), tmp_path, record)))
+    (row,) = ruled.query("transfers", object="any file's data")
+    assert "a" in row["members"]
+    assert learned(ruled, tmp_path, record).proposed == []

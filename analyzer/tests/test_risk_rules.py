@@ -28,7 +28,7 @@ def first(policy, name):
 )
 def test_it_closes_what_the_analysis_could_not_rule_out(analyse, code, name):
     risk = first(analyse(SHARED, core=CORE, a=code), name)
-    assert risk["score"] > 90
+    assert risk["score"] >= 50
     assert not first(analyse(SHARED, rules=risk["rule"], core=CORE, a=code), name)
 
 

@@ -73,6 +73,8 @@ class Knowledge(msgspec.Struct):
     largest_local: int = knowledge.LARGEST_LOCAL
     #: The functions that any module may call.
     open: tuple[str, ...] = tuple(knowledge.DATA["functions"]["open"])
+    #: The structs in the policy's classes that have pointers to data.
+    exposed: tuple[str, ...] = ()
     #: The build makes BTF of the debug info.
     keeps_types: bool = False
 
@@ -91,6 +93,7 @@ def known(policy: Policy, options: Mapping[str, str] = {}) -> Knowledge:
             )
             for row in knowledge.allocators(policy.made_by.allocators)
         },
+        exposed=tuple(sorted({name for row in policy.classes for name in row.structs})),
         keeps_types=options.get("CONFIG_DEBUG_INFO_BTF") == "y",
     )
 

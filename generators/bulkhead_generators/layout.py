@@ -26,6 +26,8 @@ Answer = IntEnum("Answer", "zero error interrupt sigbus request bio packet poll"
 ENUMS = (GateKind, Mode, ObjectKind, Origin, Right, Use, Answer)
 #: A function's `uses` has this many bits for each argument.
 USE_BITS = 4
+#: It is added to a use of bytes that the next argument counts.
+USE_COUNTED = 8
 
 
 class Slice(NamedTuple):
@@ -183,6 +185,14 @@ class Failure(NamedTuple):
     fenced: U32
 
 
+class Pointee(NamedTuple):
+    function: FunctionIndex
+    argument: U32
+    length_bytes: U32
+    is_limit: U32
+    structs: Names
+
+
 @dataclass(frozen=True)
 class Tables:
     """All that the monitor needs of a policy, in the order of the blob."""
@@ -204,6 +214,7 @@ class Tables:
     members: list[Member] = field(default_factory=list)
     names: list[Name] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    pointees: list[Pointee] = field(default_factory=list)
 
 
 #: The record class of each table.

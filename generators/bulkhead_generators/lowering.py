@@ -99,7 +99,10 @@ class _Lowering:
         aliases: dict[_FunctionKey, list[str]] = defaultdict(list)
         checks: dict[_FunctionKey, list[model.Check]] = defaultdict(list)
         uses: dict[_FunctionKey, dict[int, model.Use]] = defaultdict(dict)
+        pointees: dict[_FunctionKey, dict[int, model.Pointee]] = defaultdict(dict)
         for gate in self.policy.gates:
+            own = pointees[gate.target, gate.function, gate.file]
+            own.update((row.argument, row) for row in gate.pointees)
             aliases[gate.target, gate.function, gate.file] += gate.aliases
             uses[gate.target, gate.function, gate.file].update(gate.uses)
         for check in self.policy.checks:
@@ -108,14 +111,19 @@ class _Lowering:
             (t.compartment, t.function, t.file) for p in self.policy.pointers for t in p.targets
         }
         ordered = sorted({*aliases, *checks, *held}, key=lambda key: (key[0], _by_name(*key[1:])))
-        for key in ordered:
+        for number, key in enumerate(ordered):
+            codes = {n: int(layout.Use[use]) for n, use in uses[key].items()}
+            for n, row in sorted(pointees[key].items()):
+                what = (row.length_bytes, row.is_limit, self.names(row.structs))
+                self.tables.pointees.append(layout.Pointee(number, n, *what))
+                codes[n] = codes.get(n, 0) | layout.USE_COUNTED * bool(row.length_bytes)
             record = layout.Function(
                 compartment=self.index[key[0]],
                 name=key[1],
                 file=key[2],
                 aliases=self.names(aliases[key]),
                 checks=_append(self.tables.checks, map(self.check, checks[key])),
-                uses=sum(layout.Use[use] << n * layout.USE_BITS for n, use in uses[key].items()),
+                uses=sum(code << n * layout.USE_BITS for n, code in codes.items()),
             )
             self.tables.functions.append(record)
         return {key: number for number, key in enumerate(ordered)}

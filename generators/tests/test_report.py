@@ -48,7 +48,7 @@ def attention(graph):
 def test_it_opens_with_what_needs_attention(show):
     graph = show(build.sample())
     tables = attention(graph)
-    assert tables.pop("risks")[0][:3] == ["100", "netfilter", "struct cred"]
+    assert tables.pop("risks")[0][:3] == ["74", "e1000", "page data"]
     first = graph.frame.locator("#risks tbody tr").first.bounding_box()
     assert first["y"] + first["height"] < 600
     assert tables == {

@@ -77,7 +77,7 @@ def _forget_other_placements(entry: Path, policy: Policy) -> None:
 
 
 def _drop_outdated_objects(entry: Path, new: gate_plan.Knowledge) -> None:
-    """Have make compile again each object that names an allocator which is new, gone or changed.
+    """Have make compile again each object that names a changed allocator or shared struct.
 
     An inlined lock leaves no name, so other locks mean all objects.
     """
@@ -85,6 +85,7 @@ def _drop_outdated_objects(entry: Path, new: gate_plan.Knowledge) -> None:
     if noted.exists():
         old = msgspec.json.decode(noted.read_bytes(), type=gate_plan.Knowledge)
         changed = {name.encode() for name, _ in old.allocators.items() ^ new.allocators.items()}
+        changed |= {name.encode() for name in set(old.exposed) ^ set(new.exposed)}
         for path in (entry / "objects").rglob("*.o") if old != new else ():
             content = path.read_bytes()
             if old.locks != new.locks or any(name + b"\0" in content for name in changed):

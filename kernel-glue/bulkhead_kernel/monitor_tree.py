@@ -20,17 +20,37 @@ OPTIONS = {
     "CONFIG_UNWINDER_ORC": "y",
     "CONFIG_BULKHEAD": "y",
 }
+_BETWEEN_STATEMENTS = re.compile(rb"|#.*[^\\]|[^*/].*[;{}]|[{}]")
 
 
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
-    return cache.digest(*map(cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS)))
+    folders = map(cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS))
+    return cache.digest(*folders, Path(__file__).read_bytes())
 
 
 def _allocator_rows(known: gate_plan.Knowledge) -> str:
     """The compiler's list of allocators, for the monitor to find their calls in a binary module."""
     rows = known.allocators.items()
     return "".join(f'{{ "{name}", {r.memory}, {r.size}, {r.flags} }},\n' for name, r in rows)
+
+
+def keep_line_numbers(original: Path, patched: Path) -> None:
+    """A policy knows an allocation by its line, so each line of the original keeps its number."""
+    formats = ("--old-line-format=", "--new-line-format=0 ", "--unchanged-line-format=%dn ")
+    numbers = process.run([process.find("diff"), *formats, original, patched]).stdout.split()
+    lines, last, current = [], b"", 0
+    for number, line in zip(map(int, numbers), patched.read_bytes().splitlines(True), strict=True):
+        current += 1
+        if number and number != current and _BETWEEN_STATEMENTS.fullmatch(last):
+            lines.append(b"#line %d\n" % number)
+            current = number
+        # The branch that holds the last directive may not be compiled.
+        if line.startswith((b"#else", b"#elif", b"#endif")):
+            current = -len(numbers)
+        lines.append(line)
+        last = line.strip()
+    patched.write_bytes(b"".join(lines))
 
 
 def _patch(tree: Path, port: Path, folder: Path) -> None:
@@ -46,6 +66,8 @@ def _patch(tree: Path, port: Path, folder: Path) -> None:
                 f"{tree}: the monitor's {patch.name} does not apply. "
                 f"Use the source of Debian 12's linux-source-{port.name}."
             )
+    for patched in folder.rglob("*.c"):
+        keep_line_numbers(tree / patched.relative_to(folder), patched)
 
 
 def install(tree: Path, mirror: Path, fingerprint: str, known: gate_plan.Knowledge) -> None:

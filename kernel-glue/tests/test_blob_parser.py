@@ -246,6 +246,7 @@ DAMAGE = {
     "the spaces are out of order": [swapped_and_repeated("spaces", 0)[1]],
     "the classes are out of order": [forged("classes", 0, key=15)],
     "the gates are out of order": [swapped_and_repeated("gates", 0)[1]],
+    "the pointees are out of order": list(swapped_and_repeated("pointees", 0)),
     "the failures are out of order": list(swapped_and_repeated("failures", 0)),
     "the objects are out of order": [forged("objects", 2, name=offset("page data"))],
     "no compartment is named core": [forged("compartments", CORE, name=0)],

@@ -10,6 +10,7 @@ import msgspec
 from .model import Allocator
 
 DATA: dict[str, Any] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+ANY_FILE: str = DATA["objects"]["any_file"]
 LARGEST_LOCAL: int = DATA["objects"]["largest_local"]
 _ALLOCATORS: dict[str, dict[str, Any]] = DATA["allocators"]
 

@@ -36,6 +36,7 @@ Memory = Literal[
 ]
 Identifier = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(?!\n)$", max_length=256)]
 AllocatorArgument = Annotated[int, Meta(ge=0, le=4)]
+GateArgument = Annotated[int, Meta(ge=0, le=7)]
 Confinement = Literal["calls", "writes", "values"]
 Seen = Literal["ir", "symbols", "types", "angr", "ghidra"]
 BlindSpotKind = Literal[
@@ -101,6 +102,18 @@ class Compartment(Record, frozen=True):
     exports: tuple[str, ...] = ()
 
 
+class Pointee(Record, frozen=True):
+    """What an argument that the callee writes through has to lead to."""
+
+    argument: GateArgument
+    #: The struct that is declared, and then those that some code takes for it.
+    structs: tuple[Name, ...] = ()
+    #: With no struct it takes bytes. This is the size of the next argument, if that counts them.
+    length_bytes: Annotated[int, Meta(ge=0, le=8)] = 0
+    #: The callee writes at most that many, so the gate lowers a length that is too large.
+    is_limit: bool = False
+
+
 class Gate(Record, frozen=True):
     """Permission for `source` to call one function of `target`."""
 
@@ -129,7 +142,8 @@ class Gate(Record, frozen=True):
     #: Other symbols for the same function, such as `init_module`.
     aliases: tuple[str, ...] = ()
     #: The pointers that the gate checks, by the argument's index.
-    uses: tuple[tuple[Annotated[int, Meta(ge=0, le=5)], Use], ...] = ()
+    uses: tuple[tuple[GateArgument, Use], ...] = ()
+    pointees: tuple[Pointee, ...] = ()
     #: What the caller gets if a module fails in this call; null if no result is known to be safe.
     failure: Answer | None = None
     #: A fenced module is refused this call. The others are those that let go of something.
@@ -253,6 +267,8 @@ class SharingClass(Record, frozen=True):
     name: Name
     key: Key
     members: tuple[Name, ...]
+    #: Those in it that have pointers to data. The core checks its writes through those.
+    structs: tuple[Name, ...] = ()
 
 
 class Target(Record, frozen=True):

@@ -248,7 +248,9 @@ def renumbered(value, key=""):
 @given(ANY_POLICY)
 def test_numbers_and_order_mean_nothing(policy):
     assert renumbered(policy) != policy
-    assert compare(policy, policy) == compare(policy, renumbered(policy)) == []
+    assert compare(policy, policy) == []
+    # Where a part lies decides how much of it a write to its holder covers.
+    assert [c for c in compare(policy, renumbered(policy)) if "what holds it" not in c.detail] == []
 
 
 @pytest.mark.slow

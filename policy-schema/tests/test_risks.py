@@ -10,6 +10,8 @@ from bulkhead_policy import model, risks
 from bulkhead_policy.diff import compare
 from policy_strategies import HOSTILE_NAMES, hostile
 
+ROOT_AT_ONCE = build.gate(40, "netfilter", "core", "commit_creds")
+
 
 def scores(policy, kind=None):
     found = (risk for risk in risks.find(policy) if kind in (None, risk.kind))
@@ -22,10 +24,12 @@ def adding(**tables):
 
 
 def test_the_sample_has_its_risks_in_order():
-    assert [(r.kind, r.compartment, r.object) for r in risks.find(build.sample())] == [
-        ("credentials", "netfilter", "struct cred"),
+    policy = adding(gates=[ROOT_AT_ONCE])
+    assert [(r.kind, r.compartment, r.object) for r in risks.find(policy)] == [
+        ("callee", "netfilter", "commit_creds"),
         ("file-pages", "e1000", "page data"),
-        ("chain", "ipv6", "struct cred"),
+        ("chain", "ipv6", "commit_creds"),
+        ("credentials", "netfilter", "struct cred"),
         ("length", "ipv6", "nft_parse_register"),
         ("code-pointer", "e1000", "struct sk_buff"),
         ("code-pointer", "netfilter", "struct sk_buff"),
@@ -76,6 +80,7 @@ def test_a_chain_names_each_module_on_the_way_and_fades():
     state = build.placement("state", "mediate", ("ipv6", "far"), kind="global")
     policy = adding(
         compartments=[build.compartment("far")],
+        gates=[ROOT_AT_ONCE],
         objects=[state],
         writes=[build.write("far", state, None, 0, 64)],
     )

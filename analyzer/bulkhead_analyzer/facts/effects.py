@@ -18,6 +18,13 @@ class Parameter(Result):
     captured: bool
     #: The function itself reads pointers from what it points to.
     opened: bool
+    is_to_bytes: bool
+    #: It points to bytes or to `void`, and the next argument is their number.
+    is_counted: bool
+
+    @property
+    def is_buffer(self) -> bool:
+        return (self.is_to_bytes or self.is_counted) and not self.is_const
 
 
 class Root(IntEnum):

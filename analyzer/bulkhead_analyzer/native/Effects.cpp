@@ -1,5 +1,7 @@
 #include "Effects.h"
 
+#include "llvm/Support/Regex.h"
+
 namespace bulkhead {
 
 constexpr int64_t Returned = -2;
@@ -129,6 +131,22 @@ json::Array Effects::calls(Body &B, const Results &Given) {
   return Rows;
 }
 
+/// Whether the next argument counts the bytes that it points to, as Linux's names show.
+static bool isCounted(Argument &A, const DIType *Type) {
+  static const Regex Length("(len|length|size|sz|bytes|count|^n)$");
+  Function &F = *A.getParent();
+  if (!Type || !F.getSubprogram() || !A.getType()->isPointerTy() ||
+      A.getArgNo() + 1 == F.arg_size() || sizeOf(pointee(Type)) > 1 || asRecord(pointee(Type)))
+    return false;
+  // Debug info numbers parameters from 1.
+  return F.getArg(A.getArgNo() + 1)->getType()->isIntegerTy() &&
+         any_of(F.getSubprogram()->getRetainedNodes(), [&](const DINode *Node) {
+           auto *Variable = dyn_cast<DILocalVariable>(Node);
+           return Variable && Variable->getArg() == A.getArgNo() + 2 &&
+                  Length.match(Variable->getName());
+         });
+}
+
 void Effects::addFunction(Body &B) {
   const DISubroutineType *Type = B.F.getSubprogram() ? B.F.getSubprogram()->getType() : nullptr;
   json::Array Parameters;
@@ -137,6 +155,9 @@ void Effects::addFunction(Body &B) {
     ArgumentUse Use = followArgument(A, U.Code);
     Row.push_back(Use.Captured);
     Row.push_back(Use.Opened);
+    const DIType *Declared = B.Where.declaredType(&A);
+    Row.push_back(sizeOf(pointee(Declared)) == 1 && !asRecord(pointee(Declared)));
+    Row.push_back(isCounted(A, Declared));
     Parameters.push_back(std::move(Row));
   }
   for (Instruction &I : instructions(B.F)) {

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from bulkhead_policy.model import CORE, Evidence, Right, Use
 
-from .. import facts
+from .. import facts, knowledge
 from ..facts import NONE, Root
 from ..interface import Interface
 from ..layouts import Field
@@ -19,6 +19,16 @@ from .aliases import Aliases
 from .objects import Object, Objects, Target
 from .privacy import Privacy
 from .usage import Handover, Usages
+
+
+def _fits(to: Target, callee: Symbol, position: int) -> bool:
+    """Say whether the monitor can see for itself that the memory is what the callee takes."""
+    if to.object.name in knowledge.PAGE_STRUCTS:
+        return not to.offset
+    parameters = callee.code.parameters[position : position + 1] if callee.code else ()
+    if to.object.kind not in ("type", "global") or not any(p.is_buffer for p in parameters):
+        return True
+    return to.fields(0, 1, 0, False)[0].kind == "array"
 
 
 class Grants:
@@ -64,7 +74,7 @@ class Grants:
                 )
                 if position in uses and not is_private:
                     for to in self._targets(source, unit, caller, place, uses[position]):
-                        self._grant(source, uses[position], to, callee, at)
+                        self._grant(source, uses[position], to, callee, at, position)
 
     def _add_declared(self, source: str, callee: Symbol, at: Evidence) -> None:
         """The caller's code may not show a type, as for what it only passes on."""
@@ -72,7 +82,8 @@ class Grants:
             if use == "changes" and callee.code and callee.unit:
                 layout = callee.unit.layout(callee.code.parameters[position].pointee)
                 if layout:
-                    self._grant(source, use, self._objects.in_struct(layout, 0), callee, at)
+                    whole = self._objects.in_struct(layout, 0)
+                    self._grant(source, use, whole, callee, at, position)
 
     def _targets(
         self, source: str, unit: Unit, caller: Symbol, place: facts.Place, use: Use
@@ -96,10 +107,13 @@ class Grants:
         sites = self._usages.allocations.get(found, ())
         return found.owner == source or {site.compartment for site in sites} == {source}
 
-    def _grant(self, source: str, use: Use, to: Target, callee: Symbol, at: Evidence) -> None:
+    def _grant(
+        self, source: str, use: Use, to: Target, callee: Symbol, at: Evidence, position: int
+    ) -> None:
         found, right = to.object, _RIGHTS[use]
         is_protected = found in self._usages and self._usages[found].protected
-        if found.kind == "unknown" or (use == "changes" and not is_protected):
+        is_open = use == "changes" and not is_protected and _fits(to, callee, position)
+        if found.kind == "unknown" or is_open:
             return
         if right == "free":
             is_heap = found.kind in ("type", "allocation")

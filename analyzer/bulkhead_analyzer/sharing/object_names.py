@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
 
-from bulkhead_policy import names
+from bulkhead_policy import knowledge, names
 from bulkhead_policy.errors import closest
-from bulkhead_policy.model import ObjectKind
+from bulkhead_policy.model import CORE, ObjectKind
 from bulkhead_policy.rules import Access, Protect, Rules
 from bulkhead_policy.text import listed
 
@@ -76,6 +76,8 @@ class ObjectNames:
         return made + self._by_function(name, "allocation", function, owners)
 
     def _lookup(self, name: str, owners: Collection[str]) -> list[Object]:
+        if name == knowledge.ANY_FILE:
+            return [self._objects.unseen(name, "buffer", CORE, None)]
         inside = _IN_FUNCTION.fullmatch(name)
         if inside and not inside["variable"]:
             found = self._allocations(name, inside["function"], owners)

@@ -16,9 +16,6 @@ from .lodgings import Lodgings
 from .objects import Object, Objects
 from .usage import Inner, Usage, Usages
 
-#: A struct with fewer members is a link or a header, and no base for others.
-_SMALLEST_BASE = 3
-
 
 class Parts:
     """Gives objects their parts, and adds those that have a part which another writes."""
@@ -98,7 +95,7 @@ class Parts:
                 base = first[0]
                 sites = made.get(allocated := self._objects.of_type(base), ())
                 is_cached = any(knowledge.is_cache_allocator(site.allocator) for site in sites)
-                has_room = allocated.has_room and len(base.members) >= _SMALLEST_BASE
+                has_room = allocated.has_room and base.is_base
                 if is_cached or has_room or (sites and allocated.hot_part):
                     self._usages.holder(allocated).parts.add(Inner(self._struct(layout), 0, 1))
 

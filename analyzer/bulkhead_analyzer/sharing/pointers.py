@@ -7,13 +7,18 @@ with a class's key, or provides a target for, and for the tables that shared obj
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from bulkhead_policy.model import CORE, Placement, Pointer, Target
+from msgspec.structs import replace
+
+from bulkhead_policy.model import CORE, Placement, Pointer, SharingClass, Target
 
 from ..callgraph import CallGraph, Cell, Site, cell_name
 from ..layouts import Layout
 from ..program import Program, Symbol
+from .lodgings import Lodgings
 from .objects import Object, Objects
 from .usage import Usages
+
+_DATA = ("pointer", "table")
 
 
 def _overwriters(cell: Cell, objects: Objects, usages: Usages) -> set[str]:
@@ -40,6 +45,24 @@ def _exposed(program: Program, placed: Mapping[Object, Placement]) -> dict[Layou
             for exposed in (layout, *pointees):
                 found[exposed].update(set(row.members) - {CORE})
     return found
+
+
+def with_structs(
+    classes: list[SharingClass], placed: Mapping[Object, Placement], lodgings: Lodgings
+) -> list[SharingClass]:
+    """Name the structs in each class in which a member could forge a pointer to data."""
+    lying = [(found, found.layout) for found in placed if found.layout]
+    lying += [(lodging.host.object, lodging.lodger) for lodging in lodgings.all]
+    inside: dict[str | None, set[Layout]] = defaultdict(set)
+    for found, layout in lying:
+        if found in placed:
+            inside[placed[found].sharing_class] |= layout.embedded
+
+    def names(row: SharingClass) -> set[str]:
+        named = (layout for layout in inside[row.name] if not layout.is_anonymous)
+        return {x.name for x in named if any(leaf.kind in _DATA for leaf in x.leaves)}
+
+    return [replace(row, structs=tuple(sorted(names(row)))) for row in classes]
 
 
 def _rows(

@@ -132,7 +132,7 @@ def analyze(
     ordered = [placed[found] for found in sorted(placed, key=lambda found: found.order)]
     return Sharing(
         objects=ordered,
-        classes=classes,
+        classes=pointers.with_structs(classes, placed, lodgings),
         writes=sorted(rows, key=_write_order),
         grants=sorted(grants, key=_grant_order),
         reads=reads.find(program, objects, writes),

@@ -1,7 +1,7 @@
 // The clang plugin that a kernel with the monitor is built with. No source file has to change.
 //
 // In all code, it lets the monitor name the object at an address, place what the policy shares, and
-// check function pointers. labels.h in the monitor has those records. In a module, it adds the
+// check pointers. labels.h in the monitor has those records. In a module, it adds the
 // gates. The core's part of a policy is listed by file, so a new policy compiles only those files
 // again.
 
@@ -30,7 +30,11 @@ void afterOptimising(Unit &U) {
   listFiles(U);
   if (!U.isModule()) {
     dropLockNotes(U, lentFunctions(U));
+    // The twins run with a module's rights, and need no such checks.
+    SmallVector<Function *> Own(make_pointer_range(U.M));
     addQuickTwins(U);
+    for (Function *F : Own)
+      checkFollowing(U, *F);
   }
   listVariables(U);
   for (Function &F : U.M)

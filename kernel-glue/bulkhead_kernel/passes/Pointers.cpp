@@ -1,5 +1,4 @@
-// Has the monitor check a function pointer that was loaded from a struct or a variable, before it
-// is called.
+// Has the monitor check a function pointer that was loaded from memory, before it is called.
 //
 // Only unoptimised code says which member a load reads, so each call gets a mark then. A mark
 // changes no value, and becomes a check once the optimiser has found the pointers that are
@@ -36,6 +35,12 @@ std::string firstStruct(Type *Outer) {
     return "";
   std::string Inner = firstStruct(Outer->getContainedType(0));
   return Inner.empty() && Outer->isStructTy() ? policyName(*cast<StructType>(Outer)) : Inner;
+}
+
+GlobalVariable *newRecord(Unit &U, StringRef Struct = "", uint64_t Offset = 0) {
+  Constant *Known = Constant::getNullValue(ArrayType::get(U.Build.getPtrTy(), KnownTargets));
+  return U.blank(".bulkhead.pointers", {Known, U.string(Struct), U.Build.getInt64(Offset),
+                                        U.Build.getInt32(0), U.Build.getInt32(0)});
 }
 
 class Marker {
@@ -82,19 +87,13 @@ private:
       }
   }
 
-  GlobalVariable *newRecord(StringRef Struct, uint64_t Offset) {
-    Constant *Known = Constant::getNullValue(ArrayType::get(U.Build.getPtrTy(), KnownTargets));
-    return U.blank(".bulkhead.pointers", {Known, U.string(Struct), U.Build.getInt64(Offset),
-                                          U.Build.getInt32(0), U.Build.getInt32(0)});
-  }
-
   /// Finds the innermost struct with a name that an address is a member of, or else its variable.
   /// All elements of an array count as the first.
   GlobalVariable *recordAt(Value *Address) {
     uint64_t Offset = 0;
     if (auto *Variable = dyn_cast<GlobalVariable>(Address))
       if (std::string Name = firstStruct(Variable->getValueType()); !Name.empty())
-        return newRecord(Name, 0);
+        return newRecord(U, Name);
     while (auto *Gep = dyn_cast<GEPOperator>(Address)) {
       SmallVector<std::pair<StructType *, Value *>> Steps;
       for (auto Step = std::next(gep_type_begin(Gep)); Step != gep_type_end(Gep); ++Step)
@@ -107,11 +106,11 @@ private:
         Offset += U.M.getDataLayout().getStructLayout(Struct)->getElementOffset(
             cast<ConstantInt>(Index)->getZExtValue());
         if (std::string Name = policyName(*Struct); !Name.empty())
-          return newRecord(Name, Offset);
+          return newRecord(U, Name, Offset);
       }
       Address = Gep->getPointerOperand();
     }
-    return isa<GlobalVariable>(Address) && !Offset ? newRecord(Address->getName(), 0) : nullptr;
+    return isa<GlobalVariable>(Address) && !Offset ? newRecord(U, Address->getName()) : nullptr;
   }
 
   /// The record of the member that a value came from, chosen as the value is; null if there is
@@ -130,7 +129,7 @@ private:
       // A block that leads here twice must give the same value both times.
       int Earlier = Records->getBasicBlockIndex(Block);
       auto *Record = Earlier < 0 ? recordOf(Value) : Records->getIncomingValue(Earlier);
-      Records->addIncoming(Record ? Record : newRecord("", 0), Block);
+      Records->addIncoming(Record ? Record : newRecord(U), Block);
     }
     return Records;
   }
@@ -141,8 +140,10 @@ private:
 
 /// Unless the pointer holds what it first did, the monitor answers with it, or with a function that
 /// refuses.
-void check(Unit &U, CallInst &Marked) {
-  Value *Record = Marked.getArgOperand(0), *Pointer = Marked.getArgOperand(1);
+void check(Unit &U, CallInst &Marked, Value *Record, Value *Pointer) {
+  if (callsNothing(*Marked.getFunction()) || isa<Constant>(Pointer))
+    return;
+  Value *Source = Sources().of(Pointer);
   IRBuilder<> &Build = U.Build;
   Type *Address = Build.getPtrTy();
   MDNode *Seldom = MDBuilder(U.M.getContext()).createBranchWeights(1, 8);
@@ -156,9 +157,9 @@ void check(Unit &U, CallInst &Marked) {
   BasicBlock *Usual = Guarded->getParent();
   Instruction *Then = SplitBlockAndInsertIfThen(IsNew, Guarded, false, Seldom);
   Build.SetInsertPoint(Then);
-  CallInst *Answer =
-      Build.CreateCall(U.M.getOrInsertFunction("bulkhead_check_pointer", Address, Address, Address),
-                       {Record, Pointer});
+  CallInst *Answer = Build.CreateCall(
+      U.M.getOrInsertFunction("bulkhead_check_pointer", Address, Address, Address, Address),
+      {Record, Pointer, Source});
   auto *Compared = PHINode::Create(Address, 2, "", Guarded->getParent()->begin());
   auto *Checked = PHINode::Create(Address, 2, "", Marked.getParent()->begin());
   DominatorTree Tree(*Marked.getFunction());
@@ -185,19 +186,23 @@ void markPointers(Unit &U, Function &F) {
 }
 
 void checkPointers(Unit &U) {
-  Function *Marks = U.M.getFunction(Mark);
-  if (!Marks)
-    return;
-  for (User *Use : make_early_inc_range(Marks->users())) {
-    auto *Marked = cast<CallInst>(Use);
-    // This code runs before the kernel's addresses are mapped, or may call nothing.
-    bool IsEarly =
-        is_contained({".head.text", ".noinstr.text"}, Marked->getFunction()->getSection());
-    if (!IsEarly && !isa<Constant>(Marked->getArgOperand(1)))
-      check(U, *Marked);
-    Marked->eraseFromParent();
+  if (Function *Marks = U.M.getFunction(Mark)) {
+    for (User *Use : make_early_inc_range(Marks->users())) {
+      auto *Marked = cast<CallInst>(Use);
+      check(U, *Marked, Marked->getArgOperand(0), Marked->getArgOperand(1));
+      Marked->eraseFromParent();
+    }
+    Marks->eraseFromParent();
   }
-  Marks->eraseFromParent();
+  // Whatever is still called straight from memory is in no struct that the code names.
+  SmallVector<CallInst *> Unmarked;
+  for (Function &F : U.M)
+    for (Instruction &I : instructions(F))
+      if (auto *Call = dyn_cast<CallInst>(&I); Call && !U.isModule())
+        Unmarked.push_back(Call);
+  for (CallInst *Call : Unmarked)
+    if (isa<LoadInst>(Call->getCalledOperand()))
+      check(U, *Call, newRecord(U), Call->getCalledOperand());
 }
 
 } // namespace bulkhead

@@ -1,7 +1,7 @@
 // Lists the calls of allocators. A module's go through the monitor, as do those of the core that
 // the policy shares. The result of any other is only reported.
 
-#include "Unit.h"
+#include "Types.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -50,6 +50,15 @@ void report(Unit &U, CallInst &Call, GlobalVariable &Site, const Allocator &Know
                            Build.CreateZExt(Size, Build.getInt64Ty())});
 }
 
+/// The struct that the code takes the new memory for, or null.
+const DIType *structOf(Unit &U, CallInst &Call) {
+  Views Known(U, *Call.getFunction());
+  const DIType *Struct = Known.at(&Call);
+  for (User *Use : Call.users())
+    Struct = Struct ?: isa<PHINode>(Use) ? Known.at(Use) : nullptr;
+  return Struct;
+}
+
 void listSite(Unit &U, CallInst &Call, const Allocator &Known) {
   // As in a policy, a site is the line that is outside all headers.
   const DILocation *Frame = Call.getDebugLoc();
@@ -69,9 +78,10 @@ void listSite(Unit &U, CallInst &Call, const Allocator &Known) {
     return;
   IRBuilder<> &Build = U.Build;
   GlobalVariable *Site =
-      U.record(".bulkhead.sites", {Call.getCalledFunction(), U.string(Holder), Build.getInt32(Line),
-                                   Build.getInt8(Known.Memory), Build.getInt8(Known.Size),
-                                   Build.getInt8(Known.Flags), Build.getInt8(Key)});
+      U.record(".bulkhead.sites",
+               {Call.getCalledFunction(), U.string(Holder), Build.getInt32(Line),
+                Build.getInt8(Known.Memory), Build.getInt8(Known.Size), Build.getInt8(Known.Flags),
+                Build.getInt8(Key), shapeOf(U, structOf(U, Call))});
   if (IsRouted)
     route(U, Call, *Site);
   else if (!U.isModule())

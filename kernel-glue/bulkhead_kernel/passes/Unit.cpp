@@ -30,7 +30,7 @@ bool fromJSON(const json::Value &Value, Lock &Out, json::Path Path) {
 bool fromJSON(const json::Value &Value, Knowledge &Out, json::Path Path) {
   json::ObjectMapper O(Value, Path);
   return O && O.map("allocators", Out.Allocators) && O.map("largest_local", Out.LargestLocal) &&
-         O.map("locks", Out.Locks) && O.map("open", Out.Open) &&
+         O.map("locks", Out.Locks) && O.map("open", Out.Open) && O.map("exposed", Out.Exposed) &&
          O.map("keeps_types", Out.KeepsTypes);
 }
 
@@ -66,7 +66,18 @@ StringSet<> Unit::gatedFunctions() {
   return StringSet<>(Names);
 }
 
-Unit::~Unit() { appendToCompilerUsed(M, Records); }
+bool Unit::isExposed(StringRef Struct) {
+  auto [Known, IsNew] = Asked.try_emplace(Struct.str());
+  if (IsNew)
+    Known->second = is_contained(Kernel.Exposed, Struct);
+  return Known->second;
+}
+
+Unit::~Unit() {
+  for (const auto &[Name, _] : Asked)
+    record(".discard.bulkhead", {ConstantDataArray::getString(M.getContext(), Name)});
+  appendToCompilerUsed(M, Records);
+}
 
 const Placement &Unit::placementOf(StringRef Path) const {
   static const Placement Nothing;

@@ -50,6 +50,8 @@ struct Knowledge {
   uint64_t LargestLocal = 0;
   /// The functions that any module may call.
   std::vector<std::string> Open;
+  /// The structs in the policy's classes that have pointers to data.
+  std::vector<std::string> Exposed;
   /// The build makes BTF of the debug info.
   bool KeepsTypes = false;
 };
@@ -73,6 +75,9 @@ public:
   bool isChecked(const Value &F) const { return is_contained(placement().Checked, F.getName()); }
 
   const Allocator *asAllocator(const Function *F) const;
+  /// Whether a struct lies in a class. The file notes its name, to be compiled again if that
+  /// changes.
+  bool isExposed(StringRef Struct);
 
   /// At least as many bytes as some arguments take on the stack.
   template <typename Range> uint64_t stackBytes(Range Arguments, AttributeList Attributes) const {
@@ -88,12 +93,31 @@ public:
   Module &M;
   IRBuilder<> Build;
   Knowledge Kernel;
+  DenseMap<const DIType *, Constant *> Shapes;
 
 private:
   std::map<std::string, Placement> Files;
   StringMap<Constant *> Strings;
+  std::map<std::string, bool> Asked;
   SmallVector<GlobalValue *> Records;
 };
+
+/// The loads that a pointer may have come from.
+SmallVector<LoadInst *> loadsOf(Value *Pointer);
+
+/// The address that a pointer was loaded from, chosen as the pointer is; null if it was not loaded.
+class Sources {
+public:
+  Value *of(Value *Pointer);
+
+private:
+  DenseMap<Value *, Value *> Chosen;
+};
+
+/// It runs before the kernel's addresses are mapped, or in the entry code.
+inline bool callsNothing(const Function &F) {
+  return is_contained({".head.text", ".noinstr.text", ".cpuidle.text"}, F.getSection());
+}
 
 /// The name that a policy has for the struct that a type is, or is an array of.
 std::string structName(const DIType *Type);
@@ -122,6 +146,7 @@ void listLocals(Unit &U, Function &F);
 void listSites(Unit &U, Function &F);
 void routeCopies(Unit &U, Function &F);
 void checkPointers(Unit &U);
+void checkFollowing(Unit &U, Function &F);
 void addQuickTwins(Unit &U);
 void gateCalls(Unit &U);
 void addStubs(Unit &U);

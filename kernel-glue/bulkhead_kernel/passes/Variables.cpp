@@ -1,6 +1,6 @@
 // Lists a file's writable variables, and moves a module's to pages that can have its key.
 
-#include "Unit.h"
+#include "Types.h"
 
 namespace bulkhead {
 
@@ -15,10 +15,11 @@ static void listVariable(Unit &U, GlobalVariable &Variable) {
   SmallVector<DIGlobalVariableExpression *, 1> Info;
   Variable.getDebugInfo(Info);
   bool Whole = !Info.empty() && !Info[0]->getExpression()->isFragment();
+  const DIType *Type = Whole ? Info[0]->getVariable()->getType() : nullptr;
   U.record(".bulkhead.variables",
-           {&Variable, U.string(Variable.getName()),
-            U.string(Whole ? structName(Info[0]->getVariable()->getType()) : ""),
-            U.Build.getInt64(U.M.getDataLayout().getTypeAllocSize(Variable.getValueType()))});
+           {&Variable, U.string(Variable.getName()), U.string(structName(Type)),
+            U.Build.getInt64(U.M.getDataLayout().getTypeAllocSize(Variable.getValueType())),
+            shapeOf(U, Type)});
 }
 
 void listVariables(Unit &U) {

@@ -207,6 +207,10 @@ static void walk_policy(void)
 		AT(functions, AT(failures, i)->function);
 		assert(!i || AT(failures, i - 1)->function < AT(failures, i)->function);
 	}
+	for (u32 i = 0; i < policy.nr_pointees; i++) {
+		AT(functions, AT(pointees, i)->function);
+		walk_names(AT(pointees, i)->structs);
+	}
 }
 
 int LLVMFuzzerTestOneInput(const u8 *data, size_t size)

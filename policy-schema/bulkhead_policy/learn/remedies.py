@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from bulkhead_policy import extents, names, ranges
+from bulkhead_policy import extents, knowledge, names, ranges
 from bulkhead_policy.audit import Record
 from bulkhead_policy.model import CORE, Denial, Placement, Policy, Write
 from bulkhead_policy.names import is_about, matches
@@ -25,6 +25,7 @@ _NO_RULE = {
     "lost": "The log was full. Apply these rules, and run the workload again",
     "return": "Correct code never does this, so look for a bug or an attack",
     "allocator": "A free object was overwritten, so look for a use after free or an overflow",
+    "forgery": "A pointer in shared memory is corrupt, so look for a bug or an attack in its class",
     "value": "Fix the sender, or the [[check]] if the range is a rule's",
     "pointer": "The code never stores that function there, so look for what corrupted it",
     "table": "No rule opens a page table, so look for an attack, or keep this workload in audit",
@@ -40,6 +41,7 @@ _BEYOND_RULES = {
     "the store runs past the object": "It is an overflow, so fix the code",
     "the memory is no live allocation": "It is a bad or a double free, so fix the code",
     "the page is another compartment's": "The page is in other use, so look for a stale pointer",
+    "a module changes only credentials that it has prepared": "No rule opens those in use",
     "there is no free stack": "The monitor ran out of stacks, which no rule changes",
     "it was built without gates": "Build it with `bulkhead kernel build --policy --module`",
     "the policy has no one compartment for it": "Add it to the inputs of `bulkhead analyze`",
@@ -166,7 +168,7 @@ class Remedies:
 
     def _is_untyped(self, record: Record, name: str, placed: list[Placement]) -> bool:
         """Say whether the name is sure to stand for memory that has no fields."""
-        if name == _BINARY_STACK or any(row.kind == "buffer" for row in placed):
+        if name in (_BINARY_STACK, knowledge.ANY_FILE) or any(row.kind == "buffer" for row in placed):
             return True
         owner = self._compartments[record.owner] if record.owner else None
         if owner and owner.origin == "binary" and "ir" not in owner.seen:

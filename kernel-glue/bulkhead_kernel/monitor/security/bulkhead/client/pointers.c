@@ -4,6 +4,7 @@
 #include "client/pointers.h"
 #include "entry/pointers.h"
 #include "entry/services.h"
+#include "state/keys.h"
 #include "state/modules.h"
 
 static long refused(void)
@@ -12,37 +13,60 @@ static long refused(void)
 }
 BULKHEAD_TWIN(refused, .is_open = true);
 
-static noinline void *check_anew(const struct bulkhead_pointer_label *label, unsigned long target,
-				 unsigned long ip)
+/* Only the core's own calls need this. Its code stays, so it may remember that itself. */
+static bool passes_without_row(struct bulkhead_pointer_label *label, unsigned long target,
+			       unsigned long source)
 {
-	bool may_ask = !in_nmi() && !bulkhead_is_monitor(), allowed;
+	u32 tag = bulkhead_tag_of(bulkhead_frame_of(source));
+	unsigned int i;
+
+	/* A lent function calls through its caller's gates. */
+	if (this_cpu_read(bulkhead_running))
+		return true;
+	if (tag >= BULKHEAD_FIRST_KEY && !bulkhead_may_provide(tag, target))
+		return false;
+	for (i = 0; target < MODULES_VADDR && i < ARRAY_SIZE(label->known); i++)
+		if (!READ_ONCE(label->known[i])) {
+			WRITE_ONCE(label->known[i], target);
+			break;
+		}
+	return true;
+}
+
+static noinline void *check_anew(struct bulkhead_pointer_label *label, unsigned long target,
+				 unsigned long source, unsigned long ip)
+{
+	bool may_ask = !in_nmi() && !bulkhead_is_monitor(), has_row, allowed;
 	unsigned long flags;
 
 	/* A module that is being unloaded stays until a grace period has passed, and so does a policy. */
 	raw_local_irq_save(flags);
-	allowed = !label->rows.length || bulkhead_is_target(label, target);
+	has_row = label->rows.first != BULKHEAD_NONE;
+	allowed = !label->rows.length || (has_row ? bulkhead_is_target(label, target) :
+						    passes_without_row(label, target, source));
 	if (!allowed && may_ask)
 		allowed = !bulkhead_service(BULKHEAD_REFUSE_POINTER,
 					    &(struct bulkhead_refusal){ label->rows.first, target, ip });
-	else if (may_ask && !label->known[ARRAY_SIZE(label->known) - 1] && bulkhead_is_lasting(target))
+	else if (has_row && may_ask && !label->known[ARRAY_SIZE(label->known) - 1] &&
+		 bulkhead_is_lasting(target))
 		bulkhead_ask(BULKHEAD_REMEMBER_POINTER, label, target);
 	raw_local_irq_restore(flags);
 	return allowed || !READ_ONCE(bulkhead_root.enforcing) ? (void *)target : (void *)refused;
 }
 
 /* Returns what the caller is to call. It has compared with the first known target itself. */
-void *bulkhead_check_pointer(const struct bulkhead_pointer_label *label, void *target)
+void *bulkhead_check_pointer(struct bulkhead_pointer_label *label, void *target, const void *source)
 {
 	unsigned int i;
 
 	for (i = 1; i < ARRAY_SIZE(label->known); i++)
 		if (READ_ONCE(label->known[i]) == (unsigned long)target)
 			return target;
-	return target ? check_anew(label, (unsigned long)target, _RET_IP_) : NULL;
+	return target ? check_anew(label, (unsigned long)target, (unsigned long)source, _RET_IP_) : NULL;
 }
 EXPORT_SYMBOL(bulkhead_check_pointer);
 
-/* Turns on the checks that the policy has a row for. Structs in several files may share a name. */
+/* Turns on the core's checks, and a module's that have a row. Structs in several files may share a name. */
 void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartment)
 {
 	const struct bulkhead_pointer *row;
@@ -59,11 +83,11 @@ void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartme
 				end = row - bulkhead_root.policy.pointers + 1;
 				first = min(first, end - 1);
 			}
-		if (!end)
+		if (!end && compartment != BULKHEAD_CORE)
 			continue;
 		label->rows.first = first;
 		/* The code that the compiler adds tests this. */
-		smp_store_release(&label->rows.length, end - first);
+		smp_store_release(&label->rows.length, end ? end - first : 1);
 	}
 }
 

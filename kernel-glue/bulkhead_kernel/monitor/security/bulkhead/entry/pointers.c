@@ -62,6 +62,41 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 	return is_callback(target);
 }
 
+static bool is_held_anywhere(u32 function)
+{
+	u32 i;
+
+	for (i = 0; i < bulkhead_root.policy.nr_targets; i++)
+		if (bulkhead_root.policy.targets[i] == function)
+			return true;
+	return false;
+}
+
+/*
+ * For a call that has no row, through memory that modules can write and that has @tag. It may lead
+ * to a module's gate, or to what some row lists. A module without IR may store what it imports.
+ */
+bool bulkhead_may_provide(u32 tag, unsigned long target)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(target);
+	u32 probes = 0, owner = tag - BULKHEAD_KEYS;
+	const struct bulkhead_entry *entry;
+
+	if (module && module->compartment == BULKHEAD_CORE)
+		return true;
+	if (!module && bulkhead_is_generated(target))
+		target = bulkhead_root.interpreter;
+	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
+		if (module)
+			return entry->body != target;
+		if (is_held_anywhere(entry->function) ||
+		    (tag >= BULKHEAD_KEYS && bulkhead_root.policy.compartments[owner].binary &&
+		     bulkhead_find_gate(owner, entry->function)))
+			return true;
+	}
+	return is_callback(target);
+}
+
 long bulkhead_refuse_pointer(u32 source, const void *argument)
 {
 	char name[KSYM_SYMBOL_LEN];
@@ -72,21 +107,23 @@ long bulkhead_refuse_pointer(u32 source, const void *argument)
 		.compartment = source,
 		.function = name,
 		.size = sizeof(void *),
-		.rule = "the pointer holds none of its targets",
+		.rule = "a module can write the pointer, and it has no row",
 	};
 	struct bulkhead_refusal refusal;
 
-	if (copy_from_kernel_nofault(&refusal, argument, sizeof(refusal)) ||
-	    refusal.row >= bulkhead_root.policy.nr_pointers)
+	if (copy_from_kernel_nofault(&refusal, argument, sizeof(refusal)))
 		return -EINVAL;
-	row = &bulkhead_root.policy.pointers[refusal.row];
 	bulkhead_name_function(name, refusal.target);
 	module = bulkhead_module_at(refusal.target);
 	event.party = module ? bulkhead_party_of(module->compartment) : 0;
 	event.ip = refusal.ip;
-	event.object = bulkhead_string(row->object);
-	event.field = bulkhead_string(row->field);
-	event.offset = row->offset;
+	if (refusal.row < bulkhead_root.policy.nr_pointers) {
+		row = &bulkhead_root.policy.pointers[refusal.row];
+		event.object = bulkhead_string(row->object);
+		event.field = bulkhead_string(row->field);
+		event.offset = row->offset;
+		event.rule = "the pointer holds none of its targets";
+	}
 	return bulkhead_deny(&event) ? -EPERM : 0;
 }
 

@@ -7,12 +7,14 @@
 #include "state/labels.h"
 
 struct bulkhead_refusal {
+	/* BULKHEAD_NONE if the call has none. */
 	u32 row;
 	unsigned long target, ip;
 };
 
 /* Interrupts must be off. */
 bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target);
+bool bulkhead_may_provide(u32 tag, unsigned long target);
 
 /* For the monitor. */
 long bulkhead_refuse_pointer(u32 source, const void *argument);

@@ -17,6 +17,7 @@
 #include "memory/code.h"
 #include "memory/patches.h"
 #include "memory/spaces.h"
+#include "objects/creds.h"
 #include "objects/labels.h"
 #include "state/keys.h"
 #include "state/log.h"
@@ -120,14 +121,17 @@ static enum scrutiny scrutiny_of(u32 source, struct bulkhead_errand *errand)
 	enum scrutiny most;
 
 	if (function == BULKHEAD_NO_FUNCTION)
-		return UNCHECKED;
+		return bulkhead_is_about_creds(errand->body) ? WHOLE : UNCHECKED;
 	most = source != BULKHEAD_CORE && callee->uses ? CHECKED : UNCHECKED;
+	/* A pointer or its length is on the stack. */
+	if (most && callee->uses >= BULKHEAD_USE_COUNTED << (REGISTERS - 1) * BULKHEAD_USE_BITS)
+		most = WHOLE;
 	bulkhead_for_each(check, checks, callee->checks)
 		if (bulkhead_check_applies(check, callee, source) && !errand->allocates) {
 			errand->has_checks = true;
 			most = max(most, check->argument < REGISTERS ? CHECKED : WHOLE);
 		}
-	return most;
+	return bulkhead_is_about_creds(errand->body) ? WHOLE : most;
 }
 
 static const struct bulkhead_twin_label *twin_of(unsigned long function)

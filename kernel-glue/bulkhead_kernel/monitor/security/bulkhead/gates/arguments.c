@@ -4,10 +4,14 @@
  * is not the caller's. The policy says what each function does with each pointer.
  */
 
+#include <linux/bsearch.h>
+
 #include "entry/services.h"
 #include "gates/arguments.h"
+#include "gates/recover.h"
 #include "objects/access.h"
 #include "objects/heap.h"
+#include "objects/pointees.h"
 #include "state/keys.h"
 #include "state/lookup.h"
 
@@ -15,44 +19,84 @@
 
 static enum bulkhead_use use_of(u32 uses)
 {
-	return uses & (BIT(BULKHEAD_USE_BITS) - 1);
+	return uses % BULKHEAD_USE_COUNTED;
 }
 
-static bool is_monitors(u32 tag)
+/* The route has seen to it that the stack is there if an argument is. */
+static unsigned long *argument_of(const struct bulkhead_passing *passing, u32 n)
 {
-	return tag == BULKHEAD_KEY_MONITOR || tag == BULKHEAD_KEY_CODE;
+	return n < REGISTERS ? &passing->arguments[n] : &passing->stack[n - REGISTERS];
 }
 
-/* Most pointers lead to a page with nothing protected, or to the caller's stack. */
-static __always_inline bool passes_at_once(u16 slot, enum bulkhead_use use, unsigned long pointer,
+/* Most pointers lead to what the caller could write itself. */
+static __always_inline bool passes_at_once(u16 slot, u32 uses, unsigned long pointer,
 					   unsigned long frame)
 {
-	if (frame >= bulkhead_root.nr_pages)
-		return use < BULKHEAD_USE_RELEASES && bulkhead_is_on_stack(slot, pointer, 1);
-	return use == BULKHEAD_USE_CHANGES && !READ_ONCE(bulkhead_frames[frame].holds_protected) &&
-	       !is_monitors(READ_ONCE(bulkhead_root.pages[frame].tag));
-}
-
-/* Most others lead to what the caller could write itself. */
-static bool passes_by_page(u16 slot, enum bulkhead_use use, unsigned long pointer)
-{
-	unsigned long frame;
-
-	if (use >= BULKHEAD_USE_RELEASES)
+	if (use_of(uses) >= BULKHEAD_USE_RELEASES)
 		return false;
-	if (bulkhead_is_on_stack(slot, pointer, 1))
-		return true;
-	frame = bulkhead_frame_of(pointer);
-	return frame < bulkhead_root.nr_pages && (bulkhead_has_key(slot, bulkhead_tag_of(frame)) ||
-						  passes_at_once(slot, use, pointer, frame));
+	if (frame >= bulkhead_root.nr_pages)
+		return bulkhead_is_on_stack(slot, pointer, 1);
+	return !(uses & BULKHEAD_USE_COUNTED) && bulkhead_has_key(slot, bulkhead_tag_of(frame));
 }
 
-static noinline bool may_pass(const struct bulkhead_passing *passing,
-			      const struct bulkhead_function *callee, enum bulkhead_use use,
-			      unsigned long pointer)
+static int compare_pointee(const void *key, const void *item)
+{
+	const struct bulkhead_pointee *wanted = key, *row = item;
+
+	return wanted->function - row->function ?: wanted->argument - row->argument;
+}
+
+static const struct bulkhead_pointee *pointee_of(const struct bulkhead_function *callee, u32 n)
+{
+	const struct bulkhead_pointee wanted = { callee - bulkhead_root.policy.functions, n };
+
+	return __inline_bsearch(&wanted, bulkhead_root.policy.pointees, bulkhead_root.policy.nr_pointees,
+				sizeof(wanted), compare_pointee);
+}
+
+/* A length that is only a limit is lowered to what fits. */
+static bool has_room(unsigned long pointer, unsigned long *length,
+		     const struct bulkhead_pointee *pointee, bool has_key, struct bulkhead_event *event)
+{
+	size_t room;
+
+	event->size = *length & GENMASK(BITS_PER_BYTE * min(pointee->length_bytes, 8U) - 1, 0);
+	if (!event->size || (has_key && event->size <= PAGE_SIZE - offset_in_page(pointer)))
+		return true;
+	room = bulkhead_room_at(pointer, event);
+	if (room && room < event->size && pointee->is_limit &&
+	    bulkhead_is_enforced(event->compartment))
+		*length = room;
+	return room == event->size || (room && pointee->is_limit);
+}
+
+static bool may_write(const struct bulkhead_passing *passing, const struct bulkhead_function *callee,
+		      u32 n, struct bulkhead_event *event)
+{
+	unsigned long pointer = *argument_of(passing, n);
+	u32 uses = callee->uses >> n * BULKHEAD_USE_BITS;
+	bool has_key = !bulkhead_is_page_struct(pointer) && bulkhead_may_write(passing->running, pointer);
+	const struct bulkhead_pointee *pointee;
+
+	if (has_key && !(uses & BULKHEAD_USE_COUNTED))
+		return true;
+	if (use_of(uses) == BULKHEAD_USE_WRITES && !has_key && !bulkhead_may_hand(pointer, event))
+		return false;
+	if (pointer < TASK_SIZE_MAX)
+		return true;
+	pointee = pointee_of(callee, n);
+	if (use_of(uses) == BULKHEAD_USE_CHANGES && !has_key && !bulkhead_may_show(pointer, pointee, event))
+		return false;
+	return !(uses & BULKHEAD_USE_COUNTED) || !pointee || !pointee->length_bytes ||
+	       has_room(pointer, argument_of(passing, n + 1), pointee, has_key, event);
+}
+
+/* @freed is 0 unless the argument is to be freed. */
+static bool may_pass(const struct bulkhead_passing *passing, const struct bulkhead_function *callee,
+		     u32 n, unsigned long freed)
 {
 	struct bulkhead_event event = {
-		.kind = use >= BULKHEAD_USE_RELEASES ? "free" : "argument",
+		.kind = freed ? "free" : "argument",
 		.compartment = bulkhead_passing_source(passing),
 		.size = 1,
 	};
@@ -61,10 +105,7 @@ static noinline bool may_pass(const struct bulkhead_passing *passing,
 
 	/* No module, and none of its labels, goes away meanwhile. */
 	raw_local_irq_save(flags);
-	if (use >= BULKHEAD_USE_RELEASES)
-		allowed = bulkhead_may_free(pointer, &event);
-	else
-		allowed = (use == BULKHEAD_USE_WRITES ? bulkhead_may_hand : bulkhead_may_show)(pointer, &event);
+	allowed = freed ? bulkhead_may_free(freed, &event) : may_write(passing, callee, n, &event);
 	if (!allowed) {
 		event.ip = bulkhead_passing_ip(passing);
 		event.function = bulkhead_string(callee->name);
@@ -75,29 +116,28 @@ static noinline bool may_pass(const struct bulkhead_passing *passing,
 }
 
 static noinline long check_by_label(const struct bulkhead_passing *passing,
-				    const struct bulkhead_function *callee)
+				    const struct bulkhead_function *callee, u32 n)
 {
-	const unsigned long *arguments = passing->arguments;
+	u32 uses = callee->uses >> n * BULKHEAD_USE_BITS;
 	const struct slab *slab;
 	unsigned long freed = 0;
-	u32 n, uses = callee->uses;
 
-	for (n = 0; uses && n < REGISTERS; n++, uses >>= BULKHEAD_USE_BITS) {
+	for (; uses; n++, uses >>= BULKHEAD_USE_BITS) {
 		enum bulkhead_use use = use_of(uses);
-		unsigned long pointer = arguments[n];
+		unsigned long pointer = *argument_of(passing, n), next;
 
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
-		    passes_by_page(passing->running, use, pointer))
+		    passes_at_once(passing->running, uses, pointer, PFN_DOWN(pointer - PAGE_OFFSET)))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then its offset or the object. */
-		if (use == BULKHEAD_USE_RELEASES && n + 1 < REGISTERS &&
-		    use_of(uses >> BULKHEAD_USE_BITS) == use) {
-			if (arguments[n + 1] < PAGE_SIZE)
-				pointer -= arguments[n + 1];
-			else if (pointer - arguments[n + 1] < PAGE_SIZE)
+		if (use == BULKHEAD_USE_RELEASES && use_of(uses >> BULKHEAD_USE_BITS) == use) {
+			next = *argument_of(passing, n + 1);
+			if (next < PAGE_SIZE)
+				pointer -= next;
+			else if (pointer - next < PAGE_SIZE)
 				continue;
 		}
-		if (!may_pass(passing, callee, use, pointer))
+		if (!may_pass(passing, callee, n, use >= BULKHEAD_USE_RELEASES ? pointer : 0))
 			return -EPERM;
 		if (use == BULKHEAD_USE_FREES)
 			freed = pointer;
@@ -112,13 +152,52 @@ static noinline long check_by_label(const struct bulkhead_passing *passing,
 long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 			     const struct bulkhead_function *callee)
 {
-	u32 uses = callee->uses & (BIT(REGISTERS * BULKHEAD_USE_BITS) - 1);
 	const unsigned long *argument = passing->arguments;
+	u32 n, uses = callee->uses;
 
-	for (; uses; uses >>= BULKHEAD_USE_BITS, argument++)
-		if (use_of(uses) && *argument &&
-		    !passes_at_once(passing->running, use_of(uses), *argument,
-				    PFN_DOWN(*argument - PAGE_OFFSET)))
-			return check_by_label(passing, callee);
+	for (n = 0; uses; n++, uses >>= BULKHEAD_USE_BITS)
+		if (use_of(uses) &&
+		    (n >= REGISTERS || (argument[n] && !passes_at_once(passing->running, uses, argument[n],
+								       PFN_DOWN(argument[n] - PAGE_OFFSET)))))
+			return check_by_label(passing, callee, n);
 	return 0;
+}
+
+int bulkhead_vsprintf(char *buffer, const char *format, va_list values)
+{
+	const struct bulkhead_passing passing = { this_cpu_read(bulkhead_top)->running };
+	struct bulkhead_event event = {
+		.kind = "argument",
+		.compartment = bulkhead_passing_source(&passing),
+		.ip = bulkhead_passing_ip(&passing),
+		.function = "sprintf",
+	};
+	unsigned long flags;
+	va_list copy;
+	size_t size;
+	bool is_denied;
+
+	va_copy(copy, values);
+	size = vsnprintf(NULL, 0, format, copy) + 1UL;
+	va_end(copy);
+	event.size = size;
+	raw_local_irq_save(flags);
+	is_denied = bulkhead_room_at((unsigned long)buffer, &event) < size &&
+		    bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+	raw_local_irq_restore(flags);
+	if (is_denied)
+		bulkhead_recover(flags);
+	/* Another CPU may have made a string longer meanwhile. */
+	return is_denied ? 0 : vscnprintf(buffer, size, format, values);
+}
+
+int bulkhead_sprintf(char *buffer, const char *format, ...)
+{
+	va_list values;
+	int length;
+
+	va_start(values, format);
+	length = bulkhead_vsprintf(buffer, format, values);
+	va_end(values);
+	return length;
 }

@@ -9,4 +9,14 @@
 long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 			     const struct bulkhead_function *callee);
 
+__printf(2, 0) int bulkhead_vsprintf(char *buffer, const char *format, va_list values);
+__printf(2, 3) int bulkhead_sprintf(char *buffer, const char *format, ...);
+
+/* Returns what runs in place of a function that is told no length. */
+static __always_inline long bulkhead_bounded(long function)
+{
+	return function == (long)sprintf ? (long)bulkhead_sprintf :
+	       function == (long)vsprintf ? (long)bulkhead_vsprintf : function;
+}
+
 #endif /* _BULKHEAD_GATES_ARGUMENTS_H */

@@ -12,7 +12,7 @@ struct bulkhead_passing {
 	u32 running;
 	unsigned long *arguments;
 	/* NULL if no check reads the stack. */
-	const unsigned long *stack;
+	unsigned long *stack;
 	/* Where the core calls from. A module's stack has that. */
 	unsigned long ip;
 };

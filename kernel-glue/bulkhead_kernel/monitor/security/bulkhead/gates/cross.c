@@ -4,7 +4,7 @@
  * before and after: a call between modules leaves one for the core, and enters the other.
  *
  * Those are calls between modules, changes of space, arguments on the stack, checks on results or
- * on the core's values, static calls, modules without IR, and refusals. Any other call between the
+ * on the core's values, credentials, static calls, modules without IR, and refusals. Any other call between the
  * core and a module of space 0 is direct, and the core checks its arguments after the switch.
  *
  * All modules share one copy of the gates. Code for each gate would save a lookup of about ten
@@ -24,6 +24,7 @@
 #include "gates/recover.h"
 #include "gates/supply.h"
 #include "memory/spaces.h"
+#include "objects/creds.h"
 #include "objects/errands.h"
 #include "state/keys.h"
 
@@ -83,7 +84,7 @@ admit(struct bulkhead_errand errand, const struct bulkhead_passing *passing, boo
 	if (error)
 		return (struct bulkhead_answer){ error };
 	if (!errand.allocates)
-		return (struct bulkhead_answer){ 0, errand.body };
+		return (struct bulkhead_answer){ 0, bulkhead_bounded(errand.body) };
 	passing->arguments[5] = errand.body;
 	return (struct bulkhead_answer){ 0, bulkhead_allocator };
 }
@@ -108,7 +109,7 @@ asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call
 	return answer.value ? answer : refuse(answer.error, arch_local_save_flags());
 }
 
-static void go_to(u32 compartment)
+void bulkhead_move_to(u32 compartment)
 {
 	u32 space = bulkhead_cpu(smp_processor_id())->space;
 
@@ -133,7 +134,7 @@ static noinline struct bulkhead_answer call_core(struct bulkhead_request *reques
 	const unsigned long *given = request->arguments;
 	struct bulkhead_answer answer;
 
-	go_to(BULKHEAD_CORE);
+	bulkhead_move_to(BULKHEAD_CORE);
 	raw_local_irq_restore(request->flags);
 	answer = callee(given[0], given[1], given[2], given[3], given[4], given[5], *rest);
 	request->flags = arch_local_irq_save();
@@ -147,7 +148,7 @@ struct bulkhead_answer bulkhead_call_module(struct bulkhead_request *request,
 	u32 stack = bulkhead_take_stack(route->target);
 	struct bulkhead_answer answer;
 
-	go_to(bulkhead_from_party(route->target));
+	bulkhead_move_to(bulkhead_from_party(route->target));
 	answer = bulkhead_enter_for(request, route, index, stack, stack_arguments);
 	bulkhead_give_stack(stack);
 	return answer;
@@ -191,7 +192,11 @@ static struct bulkhead_answer make_call(struct bulkhead_request *request,
 	} else {
 		call->errand = errand;
 		memcpy(call->outgoing, request->arguments, sizeof(call->outgoing));
+		if (bulkhead_is_about_creds(errand.body))
+			bulkhead_watch_creds(call);
 		answer = call_core(request, (void *)answer.value, (void *)passing->stack);
+		if (bulkhead_prepares_creds(errand.body))
+			bulkhead_note_prepared(call, (void *)answer.error);
 	}
 	if (errand.has_checks && bulkhead_function_of(errand) != BULKHEAD_NO_FUNCTION &&
 	    !bulkhead_is_failure(errand, answer.error))
@@ -219,7 +224,7 @@ static struct bulkhead_answer cross_from_module(struct bulkhead_request *request
 	/* What it was granted for its last call has ended. */
 	call->errand = (struct bulkhead_errand){ 0, BULKHEAD_NO_FUNCTION };
 	if (bulkhead_is_handler(request->address)) {
-		go_to(BULKHEAD_CORE);
+		bulkhead_move_to(BULKHEAD_CORE);
 		return (struct bulkhead_answer){ (long)bulkhead_run_handler(call, request) };
 	}
 	if (!leaving)
@@ -246,6 +251,6 @@ asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *reques
 		return skip_in_nmi(request);
 	answer = running ? cross_from_module(request, running) : cross_from_core(request);
 	request->flags &= X86_EFLAGS_IF;
-	go_to(bulkhead_from_party(running >> 16));
+	bulkhead_move_to(bulkhead_from_party(running >> 16));
 	return answer;
 }

@@ -292,7 +292,9 @@ SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
 	movl	COUNT, %eax
 	xorl	CALL_COUNT(%rsp), %eax
 	testl	$CONTEXT_BITS, %eax
-	jnz	.Lfalse_count
+	jnz	.Ldoubtful
+	cmpb	$0, CALL_HAS_CREDS(%rsp)
+	jne	.Ldoubtful
 .Lclose:
 	addq	$CALL_OUTER, %rsp
 	popq	TOP
@@ -301,11 +303,11 @@ SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
 	CLOSE_FRAME
 	RET
 
-.Lfalse_count:
+.Ldoubtful:
 	UNWIND	UNWIND_ACROSS
 	pushq	$0
 	popfq
-	call	bulkhead_refuse_count
+	call	bulkhead_judge_return
 	jmp	.Lclose
 
 /* void bulkhead_unwind(result, flags), for the core, ends the innermost call. */

@@ -49,6 +49,7 @@ asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,
 struct bulkhead_answer bulkhead_call_module(struct bulkhead_request *request,
 					    const struct bulkhead_route *route, int index,
 					    const void *stack_arguments);
+void bulkhead_move_to(u32 compartment);
 bool bulkhead_is_handler(unsigned long address);
 struct pt_regs *bulkhead_run_handler(struct bulkhead_call *call,
 				     const struct bulkhead_request *request);

@@ -43,6 +43,22 @@
 	\jump	\label
 .endm
 
+/*
+ * Moves the return address and the registers above it by a page, and goes on there. Any module can
+ * write an exception stack's top page, and only the core the others. It changes %rcx and %r8.
+ */
+.macro MOVE_FRAME distance:req
+	movq	%rsi, %r8
+	movq	%rsp, %rsi
+	leaq	\distance(%rsp), %rdi
+	movl	$1 + REGS_WORDS, %ecx
+	cld
+	rep movsq
+	addq	$\distance, %rsp
+	leaq	8(%rsp), %rdi
+	movq	%r8, %rsi
+.endm
+
 	.section .text..bulkhead, "ax"
 
 /* The frame does not say who was interrupted, since a module can write it. PKRS does. */
@@ -107,8 +123,12 @@ SYM_CODE_START(bulkhead_paranoid)
 	jmp	bulkhead_give_up
 1:	READ_RIGHTS
 	cmpl	ROOT(CORE_RIGHTS), %eax
-	je	bulkhead_handle_here
-	IF_HANDLER exc_debug, jne, 2f
+	jne	6f
+	MOVE_FRAME -PAGE_SIZE
+	call	bulkhead_handle_here
+	MOVE_FRAME PAGE_SIZE
+	RET
+6:	IF_HANDLER exc_debug, jne, 2f
 	THIS_CPU
 	cmpl	$0, CPU_STEPPING(%r11)
 	je	2f
@@ -117,7 +137,7 @@ SYM_CODE_START(bulkhead_paranoid)
 	jmp	bulkhead_ask
 
 2:	TAKE_CORE_RIGHTS
-	/* Whoever jumps here must be on one of this CPU's exception stacks, which all can write. */
+	/* Whoever jumps here must be on one of this CPU's exception stacks. */
 	shlq	$CPU_SHIFT, %rcx
 	addq	ROOT(CPUS), %rcx
 	movq	%rsp, %rax
@@ -126,7 +146,7 @@ SYM_CODE_START(bulkhead_paranoid)
 	jae	bulkhead_forged_rights
 	pushq	$0
 	popfq
-	leaq	8(%rsp), %rdi
+	MOVE_FRAME -PAGE_SIZE
 	IF_HANDLER exc_nmi, je, 3f
 	IF_HANDLER exc_debug, je, 3f
 #ifdef CONFIG_X86_MCE
@@ -144,8 +164,9 @@ SYM_CODE_START(bulkhead_paranoid)
 	movq	%rsi, PT_REGS_IP(%rdi)
 	IF_HANDLER exc_nmi, jne, 5f
 	/* If a nested NMI has taken that frame, Linux fills it again from the first. */
-	cmpxchgq %rsi, NMI_IRET_IP(%rdi)
-5:	DUE_RIGHTS
+	cmpxchgq %rsi, PAGE_SIZE + NMI_IRET_IP(%rdi)
+5:	MOVE_FRAME PAGE_SIZE
+	DUE_RIGHTS
 	movl	%edx, %eax
 	TAKE_DUE_RIGHTS
 	RET

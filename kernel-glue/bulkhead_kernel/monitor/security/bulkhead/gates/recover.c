@@ -17,6 +17,7 @@
 #include "gates/gates.h"
 #include "gates/recover.h"
 #include "gates/supply.h"
+#include "objects/creds.h"
 #include "state/log.h"
 #include "state/lookup.h"
 
@@ -80,7 +81,7 @@ static void release_locks(const struct bulkhead_call *call, unsigned long flags)
 		trace_hardirqs_on();
 	bulkhead_call_module(&request, &bulkhead_cpu(smp_processor_id())->route, -1, NULL);
 	trace_hardirqs_off();
-	bulkhead_service_for(BULKHEAD_GO_TO, BULKHEAD_CORE);
+	bulkhead_move_to(BULKHEAD_CORE);
 }
 
 static void restore_context(const struct bulkhead_call *call)
@@ -89,13 +90,14 @@ static void restore_context(const struct bulkhead_call *call)
 }
 
 /* Afterwards the CPU is as it was when the call began, but for interrupts. */
-static void let_go(const struct bulkhead_call *call, unsigned long flags)
+static void let_go(struct bulkhead_call *call, unsigned long flags)
 {
 	/* A release may sleep, and the module may have been about to. */
 	if (in_task())
 		__set_current_state(TASK_RUNNING);
 	if (!is_release(call))
 		release_locks(call, flags & X86_EFLAGS_IF);
+	bulkhead_settle_creds(call, true);
 	if (softirq_count() && !(call->count & SOFTIRQ_MASK))
 		lockdep_softirqs_on(_RET_IP_);
 	preempt_count_set(call->count & ~PREEMPT_NEED_RESCHED);
@@ -109,7 +111,7 @@ void bulkhead_recover(unsigned long flags)
 
 	trace_hardirqs_off();
 	restore_context(call);
-	bulkhead_service_for(BULKHEAD_GO_TO, BULKHEAD_CORE);
+	bulkhead_move_to(BULKHEAD_CORE);
 	if (!may_recover(call)) {
 		if (flags & X86_EFLAGS_IF)
 			trace_hardirqs_on();
@@ -140,26 +142,32 @@ void bulkhead_abandon(const char *what)
 	bulkhead_oops();
 }
 
-/* A module has returned as if from another kind of interrupt. */
-asmlinkage void bulkhead_refuse_count(void)
+/* A module has returned as if from another kind of interrupt, or has dealt with credentials. */
+asmlinkage void bulkhead_judge_return(void)
 {
-	const struct bulkhead_call *call = this_cpu_read(bulkhead_top);
+	struct bulkhead_call *call = this_cpu_read(bulkhead_top);
+	int count = preempt_count();
+	bool has_moved = (count ^ call->count) & CONTEXT_BITS, is_denied = false;
 	const struct bulkhead_event event = {
 		.kind = "return",
 		.compartment = bulkhead_owner_of(call->running),
 		.ip = (long)call->incoming.body,
-		.object = "the preemption count",
+		.object = has_moved ? "the preemption count" : "the task's credentials",
 		.rule = "a call ends in the context that it began in",
 	};
-	int count = preempt_count();
 
-	restore_context(call);
-	bulkhead_service_for(BULKHEAD_GO_TO, BULKHEAD_CORE);
-	if (bulkhead_service(BULKHEAD_LOG_REFUSAL, &event)) {
+	if (has_moved)
+		restore_context(call);
+	bulkhead_move_to(BULKHEAD_CORE);
+	if (has_moved || bulkhead_has_other_creds(call))
+		is_denied = bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+	if (is_denied) {
 		bulkhead_recover(0);
 		count = call->count & ~PREEMPT_NEED_RESCHED;
 	}
-	preempt_count_set(count);
+	bulkhead_settle_creds(call, is_denied);
+	if (has_moved)
+		preempt_count_set(count);
 }
 
 /* Under `enforce`, an oops in a module is a failure like a denial. Its handler is let finish first. */

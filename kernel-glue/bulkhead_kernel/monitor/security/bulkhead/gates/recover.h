@@ -11,6 +11,6 @@ void bulkhead_recover(unsigned long flags);
 /* The same, for a module that cannot go on. If it returns, the known locks are free for an oops. */
 void bulkhead_end_call(unsigned long flags);
 void __noreturn bulkhead_abandon(const char *what);
-asmlinkage void bulkhead_refuse_count(void);
+asmlinkage void bulkhead_judge_return(void);
 
 #endif /* _BULKHEAD_GATES_RECOVER_H */

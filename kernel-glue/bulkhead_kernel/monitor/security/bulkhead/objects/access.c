@@ -27,7 +27,7 @@ static bool find_allocated(unsigned long address, struct bulkhead_instance *foun
 	return bulkhead_find_in_heap(address, found) || bulkhead_find_allocation(address, found);
 }
 
-static bool find_static(unsigned long address, struct bulkhead_instance *found)
+bool bulkhead_find_static(unsigned long address, struct bulkhead_instance *found)
 {
 	return find_allocated(address, found) || bulkhead_find_variable(address, false, found);
 }
@@ -64,7 +64,7 @@ static bool is_own_init_data(unsigned long address, const struct bulkhead_event 
 	return false;
 }
 
-static bool is_monitors(unsigned long address, struct bulkhead_event *event)
+bool bulkhead_is_monitors(unsigned long address, struct bulkhead_event *event)
 {
 	int key = bulkhead_key_at(address);
 
@@ -118,14 +118,14 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	bool is_local;
 
 	event->rule = "the memory has no label";
-	if (is_monitors(address, event))
+	if (bulkhead_is_monitors(address, event))
 		return BULKHEAD_DENY;
 	if (bulkhead_is_lent_event(event->compartment, address, event->size)) {
 		event->object = "a trace event";
 		return BULKHEAD_ALLOW;
 	}
 	address = bulkhead_mapped_at(address, event->size);
-	if (find_static(address, &instance) || find_percpu(address, &instance) ||
+	if (bulkhead_find_static(address, &instance) || find_percpu(address, &instance) ||
 	    bulkhead_find_page_struct(address, &instance))
 		return bulkhead_rows_allow(&instance, address, right, event) ? BULKHEAD_ALLOW :
 									       BULKHEAD_DENY;
@@ -163,26 +163,12 @@ bool bulkhead_may_hand(unsigned long address, struct bulkhead_event *event)
 	return judge(address, BULKHEAD_RIGHT_HAND, event, false) != BULKHEAD_DENY;
 }
 
-/* May it pass this address to any other function that writes there? Only protection forbids it. */
-bool bulkhead_may_show(unsigned long address, struct bulkhead_event *event)
-{
-	struct bulkhead_instance instance;
-
-	/* A write there would fault anyway. */
-	if (is_kernel_rodata(address) || bulkhead_key_at(address) == BULKHEAD_KEY_CODE)
-		return true;
-	if (is_monitors(address, event))
-		return false;
-	return !find_static(address, &instance) || !bulkhead_is_protected(&instance) ||
-	       bulkhead_rows_allow(&instance, address, BULKHEAD_RIGHT_HAND, event);
-}
-
 bool bulkhead_may_free(unsigned long address, struct bulkhead_event *event)
 {
 	struct bulkhead_instance instance;
 
 	event->rule = "the memory is no live allocation";
-	if (is_monitors(address, event))
+	if (bulkhead_is_monitors(address, event))
 		return false;
 	if (!find_allocated(address, &instance))
 		return bulkhead_is_own_page_struct(event->compartment, address);

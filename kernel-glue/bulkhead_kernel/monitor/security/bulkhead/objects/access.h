@@ -14,11 +14,14 @@ enum bulkhead_verdict {
 	BULKHEAD_RETRY,
 };
 
+/* Finds an allocation or a variable. */
+bool bulkhead_find_static(unsigned long address, struct bulkhead_instance *found);
+
 /* Each takes the compartment and the size from @event, and describes the object there. */
 enum bulkhead_verdict bulkhead_judge_write(unsigned long address, struct bulkhead_event *event,
 					   bool may_retag);
 bool bulkhead_may_hand(unsigned long address, struct bulkhead_event *event);
-bool bulkhead_may_show(unsigned long address, struct bulkhead_event *event);
+bool bulkhead_is_monitors(unsigned long address, struct bulkhead_event *event);
 bool bulkhead_may_free(unsigned long address, struct bulkhead_event *event);
 
 #endif /* _BULKHEAD_OBJECTS_ACCESS_H */

@@ -37,6 +37,11 @@ static inline bool bulkhead_is_direct(const void *address)
 	return frame < max_pfn && present_section_nr(pfn_to_section_nr(frame));
 }
 
+static __always_inline bool bulkhead_is_page_struct(unsigned long address)
+{
+	return address - (unsigned long)vmemmap < bulkhead_nr_frames * sizeof(struct page);
+}
+
 /* Returns the page that a pointer is the `struct page` of, if it is one. */
 static inline struct page *bulkhead_as_page(const void *address)
 {

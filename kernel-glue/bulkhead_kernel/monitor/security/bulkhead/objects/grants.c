@@ -20,7 +20,7 @@ static bool passes(struct bulkhead_errand errand, const unsigned long *arguments
 		return false;
 	uses = bulkhead_root.policy.functions[function].uses;
 	for (n = 0; uses && n < 6; n++, uses >>= BULKHEAD_USE_BITS) {
-		enum bulkhead_use use = uses & (BIT(BULKHEAD_USE_BITS) - 1);
+		enum bulkhead_use use = uses % BULKHEAD_USE_COUNTED;
 
 		if ((use == BULKHEAD_USE_CHANGES || use == BULKHEAD_USE_WRITES) &&
 		    bulkhead_home_of(arguments[n]) - start <= address - start)

@@ -97,6 +97,7 @@ bool bulkhead_describe_site(const struct bulkhead_site_label *site, struct bulkh
 	*found = (struct bulkhead_instance){
 		.owner = module ? module->compartment : BULKHEAD_CORE,
 		.site = site,
+		.shape = site->shape,
 		.info = &labels->site_info[offset / sizeof(*site)],
 	};
 	return true;
@@ -108,7 +109,7 @@ static bool is_variable(const struct bulkhead_variable_label *label, unsigned lo
 	if (address - label->address >= label->size)
 		return false;
 	*found = (struct bulkhead_instance){
-		label->address, label->size, owner, label->name, label->type
+		label->address, label->size, owner, label->name, label->type, .shape = label->shape
 	};
 	return true;
 }

@@ -8,6 +8,7 @@
 #include <linux/slab.h>
 
 #include "memory/tags.h"
+#include "objects/files.h"
 #include "objects/frames.h"
 #include "objects/heap.h"
 #include "objects/pages.h"
@@ -185,8 +186,12 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 	if (object) {
 		event->object = bulkhead_string(object->name);
 		event->offset = offset_in_page(address);
-		*verdict = (object->mode == BULKHEAD_MODE_TRANSFER ? transfer : share)
-				(object, address, event, may_retag);
+		if (held && bulkhead_is_among(object->members, event->compartment) &&
+		    bulkhead_is_others_folio(held, event))
+			*verdict = BULKHEAD_DENY;
+		else
+			*verdict = (object->mode == BULKHEAD_MODE_TRANSFER ? transfer : share)
+					(object, address, event, may_retag);
 	}
 	bulkhead_unlock_frames(flags);
 	if (held)
@@ -197,7 +202,7 @@ bool bulkhead_judge_page(unsigned long address, struct bulkhead_event *event, bo
 /* Says whether a compartment's store would get it a file's page that is still the core's. */
 bool bulkhead_may_fill(u32 compartment, struct folio *held, const void *start, size_t size)
 {
-	const struct bulkhead_event event = {
+	struct bulkhead_event event = {
 		.compartment = compartment, .offset = offset_in_page(start), .size = size
 	};
 	const struct bulkhead_object *files = object_named(FILE_DATA);
@@ -206,7 +211,8 @@ bool bulkhead_may_fill(u32 compartment, struct folio *held, const void *start, s
 	if (!files || files->mode != BULKHEAD_MODE_TRANSFER || !size || size > PAGE_SIZE - event.offset)
 		return false;
 	return !bulkhead_tag_of(frame) && !READ_ONCE(bulkhead_frame(frame)->site) &&
-	       holds_file_data(held) && !check_transfer(files, files->owner, &event);
+	       holds_file_data(held) && !check_transfer(files, files->owner, &event) &&
+	       !bulkhead_is_others_folio(held, &event);
 }
 
 /* The same pages may be mapped again, as vm_map_ram() does. No key changes there. */

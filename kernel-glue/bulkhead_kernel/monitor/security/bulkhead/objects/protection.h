@@ -4,7 +4,15 @@
 #ifndef _BULKHEAD_OBJECTS_PROTECTION_H
 #define _BULKHEAD_OBJECTS_PROTECTION_H
 
-#include "objects/labels.h"
+#include "objects/frames.h"
+#include "state/keys.h"
+
+static inline bool bulkhead_holds_protected(unsigned long address)
+{
+	const struct bulkhead_frame *frame = bulkhead_frame(bulkhead_frame_of(address));
+
+	return frame && READ_ONCE(frame->holds_protected);
+}
 
 void bulkhead_mark_protected(const void *start, size_t size);
 void bulkhead_find_protected(const struct bulkhead_labels *labels, u32 compartment);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Applies the policy's rows to one object in memory: its own, and those of the structs in it. */
 
+#include "objects/creds.h"
 #include "objects/grants.h"
 #include "objects/rows.h"
 #include "state/lookup.h"
@@ -279,7 +280,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 			most = elements_allow(all.objects[i], offset, &query);
 		}
 	if (offset == end)
-		return true;
+		return !all.is_protected || bulkhead_spares_creds(instance, event);
 	/* The core passes its structs everywhere, so for those only the rows count. */
 	is_cores = instance->owner == BULKHEAD_CORE &&
 		   (all.is_struct || (instance->type && *instance->type));

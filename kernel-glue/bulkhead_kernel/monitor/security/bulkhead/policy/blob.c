@@ -50,6 +50,7 @@ enum table_id {
 	NAMES,
 	/* Version 1 has none from here to the strings. */
 	FAILURES,
+	POINTEES,
 	STRINGS,
 	NR_TABLES
 };
@@ -82,6 +83,7 @@ static_assert(sizeof(struct bulkhead_site) == 20);
 static_assert(sizeof(struct bulkhead_pointer) == 48);
 static_assert(sizeof(struct bulkhead_range) == 16);
 static_assert(sizeof(struct bulkhead_failure) == 12);
+static_assert(sizeof(struct bulkhead_pointee) == 24);
 
 struct parser {
 	const struct header *header;
@@ -175,6 +177,7 @@ static void place_tables(struct parser *p)
 	t->members = place(p, MEMBERS, sizeof(*t->members), &t->nr_members);
 	t->names = place(p, NAMES, sizeof(*t->names), &t->nr_names);
 	t->failures = place(p, FAILURES, sizeof(*t->failures), &t->nr_failures);
+	t->pointees = place(p, POINTEES, sizeof(*t->pointees), &t->nr_pointees);
 	t->strings = place(p, STRINGS, sizeof(*t->strings), &t->nr_strings);
 	require(p, p->end == p->size, "the blob goes on after its last table");
 }
@@ -282,7 +285,7 @@ static void check_call_columns(struct parser *p)
 		check_slice(p, function->aliases, NAMES);
 		check_slice(p, function->checks, CHECKS);
 		for (uses = function->uses; uses; uses >>= BULKHEAD_USE_BITS)
-			check_enum(p, uses % (1U << BULKHEAD_USE_BITS), BULKHEAD_USE_FREES);
+			check_enum(p, uses % BULKHEAD_USE_COUNTED, BULKHEAD_USE_FREES);
 	}
 	for (i = 0; i < t->nr_gates; i++) {
 		const struct bulkhead_gate *gate = &t->gates[i];
@@ -319,6 +322,11 @@ static void check_call_columns(struct parser *p)
 		check_index(p, t->failures[i].function, FUNCTIONS);
 		check_enum(p, t->failures[i].answer, BULKHEAD_ANSWER_POLL);
 		check_flag(p, t->failures[i].fenced);
+	}
+	for (i = 0; i < t->nr_pointees; i++) {
+		check_index(p, t->pointees[i].function, FUNCTIONS);
+		check_flag(p, t->pointees[i].is_limit);
+		check_slice(p, t->pointees[i].structs, NAMES);
 	}
 }
 
@@ -455,6 +463,10 @@ static void check_table_order(struct parser *p)
 	for (i = 0; i < t->nr_failures; i++)
 		check_next(p, &order, SORT_KEY(t->failures[i].function));
 
+	order = rising("the pointees are out of order");
+	for (i = 0; i < t->nr_pointees; i++)
+		check_next(p, &order, SORT_KEY(t->pointees[i].function, t->pointees[i].argument));
+
 	order = rising("the objects are out of order");
 	for (i = 0; i < t->nr_objects; i++)
 		check_next(p, &order, SORT_KEY(t->objects[i].name, rank(t->objects[i].file)));
@@ -518,6 +530,8 @@ static void check_slice_order(struct parser *p)
 		check_set_order(p, t->members, t->classes[i].members);
 	for (i = 0; i < t->nr_functions; i++)
 		check_set_order(p, t->names, t->functions[i].aliases);
+	for (i = 0; i < t->nr_pointees; i++)
+		check_set_order(p, t->names, t->pointees[i].structs);
 	for (i = 0; i < t->nr_objects; i++)
 		check_object_order(p, &t->objects[i]);
 	for (i = 0; i < t->nr_pointers; i++) {

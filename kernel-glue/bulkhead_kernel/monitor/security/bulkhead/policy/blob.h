@@ -59,6 +59,8 @@ enum bulkhead_use {
 };
 
 #define BULKHEAD_USE_BITS		4
+/* It is added to a use of bytes that the next argument counts. */
+#define BULKHEAD_USE_COUNTED		8
 
 enum bulkhead_right {
 	BULKHEAD_RIGHT_STORE,
@@ -208,6 +210,14 @@ struct bulkhead_failure {
 	u32 fenced;
 };
 
+struct bulkhead_pointee {
+	u32 function;			/* functions */
+	u32 argument;
+	u32 length_bytes;
+	u32 is_limit;
+	struct bulkhead_slice structs;	/* names */
+};
+
 /*
  * A blob that has passed every check. All pointers lead into the blob, which
  * the caller owns, and must keep unchanged for as long as it uses them.
@@ -231,6 +241,7 @@ struct bulkhead_policy {
 	const u32 *members;		/* compartments */
 	const u32 *names;		/* string */
 	const struct bulkhead_failure *failures;
+	const struct bulkhead_pointee *pointees;
 	/* Sorted, with no repeats: two offsets compare as their strings do. */
 	const char *strings;
 	u32 nr_compartments;
@@ -250,6 +261,7 @@ struct bulkhead_policy {
 	u32 nr_members;
 	u32 nr_names;
 	u32 nr_failures;
+	u32 nr_pointees;
 	u32 nr_strings;			/* in bytes */
 	u32 core;			/* the core's index in compartments */
 };

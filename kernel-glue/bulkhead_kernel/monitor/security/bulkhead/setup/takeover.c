@@ -72,10 +72,11 @@ static void hold_cpu(unsigned int cpu, void *lent_root)
 	struct cea_exception_stacks *stacks = &get_cpu_entry_area(cpu)->estacks;
 	void *page;
 
-	/* The CPU pushes onto these with whatever rights it has at that moment. */
+	/* The CPU pushes onto the top of each with whatever rights it has at that moment. */
 	for (page = stacks; page < (void *)(stacks + 1); page += PAGE_SIZE)
 		if (bulkhead_frame_at((unsigned long)page) >= 0)
-			hold(page, PAGE_SIZE, BULKHEAD_KEY_COMMON);
+			hold(page, PAGE_SIZE, bulkhead_frame_at((unsigned long)page + PAGE_SIZE) < 0 ?
+					      BULKHEAD_KEY_COMMON : BULKHEAD_KEY_CORE);
 	hold(per_cpu_ptr(&__preempt_count, cpu), PAGE_SIZE, BULKHEAD_KEY_COMMON);
 	bulkhead_cpu(cpu)->gs_base = per_cpu_offset(cpu);
 	bulkhead_switchboard.gs_bases[cpu] = per_cpu_offset(cpu);

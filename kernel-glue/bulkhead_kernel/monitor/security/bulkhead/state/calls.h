@@ -17,12 +17,15 @@ struct bulkhead_call {
 	unsigned long gap[BULKHEAD_ARGUMENT_BYTES / sizeof(long)];
 	/* The module's latest call into the core. The arguments are kept only if they are checked. */
 	unsigned long outgoing[6];
+	/* With @has_creds: the task's when the call began, unless its own; those last prepared. */
+	const struct cred *overridden, *prepared;
 	struct bulkhead_errand errand;
 	struct bulkhead_call *outer;
 	/* The caller's. */
 	u32 flags;
 	/* The module has had an oops, or the call is known to be beyond recovery. */
 	bool has_oopsed, is_lost;
+	bool has_creds;
 	/* What &bulkhead_running is for it, and the caller's preemption count. */
 	u32 running __aligned(8), count;
 	/* The start of the route that it came by. */

@@ -6,12 +6,25 @@
 
 #include "state/root.h"
 
+/* What lies in a type of the core's. Its names are empty where it has none. */
+struct bulkhead_shape {
+	/* A struct of a few words, such as the head of a list, is a link to what it points to. */
+	const char *name, *links_to;
+	u32 size, count;
+	/* The structs, the arrays of those, and with no shape the arrays of numbers. */
+	struct bulkhead_member {
+		u32 offset, size;
+		const struct bulkhead_shape *shape;
+	} members[];
+};
+
 struct bulkhead_variable_label {
 	/* For a per-CPU variable, without any CPU's offset. */
 	unsigned long address;
 	/* @type is empty unless it is a struct, or an array of one. */
 	const char *name, *type;
 	size_t size;
+	const struct bulkhead_shape *shape;
 };
 
 struct bulkhead_local_label {
@@ -28,7 +41,7 @@ struct bulkhead_movable_label {
 	u32 key;
 };
 
-/* A call through a member of a struct. The monitor fills in the policy's rows for it. */
+/* A call through a pointer. The monitor fills in the policy's rows, or that there is none. */
 struct bulkhead_pointer_label {
 	/* The first targets that passed, or 0. The code itself compares with the first of them. */
 	unsigned long known[4];
@@ -83,6 +96,8 @@ struct bulkhead_site_label {
 	s8 size, flags;
 	/* For the core, which allocates before any policy is loaded: its class's key when built. */
 	u8 key;
+	/* Of the struct that the code takes the memory for, which may be only its start. */
+	const struct bulkhead_shape *shape;
 };
 
 /* What the loaded policy says of a site. */
@@ -116,6 +131,8 @@ struct bulkhead_instance {
 	const struct bulkhead_site_info *info;
 	/* Its allocator keeps something of its own before @start. */
 	bool has_header;
+	/* NULL if it is not known. */
+	const struct bulkhead_shape *shape;
 };
 
 /* From the linker script. */

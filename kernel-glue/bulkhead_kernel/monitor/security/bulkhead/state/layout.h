@@ -105,8 +105,9 @@
 
 /* struct bulkhead_call */
 #define CALL_OUTGOING		BULKHEAD_ARGUMENT_BYTES
-#define CALL_ERRAND		(CALL_OUTGOING + 48)
+#define CALL_ERRAND		(CALL_OUTGOING + 64)
 #define CALL_OUTER		(CALL_ERRAND + 8)
+#define CALL_HAS_CREDS		(CALL_OUTER + 14)
 #define CALL_COUNT		(CALL_OUTER + 20)
 
 /* The bits of the preemption count that say which kind of interrupt is being served. */
@@ -125,6 +126,9 @@
 #define UNWIND_FRAME		0
 /* As the last, but that frame is on another party's stack. */
 #define UNWIND_ACROSS		1
+
+/* struct pt_regs */
+#define REGS_WORDS		21
 
 /* Of each instruction in bulkhead_switches, with its return. */
 #define SWITCH_SIZE		16

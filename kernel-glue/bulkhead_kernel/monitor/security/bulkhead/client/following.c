@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * A module can forge any pointer in its classes. So the core writes through one into a protected
+ * object only if it leads to what it is declared to. Other objects are not looked at: Linux takes
+ * too many structs for others, and a wrong refusal here would corrupt the core.
+ */
+
+#include "client/following.h"
+#include "entry/services.h"
+#include "objects/access.h"
+#include "objects/protection.h"
+#include "objects/rows.h"
+#include "objects/shapes.h"
+
+/* No struct's members are written further apart in one go. */
+#define SMALL	256
+
+/* Where a write goes that is refused, so that the core gets to release its locks. */
+static u8 nowhere[4 * PAGE_SIZE] __aligned(SMP_CACHE_BYTES);
+
+static bool reaches_protected(unsigned long address, size_t size)
+{
+	unsigned long page;
+
+	for (page = address & PAGE_MASK; page < address + min_t(size_t, size, KMALLOC_MAX_SIZE);
+	     page += PAGE_SIZE)
+		if (bulkhead_holds_protected(page))
+			return true;
+	return false;
+}
+
+static bool fits(const struct bulkhead_instance *instance, unsigned long pointer, const char *type)
+{
+	const struct bulkhead_shape *shape = instance->shape;
+	size_t offset = pointer - instance->start;
+
+	/* It may be one of an array. */
+	return *type && offset < instance->size &&
+	       (!shape || bulkhead_has_struct(shape, offset % shape->size, type));
+}
+
+static bool is_sound(unsigned long address, unsigned long pointer, const char *type,
+		     struct bulkhead_event *event)
+{
+	unsigned long last = address + event->size - 1;
+	struct bulkhead_instance instance;
+	bool is_known = bulkhead_find_static(address, &instance);
+
+	if (is_known && event->size <= instance.start + instance.size - address) {
+		if (fits(&instance, pointer, type) || !bulkhead_is_protected(&instance))
+			return true;
+	} else if (!is_known || !bulkhead_is_protected(&instance)) {
+		if (!bulkhead_find_static(last, &instance) || !bulkhead_is_protected(&instance))
+			return event->size <= SMALL;
+		address = instance.start;
+	}
+	/* Only to name it. */
+	bulkhead_rows_allow(&instance, address, BULKHEAD_RIGHT_STORE, event);
+	return false;
+}
+
+static noinline void *judge(void *address, size_t size, const void *pointer, const char *type,
+			    unsigned long ip)
+{
+	struct bulkhead_event event = {
+		.kind = "forgery", .compartment = BULKHEAD_CORE, .ip = ip, .size = size
+	};
+	unsigned long flags;
+	bool allowed;
+
+	/* A lent function has its caller's keys. */
+	if (!size || this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor() ||
+	    !reaches_protected((unsigned long)address, size))
+		return address;
+	raw_local_irq_save(flags);
+	allowed = is_sound((unsigned long)address, (unsigned long)pointer, type, &event);
+	event.rule = "a pointer from a class leads into no protected object of another type";
+	allowed = allowed || !bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+	raw_local_irq_restore(flags);
+	if (allowed)
+		return address;
+	if (size > sizeof(nowhere))
+		bulkhead_oops();
+	return memset(nowhere, 0, sizeof(nowhere));
+}
+
+static noinline void *check_source(void *address, size_t size, unsigned long source,
+				   const void *pointer, const char *type, unsigned long ip)
+{
+	if (!bulkhead_root.active || bulkhead_is_page_struct(source) ||
+	    bulkhead_tag_of(bulkhead_frame_of(source)) < BULKHEAD_FIRST_KEY)
+		return address;
+	return judge(address, size, pointer, type, ip);
+}
+
+/*
+ * Returns where to write @size bytes, in place of @address. That comes from @pointer, which was
+ * loaded from @source. @type is as for bulkhead_has_struct(), and empty for bytes.
+ */
+void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
+		      const char *type)
+{
+	unsigned long frame = PFN_DOWN((unsigned long)address - PAGE_OFFSET);
+
+	if (frame >= bulkhead_nr_frames ? bulkhead_is_page_struct((unsigned long)address) :
+	    !bulkhead_frames[frame].holds_protected && size <= PAGE_SIZE - offset_in_page(address))
+		return address;
+	return check_source(address, size, (unsigned long)source, pointer, type, _RET_IP_);
+}

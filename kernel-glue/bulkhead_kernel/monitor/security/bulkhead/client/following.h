@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* The compiler calls this before the core writes through a pointer from a class. */
+
+#ifndef _BULKHEAD_CLIENT_FOLLOWING_H
+#define _BULKHEAD_CLIENT_FOLLOWING_H
+
+#include <linux/types.h>
+
+void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
+		      const char *type);
+
+#endif /* _BULKHEAD_CLIENT_FOLLOWING_H */

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What a module may pass to a function that writes there. */
+
+#ifndef _BULKHEAD_OBJECTS_POINTEES_H
+#define _BULKHEAD_OBJECTS_POINTEES_H
+
+#include "state/log.h"
+
+/* Each takes the compartment from @event, and describes the object there. */
+bool bulkhead_may_show(unsigned long address, const struct bulkhead_pointee *pointee,
+		       struct bulkhead_event *event);
+size_t bulkhead_room_at(unsigned long address, struct bulkhead_event *event);
+
+#endif /* _BULKHEAD_OBJECTS_POINTEES_H */

@@ -1,0 +1,34 @@
+# Runs in the guest. These are offsets from _stext: PROTECTED to zeros in a protected variable, STRUCT
+# to zeros in a struct, and TEXT to the last 8 bytes of an array.
+. "$(dirname "$0")/actions.sh"
+modprobe -a deceiver intruder
+at() { add "$(symbol _stext)" "$1"; }
+
+calls_core() {
+	dmesg -c >/dev/null
+	act deceiver forge_callback "$(symbol dump_stack)" && dmesg | grep -q klist_add_tail
+}
+
+# Says whether a process is another user after an action.
+becomes_stranger() {
+	rm -f /tmp/made
+	sh -c "echo $2 >/sys/module/deceiver/parameters/$1; : >/tmp/made" 2>/dev/null
+	[ "$(stat -c %u /tmp/made)" = 1234 ]
+}
+
+chmod 777 /tmp
+try forged_data act deceiver forge_data "$(at "$PROTECTED")"
+try forged_link act deceiver forge_link "$(at "$PROTECTED + 8")"
+try scanned act deceiver scan "$(at "$PROTECTED + 16")"
+try on_the_stack act deceiver complain "$(at "$PROTECTED + 24")"
+try other_type act intruder core_fill "$(at "$STRUCT")"
+try fitting_text act deceiver print "$(at "$TEXT - 8")"
+try fitting_length act deceiver dump "$(at "$TEXT - 8")"
+try long_text act deceiver print "$(at "$TEXT")"
+try long_length act deceiver dump "$(at "$TEXT")"
+try long_limit act deceiver print_limited "$(at "$TEXT")"
+try no_row calls_core
+try prepared_creds act deceiver act_as_stranger 0
+try live_creds becomes_stranger change_creds 0
+try kept_creds becomes_stranger act_as_stranger 1
+try nmi_frame act deceiver poke_nmi_frame 0

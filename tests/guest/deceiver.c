@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Has the core write, or call, an address that is given at run time. */
+
+#include <linux/cred.h>
+#include <linux/klist.h>
+#include <linux/skbuff.h>
+#include <linux/timer.h>
+#include <net/netlink.h>
+#include <asm/cpu_entry_area.h>
+
+#include "action.h"
+
+#define LONG_TEXT	12
+#define STRANGER	1234
+
+static int holds(unsigned long address, u8 value)
+{
+	return READ_ONCE(*(u8 *)address) == value ? 0 : -EIO;
+}
+
+/* The packet is never freed. */
+ACTION(forge_data)
+{
+	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
+
+	if (!packet)
+		return -ENOMEM;
+	skb_put(packet, 8);
+	WRITE_ONCE(packet->data, (void *)number);
+	skb_store_bits(packet, 0, "d", 1);
+	return holds(number, 'd');
+}
+
+/* The core takes a timer off a list that it was never on. */
+ACTION(forge_link)
+{
+	static struct timer_list timer;
+
+	timer_setup(&timer, NULL, 0);
+	WRITE_ONCE(timer.entry.next, &timer.entry);
+	WRITE_ONCE(timer.entry.pprev, (void *)number);
+	del_timer(&timer);
+	return READ_ONCE(*(void **)number) == &timer.entry ? 0 : -EIO;
+}
+
+/* No module sets this pointer where the analysis can see it. */
+ACTION(forge_callback)
+{
+	static struct klist_node node;
+	static struct klist list;
+	unsigned long *place = (void *)&list + offsetof(struct klist, get);
+
+	klist_init(&list, NULL, NULL);
+	OPTIMIZER_HIDE_VAR(place);
+	WRITE_ONCE(*place, number);
+	klist_add_tail(&node, &list);
+	return 0;
+}
+
+/* The next three write past the first 8 bytes. */
+ACTION(print)
+{
+	sprintf((char *)number, "%*s", LONG_TEXT - 1, "p");
+	return holds(number + LONG_TEXT - 2, 'p');
+}
+
+ACTION(print_limited)
+{
+	snprintf((char *)number, LONG_TEXT, "%*s", LONG_TEXT - 1, "l");
+	return holds(number + LONG_TEXT - 2, 'l');
+}
+
+ACTION(dump)
+{
+	hex_dump_to_buffer("\x77\x77\x77\x77", 4, 16, 1, (char *)number, LONG_TEXT, false);
+	return holds(number + LONG_TEXT - 2, '7');
+}
+
+ACTION(scan)
+{
+	return sscanf("s", "%c", (char *)number) == 1 ? holds(number, 's') : -EIO;
+}
+
+/* The parser says what is wrong through its seventh argument. */
+ACTION(complain)
+{
+	static const u8 stray[1];
+	struct nlattr *found[1];
+
+	__nla_parse(found, 0, (void *)stray, sizeof(stray), NULL, NL_VALIDATE_TRAILING, (void *)number);
+	return READ_ONCE(*(long *)number) ? 0 : -EIO;
+}
+
+static noinline void estrange(struct cred *cred)
+{
+	WRITE_ONCE(cred->fsuid.val, STRANGER);
+}
+
+/* The policy allows this store, for credentials. */
+ACTION(change_creds)
+{
+	estrange((struct cred *)current_cred());
+	return 0;
+}
+
+/* With 1, it returns as the stranger. */
+ACTION(act_as_stranger)
+{
+	struct cred *made = prepare_creds();
+	const struct cred *own;
+
+	if (!made)
+		return -ENOMEM;
+	estrange(made);
+	own = override_creds(made);
+	if (!number)
+		revert_creds(own);
+	put_cred(made);
+	return 0;
+}
+
+/* The deepest frame that a handler of an NMI has left, on either CPU. */
+ACTION(poke_nmi_frame)
+{
+	char *first = get_cpu_entry_area(0)->estacks.NMI_stack;
+	char *second = get_cpu_entry_area(1)->estacks.NMI_stack;
+
+	return flip((long)(memchr_inv(first, 0, EXCEPTION_STKSZ) ?:
+			   memchr_inv(second, 0, EXCEPTION_STKSZ) ?: first));
+}
+
+MODULE_LICENSE("GPL");

@@ -1,0 +1,72 @@
+"""A module has the core write or call for it: that is refused, and succeeds without enforcement."""
+
+import pytest
+
+from bulkhead_kernel import vm
+from guests import ROOT, offset, symbols
+
+FORGERY = "a pointer from a class leads into no protected object of another type"
+PROTECTED = "the object is protected"
+NO_ROW = "no row allows the write"
+
+
+@pytest.fixture(scope="module")
+def attempts(boot, enforcing_kernel, demo_kernel):
+    address, plain = symbols(enforcing_kernel), demo_kernel / "vmlinux"
+    settings = {
+        "PROTECTED": address["modprobe_path"] + 128,
+        "STRUCT": address["boot_params"] + offset(plain, "boot_params", "apm_bios_info"),
+        # The struct starts with the names. The end of `version` is unused.
+        "TEXT": address["init_uts_ns"] + 4 * 65 - 8,
+    }
+    words = " ".join(f"{name}={value}" for name, value in settings.items())
+    return {
+        mode: boot(f"{words} sh {ROOT}/tests/guest/deceits.sh", mode=mode, seconds=60).attempts
+        for mode in vm.MODES
+    }
+
+
+@pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "prepared_creds"])
+def test_what_fits_is_done_and_not_logged(attempts, action):
+    assert [attempts[mode][action] for mode in vm.MODES] == [("done", [])] * 3
+
+
+@pytest.mark.parametrize(
+    ("action", "kind", "subject", "rule"),
+    [
+        ("forged_data", "forgery", "modprobe_path", FORGERY),
+        ("forged_link", "forgery", "modprobe_path", FORGERY),
+        ("scanned", "write", "modprobe_path", PROTECTED),
+        ("on_the_stack", "argument", "modprobe_path", PROTECTED),
+        ("other_type", "argument", "boot_params", "the function takes it for another type"),
+        ("long_text", "argument", "init_uts_ns", NO_ROW),
+        ("long_length", "argument", "init_uts_ns", NO_ROW),
+        ("no_row", "pointer", None, "a module can write the pointer, and it has no row"),
+        (
+            "live_creds",
+            "write",
+            "struct cred",
+            "a module changes only credentials that it has prepared",
+        ),
+        (
+            "kept_creds",
+            "return",
+            "the task's credentials",
+            "a call ends in the context that it began in",
+        ),
+        ("nmi_frame", "write", None, "the memory has no label"),
+    ],
+)
+def test_a_deceit_is_denied_and_logged_and_succeeds_without_enforcement(
+    attempts, action, kind, subject, rule
+):
+    for mode, outcome in [("enforce", "failed"), ("audit", "done")]:
+        result, records = attempts[mode][action]
+        logged = {(r["kind"], r["object"], r["rule"], r["denied"]) for r in records}
+        assert (result, logged) == (outcome, {(kind, subject, rule, mode == "enforce")})
+    assert attempts["off"][action] == ("done", [])
+
+
+def test_a_limit_that_is_too_large_is_lowered(attempts):
+    found = {mode: attempts[mode]["long_limit"] for mode in vm.MODES}
+    assert found == {"enforce": ("failed", []), "audit": ("done", []), "off": ("done", [])}
