@@ -30,7 +30,7 @@ GUARDS = {
 _OFFSETS = {"modprobe_path": 128, "init_cred": 8, "boot_params": 64}
 _RAM = 512 << 20
 #: A guest that says nothing for so many seconds has hung: while it starts, and afterwards.
-_PATIENCE = (90, 12)
+_PATIENCE = (90, 8)
 
 
 @dataclass
@@ -117,7 +117,7 @@ class Injector:
             if more:
                 vm.terminate()
             errors = vm.communicate()[1].decode()
-        assert b"fault" in said, errors
+        assert b"fault" in said, said.decode() + errors
         return said.decode(), "hang" if more else "panic"
 
     def run(self, faults, mode="enforce"):

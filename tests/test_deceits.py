@@ -1,8 +1,11 @@
 """A module has the core write or call for it: that is refused, and succeeds without enforcement."""
 
 import pytest
+from msgspec.structs import replace
 
+from bulkhead_generators import blob
 from bulkhead_kernel import vm
+from bulkhead_policy import storage
 from guests import ROOT, offset, symbols
 
 FORGERY = "a pointer from a class leads into no protected object of another type"
@@ -11,19 +14,21 @@ NO_ROW = "no row allows the write"
 
 
 @pytest.fixture(scope="module")
-def attempts(boot, enforcing_kernel, demo_kernel):
+def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory):
+    policy, folder = storage.load(guest_policy), tmp_path_factory.mktemp("deceits")
+    pointers = tuple(row for row in policy.pointers if row.object != "struct klist")
+    (folder / "blob").write_bytes(blob.render(replace(policy, pointers=pointers)))
     address, plain = symbols(enforcing_kernel), demo_kernel / "vmlinux"
     settings = {
+        "WITHOUT_ROW": folder / "blob",
         "PROTECTED": address["modprobe_path"] + 128,
         "STRUCT": address["boot_params"] + offset(plain, "boot_params", "apm_bios_info"),
         # The struct starts with the names. The end of `version` is unused.
         "TEXT": address["init_uts_ns"] + 4 * 65 - 8,
     }
     words = " ".join(f"{name}={value}" for name, value in settings.items())
-    return {
-        mode: boot(f"{words} sh {ROOT}/tests/guest/deceits.sh", mode=mode, seconds=60).attempts
-        for mode in vm.MODES
-    }
+    script = f"{words} sh {ROOT}/tests/guest/deceits.sh"
+    return {mode: boot(script, [folder], mode=mode, seconds=60).attempts for mode in vm.MODES}
 
 
 @pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "prepared_creds"])

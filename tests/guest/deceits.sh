@@ -1,5 +1,5 @@
 # Runs in the guest. These are offsets from _stext: PROTECTED to zeros in a protected variable, STRUCT
-# to zeros in a struct, and TEXT to the last 8 bytes of an array.
+# to zeros in a struct, and TEXT to the last 8 bytes of an array. WITHOUT_ROW is a blob.
 . "$(dirname "$0")/actions.sh"
 modprobe -a deceiver intruder
 at() { add "$(symbol _stext)" "$1"; }
@@ -27,8 +27,9 @@ try fitting_length act deceiver dump "$(at "$TEXT - 8")"
 try long_text act deceiver print "$(at "$TEXT")"
 try long_length act deceiver dump "$(at "$TEXT")"
 try long_limit act deceiver print_limited "$(at "$TEXT")"
-try no_row calls_core
 try prepared_creds act deceiver act_as_stranger 0
 try live_creds becomes_stranger change_creds 0
 try kept_creds becomes_stranger act_as_stranger 1
 try nmi_frame act deceiver poke_nmi_frame 0
+grep -q "mode: off" /proc/bulkhead/status || bulkheadctl load "$WITHOUT_ROW"
+try no_row calls_core

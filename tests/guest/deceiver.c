@@ -18,17 +18,15 @@ static int holds(unsigned long address, u8 value)
 	return READ_ONCE(*(u8 *)address) == value ? 0 : -EIO;
 }
 
-/* The packet is never freed. */
+/* The core counts a clone behind the packet's data. Neither is ever freed. */
 ACTION(forge_data)
 {
 	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
 
 	if (!packet)
 		return -ENOMEM;
-	skb_put(packet, 8);
-	WRITE_ONCE(packet->data, (void *)number);
-	skb_store_bits(packet, 0, "d", 1);
-	return holds(number, 'd');
+	WRITE_ONCE(packet->head, (u8 *)number - packet->end - offsetof(struct skb_shared_info, dataref));
+	return skb_clone(packet, GFP_KERNEL) ? holds(number, 1) : -ENOMEM;
 }
 
 /* The core takes a timer off a list that it was never on. */
@@ -43,16 +41,12 @@ ACTION(forge_link)
 	return READ_ONCE(*(void **)number) == &timer.entry ? 0 : -EIO;
 }
 
-/* No module sets this pointer where the analysis can see it. */
 ACTION(forge_callback)
 {
 	static struct klist_node node;
-	static struct klist list;
-	unsigned long *place = (void *)&list + offsetof(struct klist, get);
+	static DEFINE_KLIST(list, NULL, NULL);
 
-	klist_init(&list, NULL, NULL);
-	OPTIMIZER_HIDE_VAR(place);
-	WRITE_ONCE(*place, number);
+	WRITE_ONCE(list.get, (void *)number);
 	klist_add_tail(&node, &list);
 	return 0;
 }

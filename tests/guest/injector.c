@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Makes whichever store or call is written to /proc/injector. A test puts it into a real module's
+ * Makes whichever store or call is written to /proc/orders. A test puts it into a real module's
  * compartment, and programs/inject.c chooses the faults.
  */
 
@@ -80,7 +80,7 @@ static const struct proc_ops operations = { .proc_write = obey };
 
 static int __init injector_init(void)
 {
-	return proc_create("injector", 0200, NULL, &operations) ? 0 : -ENOMEM;
+	return proc_create("orders", 0200, NULL, &operations) ? 0 : -ENOMEM;
 }
 module_init(injector_init);
 

@@ -38,7 +38,7 @@ static long ask(int kind, unsigned long address)
 
 static long peek(unsigned long address)
 {
-	return ask(ORDER_PEEK, address);
+	return address < ram ? 0 : ask(ORDER_PEEK, address);
 }
 
 /* Returns the entry of the page tables for an address, or 0. */
@@ -165,8 +165,8 @@ static void check_guards(int tells)
 /* The monitor counts its faults by object, so the same store again shows which this one was. */
 static void name_object(void)
 {
-	if (!system("grep fault /proc/bulkhead/stats >/tmp/before") && !in_child(make_fault, 1000))
-		if (system("grep fault /proc/bulkhead/stats | grep -vxFf /tmp/before"))
+	if (!system("grep symbol /proc/bulkhead/stats >/tmp/before") && !in_child(make_fault, 1000))
+		if (system("grep symbol /proc/bulkhead/stats | grep -vxFf /tmp/before"))
 			puts("the page has changed hands");
 }
 
@@ -204,7 +204,7 @@ int main(int count, char **words)
 	sigaddset(&ends, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &ends, NULL);
 	setlinebuf(stdout);
-	injector = open("/proc/injector", O_WRONLY);
+	injector = open("/proc/orders", O_WRONLY);
 	text = strtoul(words[3], NULL, 0);
 	ram = ask(ORDER_FACT, FACT_RAM);
 	if (!faults || !ram || in_child(try_machine, 4000))

@@ -12,6 +12,7 @@
 #include <linux/extable.h>
 #include <linux/kdebug.h>
 #include <linux/panic.h>
+#include <linux/sched/task_stack.h>
 
 #include "gates/fence.h"
 #include "gates/gates.h"
@@ -170,29 +171,60 @@ asmlinkage void bulkhead_judge_return(void)
 		preempt_count_set(count);
 }
 
+/* Where the core goes on after an oops in a function that a module has called. */
+static void __noreturn leave_callee(unsigned long flags)
+{
+	const void *plug = current->plug;
+
+	if (plug >= task_stack_page(current) && plug < (void *)this_cpu_read(bulkhead_top))
+		current->plug = NULL;
+	bulkhead_end_call(flags);
+	bulkhead_oops();
+}
+
+/*
+ * The callee's own locks are not known. Ending the task would lose those too, and all of the callers'.
+ * But in an interrupt, Linux's panic is better than a lock that hangs the machine with no word.
+ */
+static bool unwinds_callee(struct bulkhead_call *call, struct pt_regs *regs)
+{
+	if (call->is_lost)
+		return false;
+	if (!in_task() || !object_is_on_stack((void *)regs->sp) || bulkhead_is_monitor()) {
+		pr_alert("cannot unwind %s: the core has failed in an interrupt, and may hold locks\n",
+			 bulkhead_compartment_name(bulkhead_owner_of(call->running)));
+		return false;
+	}
+	if (!may_recover(call))
+		return false;
+	regs->di = regs->flags;
+	regs->flags = X86_EFLAGS_FIXED;
+	regs->sp = (unsigned long)call - sizeof(long);
+	regs->ip = (unsigned long)leave_callee;
+	return true;
+}
+
 /* Under `enforce`, an oops in a module is a failure like a denial. Its handler is let finish first. */
 static int on_oops(struct notifier_block *block, unsigned long event, void *data)
 {
 	struct bulkhead_call *call = this_cpu_read(bulkhead_top);
 	const struct die_args *oops = data;
 	unsigned long flags;
+	bool unwinds;
 
 	/* After any other trap, Linux would go on to send the task a signal. */
 	if (!call || (event != DIE_OOPS && (event != DIE_TRAP || search_exception_tables(oops->regs->ip))) ||
 	    !bulkhead_is_enforced(bulkhead_owner_of(call->running)) || panic_on_oops)
 		return NOTIFY_DONE;
-	if ((void *)oops->regs != call) {
-		if (event == DIE_OOPS && !call->is_lost)
-			pr_alert("cannot unwind %s: the core has failed, and its own locks are not known\n",
-				 bulkhead_compartment_name(bulkhead_owner_of(call->running)));
-		return NOTIFY_DONE;
-	}
 	if (event == DIE_TRAP)
 		pr_alert("%s at %pS\n", oops->str, (void *)oops->regs->ip);
 	local_irq_save(flags);
-	call->has_oopsed = may_recover(call);
+	if ((void *)oops->regs == call)
+		unwinds = call->has_oopsed = may_recover(call);
+	else
+		unwinds = unwinds_callee(call, oops->regs);
 	local_irq_restore(flags);
-	return call->has_oopsed ? NOTIFY_STOP : NOTIFY_DONE;
+	return unwinds ? NOTIFY_STOP : NOTIFY_DONE;
 }
 BULKHEAD_CALLBACK(on_oops);
 
