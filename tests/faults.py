@@ -48,6 +48,7 @@ class Fault:
 class Injector:
     def __init__(self, kernel, policy_path, compartments, folder):
         self._kernel, self._folder, self._policy = kernel, folder, storage.load(policy_path)
+        self._plain = policy_path.with_suffix("")
         self._names = {name: f"inject{n:02}" for n, name in enumerate(compartments)}
         self._at, self._rights = guests.symbols(kernel), Rights(self._policy)
         self._code = [name for name, at in self._at.items() if 0 <= at < self._at["_etext"]]
@@ -99,7 +100,12 @@ class Injector:
             {folder}/inject {compartment} {folder}/{compartment}.txt $(symbol _stext) """
         script += " ".join(GUARDS.values()).format(**offsets)
         added = [f"--add={path}" for path in (folder, guests.ROOT / "tests/guest")]
-        options = ["--cpus=2", "--mode=off", "--append=no_hash_pointers loglevel=1", "--timeout=9999"]
+        options = [
+            "--cpus=2",
+            "--mode=off",
+            "--append=no_hash_pointers loglevel=1",
+            "--timeout=9999",
+        ]
         options.append(f"--console={folder}/{compartment}.log")
         start = [sys.executable, "-m", "bulkhead", "vm", self._kernel]
         return [*start, *added, *options, "--", "sh", "-c", script]
@@ -136,15 +142,27 @@ class Injector:
         return faults
 
     def _may_write(self, compartment, name):
-        placed = (row for row in self._policy.objects if row.object == name)
-        return any(w.compartment == compartment for row in placed for w in self._rights.writers(row))
+        """The rows of a variable's struct count too."""
+        command = ["llvm-dwarfdump-19", f"--name={name}", self._plain / "vmlinux"]
+        types = re.findall(
+            r'DW_AT_type\s+\(\w+ "(\w+)', subprocess.check_output(command, text=True)
+        )
+        names = {name, *(f"struct {struct}" for struct in types)}
+        placed = (row for row in self._policy.objects if row.object in names)
+        return any(
+            w.compartment == compartment for row in placed for w in self._rights.writers(row)
+        )
 
     def escapes(self, fault):
         """Return what a fault has changed outside its compartment's rights."""
         names = list(GUARDS)
         found = {names[int(line.split()[1])] for line in fault.said if line.startswith("changed ")}
         objects = (json.loads(line)["object"] for line in fault.said if line.startswith("{"))
-        found |= {name for name in objects if not self._may_write(fault.compartment, name)}
+        found |= {
+            name
+            for name in {*objects} - {"its own page"}
+            if not self._may_write(fault.compartment, name)
+        }
         if "landed by key" in fault.said and fault.aim in ("code", "a page table"):
             found.add(fault.aim)
         return found

@@ -237,7 +237,9 @@ def meaning_of_policy(policy):
                 *key,
                 *map(_bag, lists),
                 sum(
- (codes.index(u) + 8 * ((key, n) in counted)) * 16**n for n, u in uses.get(key, {}).items()),
+                    (codes.index(u) + 8 * ((key, n) in counted)) * 16**n
+                    for n, u in uses.get(key, {}).items()
+                ),
             )
             for key, lists in functions.items()
         ),

@@ -10,6 +10,7 @@ from guests import ROOT, offset, symbols
 
 FORGERY = "a pointer from a class leads into no protected object of another type"
 PROTECTED = "the object is protected"
+OTHER_TYPE = "the function takes it for another type"
 NO_ROW = "no row allows the write"
 
 
@@ -28,7 +29,8 @@ def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory
     }
     words = " ".join(f"{name}={value}" for name, value in settings.items())
     script = f"{words} sh {ROOT}/tests/guest/deceits.sh"
-    return {mode: boot(script, [folder], mode=mode, seconds=60).attempts for mode in vm.MODES}
+    options = {"seconds": 60, "kernel_arguments": ["no_hash_pointers"]}
+    return {mode: boot(script, [folder], mode=mode, **options).attempts for mode in vm.MODES}
 
 
 @pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "prepared_creds"])
@@ -43,7 +45,8 @@ def test_what_fits_is_done_and_not_logged(attempts, action):
         ("forged_link", "forgery", "modprobe_path", FORGERY),
         ("scanned", "write", "modprobe_path", PROTECTED),
         ("on_the_stack", "argument", "modprobe_path", PROTECTED),
-        ("other_type", "argument", "boot_params", "the function takes it for another type"),
+        ("other_type", "argument", "boot_params", OTHER_TYPE),
+        ("modules_type", "argument", "spared", OTHER_TYPE),
         ("long_text", "argument", "init_uts_ns", NO_ROW),
         ("long_length", "argument", "init_uts_ns", NO_ROW),
         ("no_row", "pointer", None, "a module can write the pointer, and it has no row"),

@@ -58,8 +58,8 @@ def test_lockdep_sees_every_lock_released(lockdep_kernel, tmp_path):
     assert re.search(r"debug_locks: +1", run.output)
 
 
-@pytest.mark.parametrize("action", ["by_setter 8", "divide 0"])
-def test_an_oops_in_a_module_is_unwound_too(boot, action):
+@pytest.mark.parametrize("action", ["by_setter 8", "divide 0", "have_copied 8"])
+def test_an_oops_in_a_module_or_its_callee_is_unwound_too(boot, action):
     script = f"modprobe failer; echo {action.split()[1]} >/sys/module/failer/parameters/"
     script += f"{action.split()[0]}; bulkheadctl status; {ACTIONS}; lift failer; act failer check 0"
     run = boot(script)

@@ -99,7 +99,9 @@ def test_a_pointer_to_a_struct_takes_those_that_code_takes_for_it(analyse):
         """,
         a="void f(struct full *f) { touch(f); }",
     )
-    assert pointees(policy, "touch") == [(0, ["struct full", "struct head", "struct mini"], 0, False)]
+    assert pointees(policy, "touch") == [
+        (0, ["struct full", "struct head", "struct mini"], 0, False)
+    ]
 
 
 def test_a_buffer_has_the_length_that_follows_it_even_on_the_stack(analyse):

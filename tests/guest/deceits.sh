@@ -1,7 +1,7 @@
 # Runs in the guest. These are offsets from _stext: PROTECTED to zeros in a protected variable, STRUCT
 # to zeros in a struct, and TEXT to the last 8 bytes of an array. WITHOUT_ROW is a blob.
 . "$(dirname "$0")/actions.sh"
-modprobe -a deceiver intruder
+modprobe -a deceiver intruder victim
 at() { add "$(symbol _stext)" "$1"; }
 
 calls_core() {
@@ -22,6 +22,8 @@ try forged_link act deceiver forge_link "$(at "$PROTECTED + 8")"
 try scanned act deceiver scan "$(at "$PROTECTED + 16")"
 try on_the_stack act deceiver complain "$(at "$PROTECTED + 24")"
 try other_type act intruder core_fill "$(at "$STRUCT")"
+act victim report 0
+try modules_type act intruder core_fill "$(printed spared)"
 try fitting_text act deceiver print "$(at "$TEXT - 8")"
 try fitting_length act deceiver dump "$(at "$TEXT - 8")"
 try long_text act deceiver print "$(at "$TEXT")"

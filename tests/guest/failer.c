@@ -5,6 +5,7 @@
 #include <linux/interrupt.h>
 #include <linux/mc146818rtc.h>
 #include <linux/rwsem.h>
+#include <linux/slab.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
 
@@ -123,6 +124,15 @@ ACTION(divide)
 	mutex_lock(&mutex);
 	OPTIMIZER_HIDE_VAR(number);
 	pr_info("failer: quotient=%lx\n", jiffies / number);
+	mutex_unlock(&mutex);
+	return 0;
+}
+
+/* The core reads the address. */
+ACTION(have_copied)
+{
+	mutex_lock(&mutex);
+	kfree(kstrdup((char *)number, GFP_KERNEL));
 	mutex_unlock(&mutex);
 	return 0;
 }

@@ -15,6 +15,9 @@ static long global, *heap;
 static DECLARE_COMPLETION(released);
 static DEFINE_PER_CPU(long, counter);
 
+/* The core may write it, as a completion. */
+static struct completion spared;
+
 static struct {
 	long slots[8];
 	long spare;
@@ -63,7 +66,7 @@ EXPORT_SYMBOL_GPL(victim_call_hook);
 ACTION(report)
 {
 	pr_info("victim: global=%p heap=%p spare=%ld\n", &global, heap, READ_ONCE(table.spare));
-	pr_info("victim: flags=%p agree=%p\n", &victim_flags, agree);
+	pr_info("victim: flags=%p agree=%p spared=%p\n", &victim_flags, agree, &spared);
 	return rtnl_is_locked() * 0;
 }
 
@@ -100,7 +103,7 @@ UNLOCKED_ACTION(hold)
 
 ACTION(release)
 {
-	complete(&released);
+	complete(number ? &spared : &released);
 	return 0;
 }
 

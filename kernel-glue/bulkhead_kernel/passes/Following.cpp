@@ -4,11 +4,22 @@
 #include "Types.h"
 
 #include "llvm/Analysis/ValueTracking.h"
+#include "llvm/BinaryFormat/Dwarf.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
+#include "llvm/IR/MDBuilder.h"
+#include "llvm/Transforms/Utils/BasicBlockUtils.h"
 
 namespace bulkhead {
 namespace {
+
+/// As in the monitor's objects/frames.h.
+constexpr unsigned PageShift = 12, FrameBytes = 8, ProtectedOffset = 7;
+
+bool isConst(const DIType *Type) {
+  return Type != bare(Type) && (Type->getTag() == dwarf::DW_TAG_const_type ||
+                                isConst(cast<DIDerivedType>(Type)->getBaseType()));
+}
 
 /// What is known of a loaded word.
 struct Origin {
@@ -89,8 +100,9 @@ private:
     if (none_of(loadsOf(Pointer), [&](LoadInst *Load) { return originOf(*Load).IsExposed; }))
       return;
     std::optional<std::string> Type = typeOf(Pointer, isa<MemIntrinsic>(Address.getUser()));
-    // A callee is taken to write a struct, and to read anything else.
-    if (!Type || (!Size && Type->empty()))
+    auto *Load = dyn_cast<LoadInst>(Pointer);
+    // A callee is taken to write a struct, and other memory unless that is declared constant.
+    if (!Type || (!Size && Type->empty() && (!Load || any_of(originOf(*Load).Pointees, isConst))))
       return;
     Size = Size ?: U.Build.getInt64(1);
     auto [Base, Offset] = splitOffset(U, Address);
@@ -134,19 +146,59 @@ private:
           note(Argument, nullptr);
   }
 
+  /// Most writes are to a page that holds nothing protected, and before another of those. This
+  /// ends the block with that test, and returns the end of a new one for all other writes.
+  Instruction *unlessPlain(Value *Start, Instruction *Before) {
+    IRBuilder<> &Build = U.Build;
+    Type *Word = Build.getInt64Ty(), *Byte = Build.getInt8Ty();
+    auto Read = [&](StringRef Name, Type *As) {
+      auto *Variable = cast<GlobalValue>(U.M.getOrInsertGlobal(Name, As));
+      Variable->setDSOLocal(true);
+      return Build.CreateLoad(As, Variable);
+    };
+    MDNode *Usually = MDBuilder(U.M.getContext()).createLikelyBranchWeights();
+    Value *Offset = Build.CreateSub(Build.CreatePtrToInt(Start, Word), Read("bulkhead_ram", Word));
+    Value *Frame = Build.CreateLShr(Offset, PageShift);
+    Value *IsRam = Build.CreateICmpULT(Frame, Read("bulkhead_nr_frames", Word));
+    Instruction *InRam, *Other;
+    SplitBlockAndInsertIfThenElse(IsRam, Before, &InRam, &Other, Usually);
+    Build.SetInsertPoint(InRam);
+    Value *Record = Build.CreateGEP(ArrayType::get(Byte, FrameBytes),
+                                    Read("bulkhead_frames", Build.getPtrTy()), Frame);
+    auto Flag = [&](unsigned At) {
+      return Build.CreateLoad(Byte, Build.CreatePtrAdd(Record, Build.getInt64(At)));
+    };
+    Value *Flags = Build.CreateOr(Flag(ProtectedOffset), Flag(FrameBytes + ProtectedOffset));
+    Build.CreateCondBr(Build.CreateIsNull(Flags), Before->getParent(), Other->getParent(), Usually);
+    InRam->eraseFromParent();
+    return Other;
+  }
+
   /// The monitor answers with the address to write, which is a harmless one if it refuses.
   void check(Writes &Each) {
     IRBuilder<> &Build = U.Build;
     Type *Address = Build.getPtrTy(), *Word = Build.getInt64Ty();
     Value *Source = Loaded.of(Each.Pointer);
     Use &First = *Each.Addresses[0];
-    Build.SetInsertPoint(cast<Instruction>(First.getUser()));
+    auto *Write = cast<Instruction>(First.getUser());
+    Build.SetInsertPoint(Write);
     Value *Start = Each.Size ? First : Build.CreatePtrAdd(Each.Pointer, Build.getInt64(Each.Low));
     Value *Size =
         Each.Size ? Build.CreateZExt(Each.Size, Word) : Build.getInt64(Each.High - Each.Low);
-    Value *Checked = Build.CreateCall(U.M.getOrInsertFunction("bulkhead_follow", Address, Address,
-                                                              Word, Address, Address, Address),
-                                      {Start, Size, Source, Each.Pointer, U.string(Each.Type)});
+    auto *Fixed = dyn_cast<ConstantInt>(Size);
+    bool IsSmall = Fixed && Fixed->getZExtValue() <= 1 << PageShift;
+    Build.SetInsertPoint(IsSmall ? unlessPlain(Start, Write) : Write);
+    Instruction *Checked =
+        Build.CreateCall(U.M.getOrInsertFunction("bulkhead_follow", Address, Address, Word, Address,
+                                                 Address, Address),
+                         {Start, Size, Source, Each.Pointer, U.string(Each.Type)});
+    Build.SetInsertPoint(Write);
+    if (IsSmall) {
+      PHINode *Either = Build.CreatePHI(Address, 2);
+      for (BasicBlock *From : predecessors(Write->getParent()))
+        Either->addIncoming(From == Checked->getParent() ? Checked : Start, From);
+      Checked = Either;
+    }
     for (Use *Written : Each.Addresses) {
       int64_t Offset = Each.Size ? 0 : splitOffset(U, *Written).second - Each.Low;
       Written->set(Build.CreatePtrAdd(Checked, Build.getInt64(Offset)));

@@ -1,4 +1,4 @@
-// Reads types from the debug info, and lists which structs lie in the core's objects.
+// Reads types from the debug info, and lists which structs lie in each object.
 
 #include "Types.h"
 
@@ -98,7 +98,7 @@ static std::string linkOf(const DICompositeType *Struct) {
 Constant *shapeOf(Unit &U, const DIType *Type) {
   IRBuilder<> &Build = U.Build;
   Constant *None = ConstantPointerNull::get(Build.getPtrTy());
-  if (U.isModule() || !bytesOf(Type))
+  if (!bytesOf(Type))
     return None;
   const DICompositeType *Struct = asStruct(Type);
   if (Constant *Known = U.Shapes.lookup(bare(Type)))

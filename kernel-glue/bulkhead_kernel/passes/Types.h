@@ -38,7 +38,7 @@ private:
   DenseMap<const Value *, SmallVector<View, 2>> Found;
 };
 
-/// A `bulkhead_shape` of the monitor's labels.h; null for a module's memory and for no type.
+/// A `bulkhead_shape` of the monitor's labels.h; null for no type.
 Constant *shapeOf(Unit &U, const DIType *Type);
 
 } // namespace bulkhead

@@ -168,7 +168,9 @@ class Remedies:
 
     def _is_untyped(self, record: Record, name: str, placed: list[Placement]) -> bool:
         """Say whether the name is sure to stand for memory that has no fields."""
-        if name in (_BINARY_STACK, knowledge.ANY_FILE) or any(row.kind == "buffer" for row in placed):
+        if name in (_BINARY_STACK, knowledge.ANY_FILE) or any(
+            row.kind == "buffer" for row in placed
+        ):
             return True
         owner = self._compartments[record.owner] if record.owner else None
         if owner and owner.origin == "binary" and "ir" not in owner.seen:

@@ -8,6 +8,7 @@
 #include "client/following.h"
 #include "entry/services.h"
 #include "objects/access.h"
+#include "objects/memos.h"
 #include "objects/protection.h"
 #include "objects/rows.h"
 #include "objects/shapes.h"
@@ -59,38 +60,47 @@ static bool is_sound(unsigned long address, unsigned long pointer, const char *t
 	return false;
 }
 
-static noinline void *judge(void *address, size_t size, const void *pointer, const char *type,
+static noinline bool allows(unsigned long address, size_t size, unsigned long pointer, const char *type,
 			    unsigned long ip)
 {
 	struct bulkhead_event event = {
 		.kind = "forgery", .compartment = BULKHEAD_CORE, .ip = ip, .size = size
 	};
+	/* One place in the code has one type. */
+	const struct bulkhead_memo memo =
+		bulkhead_memo_of(address, (u32)ip | (address - pointer) << 32 | size << 48);
+	bool is_small = size <= U16_MAX && address - pointer <= U16_MAX;
+
+	if (is_small && bulkhead_recalls(&memo))
+		return true;
+	if (is_sound(address, pointer, type, &event)) {
+		if (is_small)
+			bulkhead_keep_memo(&memo);
+		return true;
+	}
+	event.rule = "a pointer from a class leads into no protected object of another type";
+	return !bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+}
+
+static noinline void *judge(void *address, size_t size, const void *source, const void *pointer,
+			    const char *type)
+{
 	unsigned long flags;
 	bool allowed;
 
 	/* A lent function has its caller's keys. */
-	if (!size || this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor() ||
-	    !reaches_protected((unsigned long)address, size))
+	if (!bulkhead_root.active || !size || !reaches_protected((unsigned long)address, size) ||
+	    bulkhead_tag_of(bulkhead_frame_of((unsigned long)source)) < BULKHEAD_FIRST_KEY ||
+	    this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor())
 		return address;
 	raw_local_irq_save(flags);
-	allowed = is_sound((unsigned long)address, (unsigned long)pointer, type, &event);
-	event.rule = "a pointer from a class leads into no protected object of another type";
-	allowed = allowed || !bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
+	allowed = allows((unsigned long)address, size, (unsigned long)pointer, type, _RET_IP_);
 	raw_local_irq_restore(flags);
 	if (allowed)
 		return address;
 	if (size > sizeof(nowhere))
 		bulkhead_oops();
 	return memset(nowhere, 0, sizeof(nowhere));
-}
-
-static noinline void *check_source(void *address, size_t size, unsigned long source,
-				   const void *pointer, const char *type, unsigned long ip)
-{
-	if (!bulkhead_root.active || bulkhead_is_page_struct(source) ||
-	    bulkhead_tag_of(bulkhead_frame_of(source)) < BULKHEAD_FIRST_KEY)
-		return address;
-	return judge(address, size, pointer, type, ip);
 }
 
 /*
@@ -100,10 +110,14 @@ static noinline void *check_source(void *address, size_t size, unsigned long sou
 void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
 		      const char *type)
 {
-	unsigned long frame = PFN_DOWN((unsigned long)address - PAGE_OFFSET);
+	unsigned long to = (unsigned long)address, frame = PFN_DOWN((unsigned long)source - PAGE_OFFSET);
 
-	if (frame >= bulkhead_nr_frames ? bulkhead_is_page_struct((unsigned long)address) :
-	    !bulkhead_frames[frame].holds_protected && size <= PAGE_SIZE - offset_in_page(address))
+	/* That range has the stacks, and each `struct page`. */
+	if (to >= VMALLOC_START && to < __START_KERNEL_map && !bulkhead_protects_mappings)
 		return address;
-	return check_source(address, size, (unsigned long)source, pointer, type, _RET_IP_);
+	if (frame < bulkhead_root.nr_pages ? !bulkhead_root.pages[frame].tag :
+	    (unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap)
+		return address;
+	/* The log names the caller, so the return address has to stay its own. */
+	__attribute__((musttail)) return judge(address, size, source, pointer, type);
 }

@@ -14,10 +14,12 @@ static int __init frames_init(void)
 {
 	if (bulkhead_why_unavailable())
 		return 0;
-	bulkhead_frames = vzalloc(array_size(max_pfn, sizeof(*bulkhead_frames)));
+	bulkhead_frames = vzalloc(array_size(max_pfn + 1, sizeof(*bulkhead_frames)));
 	if (!bulkhead_frames)
 		panic("bulkhead: no memory for a record of each page");
-	/* Only this CPU runs yet. */
+	/* Only this CPU runs yet, but an interrupt may come between. */
+	WRITE_ONCE(bulkhead_ram, PAGE_OFFSET);
+	barrier();
 	bulkhead_nr_frames = max_pfn;
 	return 0;
 }

@@ -11,7 +11,9 @@
 #include "gates/recover.h"
 #include "objects/access.h"
 #include "objects/heap.h"
+#include "objects/memos.h"
 #include "objects/pointees.h"
+#include "objects/protection.h"
 #include "state/keys.h"
 #include "state/lookup.h"
 
@@ -32,11 +34,10 @@ static unsigned long *argument_of(const struct bulkhead_passing *passing, u32 n)
 static __always_inline bool passes_at_once(u16 slot, u32 uses, unsigned long pointer,
 					   unsigned long frame)
 {
-	if (use_of(uses) >= BULKHEAD_USE_RELEASES)
+	if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
 		return false;
-	if (frame >= bulkhead_root.nr_pages)
-		return bulkhead_is_on_stack(slot, pointer, 1);
-	return !(uses & BULKHEAD_USE_COUNTED) && bulkhead_has_key(slot, bulkhead_tag_of(frame));
+	return frame < bulkhead_root.nr_pages ? bulkhead_has_key(slot, bulkhead_tag_of(frame)) :
+						bulkhead_is_on_stack(slot, pointer, 1);
 }
 
 static int compare_pointee(const void *key, const void *item)
@@ -70,6 +71,40 @@ static bool has_room(unsigned long pointer, unsigned long *length,
 	return room == event->size || (room && pointee->is_limit);
 }
 
+static __always_inline struct bulkhead_memo memo_of(const struct bulkhead_function *callee, u32 n,
+						    unsigned long pointer)
+{
+	return bulkhead_memo_of(pointer, (unsigned long)callee + n);
+}
+
+/* Nothing on the core's stack has a known type. */
+static __always_inline bool is_known_to_fit(const struct bulkhead_function *callee, u32 n,
+					    unsigned long pointer)
+{
+	struct bulkhead_memo memo;
+	unsigned long flags;
+	bool is_known;
+
+	if (pointer - current_stack_pointer < THREAD_SIZE && !bulkhead_protects_mappings)
+		return true;
+	raw_local_irq_save(flags);
+	memo = memo_of(callee, n, pointer);
+	is_known = bulkhead_recalls(&memo);
+	raw_local_irq_restore(flags);
+	return is_known;
+}
+
+static bool fits(const struct bulkhead_function *callee, u32 n, unsigned long pointer,
+		 const struct bulkhead_pointee *pointee, struct bulkhead_event *event)
+{
+	const struct bulkhead_memo memo = memo_of(callee, n, pointer);
+	enum bulkhead_fit fit = bulkhead_judge_pointee(pointer, pointee, event);
+
+	if (fit == BULKHEAD_FITS_ALWAYS)
+		bulkhead_keep_memo(&memo);
+	return fit;
+}
+
 static bool may_write(const struct bulkhead_passing *passing, const struct bulkhead_function *callee,
 		      u32 n, struct bulkhead_event *event)
 {
@@ -78,22 +113,22 @@ static bool may_write(const struct bulkhead_passing *passing, const struct bulkh
 	bool has_key = !bulkhead_is_page_struct(pointer) && bulkhead_may_write(passing->running, pointer);
 	const struct bulkhead_pointee *pointee;
 
-	if (has_key && !(uses & BULKHEAD_USE_COUNTED))
+	if (has_key && (!(uses & BULKHEAD_USE_COUNTED) || bulkhead_is_on_stack(passing->running, pointer, 1)))
 		return true;
 	if (use_of(uses) == BULKHEAD_USE_WRITES && !has_key && !bulkhead_may_hand(pointer, event))
 		return false;
 	if (pointer < TASK_SIZE_MAX)
 		return true;
 	pointee = pointee_of(callee, n);
-	if (use_of(uses) == BULKHEAD_USE_CHANGES && !has_key && !bulkhead_may_show(pointer, pointee, event))
+	if (use_of(uses) == BULKHEAD_USE_CHANGES && !has_key && !fits(callee, n, pointer, pointee, event))
 		return false;
 	return !(uses & BULKHEAD_USE_COUNTED) || !pointee || !pointee->length_bytes ||
 	       has_room(pointer, argument_of(passing, n + 1), pointee, has_key, event);
 }
 
 /* @freed is 0 unless the argument is to be freed. */
-static bool may_pass(const struct bulkhead_passing *passing, const struct bulkhead_function *callee,
-		     u32 n, unsigned long freed)
+static noinline bool may_pass(const struct bulkhead_passing *passing,
+			      const struct bulkhead_function *callee, u32 n, unsigned long freed)
 {
 	struct bulkhead_event event = {
 		.kind = freed ? "free" : "argument",
@@ -127,7 +162,8 @@ static noinline long check_by_label(const struct bulkhead_passing *passing,
 		unsigned long pointer = *argument_of(passing, n), next;
 
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
-		    passes_at_once(passing->running, uses, pointer, PFN_DOWN(pointer - PAGE_OFFSET)))
+		    passes_at_once(passing->running, uses, pointer, PFN_DOWN(pointer - PAGE_OFFSET)) ||
+		    (uses % BIT(BULKHEAD_USE_BITS) == BULKHEAD_USE_CHANGES && is_known_to_fit(callee, n, pointer)))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then its offset or the object. */
 		if (use == BULKHEAD_USE_RELEASES && use_of(uses >> BULKHEAD_USE_BITS) == use) {
@@ -153,13 +189,14 @@ long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 			     const struct bulkhead_function *callee)
 {
 	const unsigned long *argument = passing->arguments;
-	u32 n, uses = callee->uses;
+	u32 uses = callee->uses;
 
-	for (n = 0; uses; n++, uses >>= BULKHEAD_USE_BITS)
-		if (use_of(uses) &&
-		    (n >= REGISTERS || (argument[n] && !passes_at_once(passing->running, uses, argument[n],
-								       PFN_DOWN(argument[n] - PAGE_OFFSET)))))
-			return check_by_label(passing, callee, n);
+	if (uses >> REGISTERS * BULKHEAD_USE_BITS)
+		return check_by_label(passing, callee, 0);
+	for (; uses; uses >>= BULKHEAD_USE_BITS, argument++)
+		if (use_of(uses) && *argument &&
+		    !passes_at_once(passing->running, uses, *argument, PFN_DOWN(*argument - PAGE_OFFSET)))
+			return check_by_label(passing, callee, argument - passing->arguments);
 	return 0;
 }
 

@@ -70,6 +70,7 @@ static bool is_own(u32 compartment, struct inode *inode)
 /* A disk's block may be read again while its page is up to date. */
 static bool has_unread_block(struct folio *folio)
 {
+#ifdef CONFIG_BLOCK
 	struct buffer_head *first = folio_test_private(folio) ? folio->private : NULL, *block = first;
 	unsigned int count;
 
@@ -80,6 +81,7 @@ static bool has_unread_block(struct folio *folio)
 			return true;
 		block = FETCH(block->b_this_page);
 	}
+#endif
 	return false;
 }
 

@@ -14,7 +14,7 @@
 #include "state/ledger.h"
 
 struct bulkhead_frame *bulkhead_frames __ro_after_init;
-unsigned long bulkhead_nr_frames __ro_after_init;
+unsigned long bulkhead_nr_frames __ro_after_init, bulkhead_ram __ro_after_init;
 
 /* Keeps a page from being freed while it is transferred. It comes before the tables' lock. */
 static arch_spinlock_t frames_lock = __ARCH_SPIN_LOCK_UNLOCKED;

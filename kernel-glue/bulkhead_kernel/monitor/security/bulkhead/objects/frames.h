@@ -21,8 +21,11 @@ struct bulkhead_frame {
 	bool holds_protected;
 } __aligned(8);
 
+/* passes/Following.cpp reads these three, and the record after the last. @bulkhead_ram is PAGE_OFFSET. */
 extern struct bulkhead_frame *bulkhead_frames;
-extern unsigned long bulkhead_nr_frames;
+extern unsigned long bulkhead_nr_frames, bulkhead_ram;
+
+static_assert(sizeof(struct bulkhead_frame) == 8 && offsetof(struct bulkhead_frame, holds_protected) == 7);
 
 /* Returns NULL early in booting, and for a device's memory. */
 static inline struct bulkhead_frame *bulkhead_frame(unsigned long number)

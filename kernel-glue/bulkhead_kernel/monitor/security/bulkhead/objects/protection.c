@@ -8,11 +8,15 @@
 #include "objects/rows.h"
 #include "objects/shadow.h"
 
+bool bulkhead_protects_mappings __read_mostly;
+
 void bulkhead_mark_protected(const void *start, size_t size)
 {
 	struct bulkhead_frame *frame;
 	const void *at;
 
+	if (is_vmalloc_addr(start))
+		WRITE_ONCE(bulkhead_protects_mappings, true);
 	for (at = PTR_ALIGN_DOWN(start, PAGE_SIZE); at < start + size; at += PAGE_SIZE) {
 		frame = bulkhead_frame(bulkhead_frame_of((unsigned long)at));
 		if (frame && !READ_ONCE(frame->holds_protected))

@@ -7,6 +7,9 @@
 #include "objects/frames.h"
 #include "state/keys.h"
 
+/* Some protected object has come from vmalloc(). */
+extern bool bulkhead_protects_mappings;
+
 static inline bool bulkhead_holds_protected(unsigned long address)
 {
 	const struct bulkhead_frame *frame = bulkhead_frame(bulkhead_frame_of(address));

@@ -3,7 +3,10 @@
 
 #include <linux/string.h>
 
+#include "objects/memos.h"
 #include "objects/shapes.h"
+
+DEFINE_PER_CPU(struct bulkhead_memo, bulkhead_memos[BIT(BULKHEAD_MEMO_BITS)]);
 
 /* Says whether a struct starts there. With a `*` before its name, a link to one has to lie there. */
 bool bulkhead_has_struct(const struct bulkhead_shape *shape, u32 offset, const char *name)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What lies at a place in one of the core's objects. */
+/* What lies at a place in an object. */
 
 #ifndef _BULKHEAD_OBJECTS_SHAPES_H
 #define _BULKHEAD_OBJECTS_SHAPES_H

@@ -6,7 +6,7 @@
 
 #include "state/root.h"
 
-/* What lies in a type of the core's. Its names are empty where it has none. */
+/* What lies in a type. Its names are empty where it has none. */
 struct bulkhead_shape {
 	/* A struct of a few words, such as the head of a list, is a link to what it points to. */
 	const char *name, *links_to;
