@@ -12,6 +12,7 @@
 #include "objects/protection.h"
 #include "objects/rows.h"
 #include "objects/shapes.h"
+#include "state/modules.h"
 
 /* No struct's members are written further apart in one go. */
 #define SMALL	256
@@ -111,12 +112,19 @@ void *bulkhead_follow(void *address, size_t size, const void *source, const void
 		      const char *type)
 {
 	unsigned long to = (unsigned long)address, frame = PFN_DOWN((unsigned long)source - PAGE_OFFSET);
+	const struct bulkhead_module *module = to < MODULES_VADDR || !bulkhead_root.active ? NULL :
+					       bulkhead_module_at(to);
 
 	/* That range has the stacks, and each `struct page`. */
 	if (to >= VMALLOC_START && to < __START_KERNEL_map && !bulkhead_protects_mappings)
 		return address;
+	/* Of a module, the core can write little but its `struct module` without being mediated. */
+	if (module && (to + size <= (unsigned long)module->module || to >= (unsigned long)(module->module + 1)))
+		return address;
+	/* The source is the core's own: a page with its key, its image, or a frame on its stack. */
 	if (frame < bulkhead_root.nr_pages ? !bulkhead_root.pages[frame].tag :
-	    (unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap)
+	    (unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap ||
+	    (unsigned long)source - current_stack_pointer < PAGE_SIZE)
 		return address;
 	/* The log names the caller, so the return address has to stay its own. */
 	__attribute__((musttail)) return judge(address, size, source, pointer, type);

@@ -71,38 +71,33 @@ static bool has_room(unsigned long pointer, unsigned long *length,
 	return room == event->size || (room && pointee->is_limit);
 }
 
-static __always_inline struct bulkhead_memo memo_of(const struct bulkhead_function *callee, u32 n,
-						    unsigned long pointer)
+static __always_inline struct bulkhead_memo memo_of(const struct bulkhead_passing *passing,
+						    const struct bulkhead_function *callee, u32 n)
 {
-	return bulkhead_memo_of(pointer, (unsigned long)callee + n);
+	return bulkhead_memo_of(*argument_of(passing, n),
+				(u32)((unsigned long)callee + n) | (u64)(passing->running >> 16) << 32);
 }
 
-/* Nothing on the core's stack has a known type. */
-static __always_inline bool is_known_to_fit(const struct bulkhead_function *callee, u32 n,
-					    unsigned long pointer)
+static __always_inline bool has_passed(const struct bulkhead_passing *passing,
+				       const struct bulkhead_function *callee, u32 n, u32 uses)
 {
+	u32 use = uses % BIT(BULKHEAD_USE_BITS);
+	unsigned long flags, pointer = *argument_of(passing, n);
 	struct bulkhead_memo memo;
-	unsigned long flags;
 	bool is_known;
 
-	if (pointer - current_stack_pointer < THREAD_SIZE && !bulkhead_protects_mappings)
+	if (use >= BULKHEAD_USE_RELEASES)
+		return false;
+	/* Nothing on the core's stack has a known type, and its stores to a module's are mediated. */
+	if (use == BULKHEAD_USE_CHANGES &&
+	    ((pointer - current_stack_pointer < THREAD_SIZE && !bulkhead_protects_mappings) ||
+	     bulkhead_stack_at(pointer)))
 		return true;
 	raw_local_irq_save(flags);
-	memo = memo_of(callee, n, pointer);
+	memo = memo_of(passing, callee, n);
 	is_known = bulkhead_recalls(&memo);
 	raw_local_irq_restore(flags);
 	return is_known;
-}
-
-static bool fits(const struct bulkhead_function *callee, u32 n, unsigned long pointer,
-		 const struct bulkhead_pointee *pointee, struct bulkhead_event *event)
-{
-	const struct bulkhead_memo memo = memo_of(callee, n, pointer);
-	enum bulkhead_fit fit = bulkhead_judge_pointee(pointer, pointee, event);
-
-	if (fit == BULKHEAD_FITS_ALWAYS)
-		bulkhead_keep_memo(&memo);
-	return fit;
 }
 
 static bool may_write(const struct bulkhead_passing *passing, const struct bulkhead_function *callee,
@@ -120,7 +115,7 @@ static bool may_write(const struct bulkhead_passing *passing, const struct bulkh
 	if (pointer < TASK_SIZE_MAX)
 		return true;
 	pointee = pointee_of(callee, n);
-	if (use_of(uses) == BULKHEAD_USE_CHANGES && !has_key && !fits(callee, n, pointer, pointee, event))
+	if (use_of(uses) == BULKHEAD_USE_CHANGES && !has_key && !bulkhead_may_show(pointer, pointee, event))
 		return false;
 	return !(uses & BULKHEAD_USE_COUNTED) || !pointee || !pointee->length_bytes ||
 	       has_room(pointer, argument_of(passing, n + 1), pointee, has_key, event);
@@ -135,12 +130,20 @@ static noinline bool may_pass(const struct bulkhead_passing *passing,
 		.compartment = bulkhead_passing_source(passing),
 		.size = 1,
 	};
+	struct bulkhead_memo memo;
 	unsigned long flags;
 	bool allowed;
 
 	/* No module, and none of its labels, goes away meanwhile. */
 	raw_local_irq_save(flags);
-	allowed = freed ? bulkhead_may_free(freed, &event) : may_write(passing, callee, n, &event);
+	if (freed) {
+		allowed = bulkhead_may_free(freed, &event);
+	} else {
+		memo = memo_of(passing, callee, n);
+		allowed = may_write(passing, callee, n, &event);
+		if (allowed && !event.is_passing)
+			bulkhead_keep_memo(&memo);
+	}
 	if (!allowed) {
 		event.ip = bulkhead_passing_ip(passing);
 		event.function = bulkhead_string(callee->name);
@@ -163,7 +166,7 @@ static noinline long check_by_label(const struct bulkhead_passing *passing,
 
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
 		    passes_at_once(passing->running, uses, pointer, PFN_DOWN(pointer - PAGE_OFFSET)) ||
-		    (uses % BIT(BULKHEAD_USE_BITS) == BULKHEAD_USE_CHANGES && is_known_to_fit(callee, n, pointer)))
+		    has_passed(passing, callee, n, uses))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then its offset or the object. */
 		if (use == BULKHEAD_USE_RELEASES && use_of(uses >> BULKHEAD_USE_BITS) == use) {

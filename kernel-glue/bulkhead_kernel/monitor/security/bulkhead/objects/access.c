@@ -122,6 +122,7 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 		return BULKHEAD_DENY;
 	if (bulkhead_is_lent_event(event->compartment, address, event->size)) {
 		event->object = "a trace event";
+		event->is_passing = true;
 		return BULKHEAD_ALLOW;
 	}
 	address = bulkhead_mapped_at(address, event->size);
@@ -160,6 +161,7 @@ enum bulkhead_verdict bulkhead_judge_write(unsigned long address, struct bulkhea
 /* May the compartment have a lock, a timer or the like at this address written? */
 bool bulkhead_may_hand(unsigned long address, struct bulkhead_event *event)
 {
+	event->is_passing |= bulkhead_is_page_struct(address);
 	return judge(address, BULKHEAD_RIGHT_HAND, event, false) != BULKHEAD_DENY;
 }
 

@@ -29,6 +29,7 @@ bool bulkhead_spares_creds(const struct bulkhead_instance *instance, struct bulk
 	    is_within(event, offsetof(struct cred, usage), offsetofend(struct cred, usage)) ||
 	    is_within(event, offsetof(struct cred, non_rcu), offsetofend(struct cred, non_rcu)))
 		return true;
+	event->is_passing = true;
 	bulkhead_for_each_call(call)
 		if (call->has_creds && call->prepared == cred && cred != current_real_cred())
 			return true;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Each CPU remembers which addresses have fitted which types, since naming an object takes hundreds
- * of instructions. A memo holds while the object has the same label, and the policy is the same.
+ * Each CPU remembers which addresses have passed which checks, since naming an object takes hundreds
+ * of instructions. A memo holds while the object has the same label, and no policy or module is loaded.
  */
 
 #ifndef _BULKHEAD_OBJECTS_MEMOS_H
@@ -14,7 +14,7 @@
 #define BULKHEAD_MEMO_BITS	8
 
 struct bulkhead_memo {
-	/* @question is the asker's own name for the type. */
+	/* @question is the asker's own name for the check. */
 	unsigned long address, question;
 	s32 label;
 	u32 edition;
@@ -27,7 +27,9 @@ DECLARE_PER_CPU(struct bulkhead_memo, bulkhead_memos[BIT(BULKHEAD_MEMO_BITS)]);
 static __always_inline struct bulkhead_memo bulkhead_memo_of(unsigned long address,
 							     unsigned long question)
 {
-	struct bulkhead_memo memo = { address, question, 0, bulkhead_root.edition_number };
+	struct bulkhead_memo memo = {
+		address, question, 0, bulkhead_root.edition_number + READ_ONCE(bulkhead_root.nr_links)
+	};
 	unsigned long frame = PFN_DOWN(address - PAGE_OFFSET);
 	const struct slab *slab;
 	const s32 *label;
@@ -41,7 +43,7 @@ static __always_inline struct bulkhead_memo bulkhead_memo_of(unsigned long addre
 		memo.address %= sizeof(struct page);
 		memo.label = 1;
 	} else {
-		memo.label = address - (unsigned long)_text < _end - _text;
+		memo.label = address >= __START_KERNEL_map;
 	}
 	return memo;
 }

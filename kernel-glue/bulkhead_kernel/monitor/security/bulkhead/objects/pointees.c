@@ -56,31 +56,32 @@ static bool is_handed(const struct bulkhead_instance *instance, unsigned long ad
 }
 
 /* @pointee is NULL if the policy does not say what the function takes. */
-enum bulkhead_fit bulkhead_judge_pointee(unsigned long address, const struct bulkhead_pointee *pointee,
-					 struct bulkhead_event *event)
+bool bulkhead_may_show(unsigned long address, const struct bulkhead_pointee *pointee,
+		       struct bulkhead_event *event)
 {
 	struct bulkhead_instance instance;
 	bool is_fit;
 
 	if (bulkhead_is_page_struct(address)) {
 		if (!pointee || (IS_ALIGNED(address, sizeof(struct page)) && takes_page(pointee)))
-			return BULKHEAD_FITS_ALWAYS;
+			return true;
 		event->rule = OTHER_TYPE;
+		event->is_passing = true;
 		return bulkhead_find_page_struct(address, &instance) && is_handed(&instance, address, event);
 	}
 	/* A write there would fault anyway. */
 	if (is_kernel_rodata(address) || bulkhead_key_at(address) == BULKHEAD_KEY_CODE)
-		return BULKHEAD_FITS_ALWAYS;
+		return true;
 	if (bulkhead_is_monitors(address, event))
-		return BULKHEAD_MISFIT;
+		return false;
 	if (!bulkhead_find_static(address, &instance))
 		return !pointee || !bulkhead_is_others_file(address, event);
 	is_fit = fits(&instance, address, pointee);
 	if (is_protected(&instance, address)) {
 		if (!is_handed(&instance, address, event))
-			return BULKHEAD_MISFIT;
+			return false;
 	} else if (is_fit || is_handed(&instance, address, event)) {
-		return is_fit ? BULKHEAD_FITS_ALWAYS : BULKHEAD_FITS_NOW;
+		return true;
 	}
 	event->rule = OTHER_TYPE;
 	return is_fit;

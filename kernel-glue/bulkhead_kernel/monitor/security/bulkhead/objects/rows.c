@@ -281,6 +281,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 		}
 	if (offset == end)
 		return !all.is_protected || bulkhead_spares_creds(instance, event);
+	event->is_passing = true;
 	/* The core passes its structs everywhere, so for those only the rows count. */
 	is_cores = instance->owner == BULKHEAD_CORE &&
 		   (all.is_struct || (instance->type && *instance->type));

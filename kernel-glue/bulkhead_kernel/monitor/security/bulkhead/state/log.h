@@ -33,6 +33,8 @@ struct bulkhead_event {
 	bool is_final;
 	/* It is against the monitor itself, and so goes ahead only if all is in `audit`. */
 	bool is_grave;
+	/* It is allowed now, and may not be later at the same address and label. */
+	bool is_passing;
 	/* The party whose memory or function it is, where that is known. */
 	u32 party;
 };
