@@ -107,18 +107,34 @@ def test_a_static_function_does_not_get_its_namesakes_gate(attempts):
     }
 
 
-@pytest.mark.parametrize("mode", ["audit", "enforce"])
-def test_a_page_is_transferred_only_by_its_rule(boot, guest_policy, tmp_path, mode):
+def transfer(boot, guest_policy, folder, mode, any_file):
     """The intruder gets a rule for the second half of a page, and none for giving the page back."""
     policy = storage.load(guest_policy)
     (pages,) = (row for row in policy.objects if row.object == "page data")
     pair = model.Pair("core", "intruder", ((2048, 4095),))
     changed = replace(pages, members=(*pages.members, "intruder"), pairs=(*pages.pairs, pair))
     objects = tuple(changed if row is pages else row for row in policy.objects)
-    objects += (replace(changed, object=knowledge.ANY_FILE, mode="mediate", pairs=(), sites=()),)
-    (tmp_path / "blob").write_bytes(blob.render(replace(policy, objects=objects)))
-    script = f"bulkheadctl load {tmp_path}/blob --mode {mode} && sh {ROOT}/tests/guest/transfers.sh"
-    run = boot(script, [tmp_path], mode="off")
+    if any_file:
+        objects += (
+            replace(changed, object=knowledge.ANY_FILE, mode="mediate", pairs=(), sites=()),
+        )
+    (folder / "blob").write_bytes(blob.render(replace(policy, objects=objects)))
+    script = f"bulkheadctl load {folder}/blob --mode {mode} && sh {ROOT}/tests/guest/transfers.sh"
+    return boot(script, [folder], mode="off")
+
+
+@pytest.mark.parametrize(("mode", "outcome"), [("audit", "done"), ("enforce", "failed")])
+def test_a_member_cannot_take_a_page_of_another_mount(boot, guest_policy, tmp_path, mode, outcome):
+    run = transfer(boot, guest_policy, tmp_path, mode, any_file=False)
+    assert (
+        f"copy_inside_ranges {outcome}" in run.output and f"\ninside_ranges {outcome}" in run.output
+    )
+    assert {(r["compartment"], r["object"]) for r in run.log} == {("intruder", knowledge.ANY_FILE)}
+
+
+@pytest.mark.parametrize("mode", ["audit", "enforce"])
+def test_a_page_is_transferred_only_by_its_rule(boot, guest_policy, tmp_path, mode):
+    run = transfer(boot, guest_policy, tmp_path, mode, any_file=True)
     refused = "failed" if mode == "enforce" else "done"
     assert re.findall(r"^(\w+) (done|failed)$", run.output, re.MULTILINE) == [
         ("copy_into_ranges", refused),

@@ -57,5 +57,6 @@ class Pointees:
                 yield Pointee(position, (), length_bytes, is_limit)
             elif use == "changes" and parameter.pointee != NONE:
                 declared = callee.unit.layouts[parameter.pointee]
-                if not declared.is_anonymous:
+                # A struct with no members has the address of whatever follows it.
+                if declared.size and not declared.is_anonymous:
                     yield Pointee(position, self._structs(declared))

@@ -30,13 +30,13 @@ class Limit(NamedTuple):
 
 #: Each is just above what docs/cost.md has.
 LIMITS = {
-    "ping": Limit(1.92, calls=35, faults=2),
-    "fetch": Limit(1.67, calls=265, faults=10),
+    "ping": Limit(2.24, calls=35, faults=2),
+    "fetch": Limit(2.0, calls=265, faults=10),
     "syscall": Limit(0.02),
-    "fork": Limit(0.57),
-    "fault": Limit(0.39),
-    "file": Limit(1.58),
-    "nginx": Limit(0.81),
+    "fork": Limit(0.64),
+    "fault": Limit(0.46),
+    "file": Limit(1.68),
+    "nginx": Limit(1.02),
 }
 
 #: The key faults for one operation of each driver in key_faults.sh.

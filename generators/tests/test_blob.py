@@ -24,7 +24,7 @@ def test_holds_the_policy(policy):
 
 
 def test_the_sample_fills_every_table():
-    assert len(TABLES) == 17
+    assert len(TABLES) == 18
     assert all(read_blob(SAMPLE)[1].values())
 
 

@@ -25,7 +25,7 @@ GOOD = blob.render(build.crowded())
 ROWS = read_blob(GOOD)[1]
 NONE = 2**32 - 1
 SECTIONS = [*TABLES, "strings"]
-DIRECTORY = dict(zip(SECTIONS, struct.iter_unpack("<II", GOOD[48:192]), strict=True))
+DIRECTORY = dict(zip(SECTIONS, struct.iter_unpack("<II", GOOD[48:200]), strict=True))
 SHAPES = {"u64": "<Q", "slice": "<II"}
 
 #: Prints the tables of the blob on its input, or else the parser's message.
@@ -96,7 +96,7 @@ def patched(at, new, data=GOOD):
 def start(table, row=0):
     before = (DIRECTORY[name] for name in SECTIONS[: SECTIONS.index(table)])
     return (
-        192 + sum((count * size + 7) // 8 * 8 for count, size in before) + row * DIRECTORY[table][1]
+        200 + sum((count * size + 7) // 8 * 8 for count, size in before) + row * DIRECTORY[table][1]
     )
 
 
@@ -235,7 +235,7 @@ DAMAGE = {
     "this is not a policy blob": [patched(7, b"E")],
     "the blob has another version of the format": [patched(8, b"\0"), patched(8, b"\3")],
     "the blob's checksum is wrong": [GOOD[:-8], GOOD[:16] + b"\xff" + GOOD[17:]],
-    "a table ends beyond the blob": [sealed(GOOD[:-1]), sealed(GOOD[:192])],
+    "a table ends beyond the blob": [sealed(GOOD[:-1]), sealed(GOOD[:200])],
     "the blob goes on after its last table": [sealed(GOOD + bytes(n)) for n in (1, 8)],
     "the strings do not end with a NUL": [patched(STRINGS_END - 1, b"x"), NO_STRINGS],
     "the strings are out of order": [patched(start("strings") + 1, c) for c in (b"\xff", b"\0")],

@@ -18,6 +18,8 @@ from .lodgings import Lodgings
 from .objects import Object, Objects
 from .usage import Usages
 
+Shared = list[tuple[Layout, Placement]]
+
 _DATA = ("pointer", "table")
 
 
@@ -35,31 +37,35 @@ def _overwriters(cell: Cell, objects: Objects, usages: Usages) -> set[str]:
     }
 
 
-def _exposed(program: Program, placed: Mapping[Object, Placement]) -> dict[Layout, set[str]]:
+def in_classes(placed: Mapping[Object, Placement], lodgings: Lodgings) -> Shared:
+    """Return the structs in shared objects, each with the object that it lies in."""
+    lying = [(found, found.layout) for found in placed if found.layout]
+    lying += [(lodging.host.object, lodging.lodger) for lodging in lodgings.all]
+    return [
+        (inner, placed[found])
+        for found, layout in dict.fromkeys(lying)
+        if found in placed and placed[found].mode == "share"
+        for inner in layout.embedded
+    ]
+
+
+def _exposed(program: Program, shared: Shared) -> dict[Layout, set[str]]:
     """The modules that can write each struct with a key, or point such a struct at a forged one."""
     found: dict[Layout, set[str]] = defaultdict(set)
-    for shared, row in placed.items():
-        for layout in shared.layout.embedded if shared.layout and row.mode == "share" else ():
-            tables = (member.struct for member in layout.members if member.kind == "table")
-            pointees = (x for name in tables for x in program.layouts.by_name.get(name, ()))
-            for exposed in (layout, *pointees):
-                found[exposed].update(set(row.members) - {CORE})
+    for layout, row in shared:
+        tables = (member.struct for member in layout.members if member.kind == "table")
+        pointees = (x for name in tables for x in program.layouts.by_name.get(name, ()))
+        for exposed in (layout, *pointees):
+            found[exposed].update(set(row.members) - {CORE})
     return found
 
 
-def with_structs(
-    classes: list[SharingClass], placed: Mapping[Object, Placement], lodgings: Lodgings
-) -> list[SharingClass]:
+def with_structs(classes: list[SharingClass], shared: Shared) -> list[SharingClass]:
     """Name the structs in each class in which a member could forge a pointer to data."""
-    lying = [(found, found.layout) for found in placed if found.layout]
-    lying += [(lodging.host.object, lodging.lodger) for lodging in lodgings.all]
-    inside: dict[str | None, set[Layout]] = defaultdict(set)
-    for found, layout in lying:
-        if found in placed:
-            inside[placed[found].sharing_class] |= layout.embedded
 
     def names(row: SharingClass) -> set[str]:
-        named = (layout for layout in inside[row.name] if not layout.is_anonymous)
+        own = {layout for layout, placed in shared if placed.sharing_class == row.name}
+        named = (layout for layout in own if not layout.is_anonymous)
         return {x.name for x in named if any(leaf.kind in _DATA for leaf in x.leaves)}
 
     return [replace(row, structs=tuple(sorted(names(row)))) for row in classes]
@@ -113,10 +119,10 @@ def find(
     graph: CallGraph,
     objects: Objects,
     usages: Usages,
-    placed: Mapping[Object, Placement],
+    shared: Shared,
 ) -> list[Pointer]:
     """Return the rows in order."""
-    found = list(_rows(graph, objects, usages, _exposed(program, placed)))
+    found = list(_rows(graph, objects, usages, _exposed(program, shared)))
     # The monitor knows a variable by its name alone, so a namesake needs its own row too.
     checked = {(row.object, c) for row, crosses in found if crosses for c in row.callers}
     rows = (row for row, _ in found if any((row.object, c) in checked for c in row.callers))

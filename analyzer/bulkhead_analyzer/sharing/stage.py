@@ -130,13 +130,14 @@ def analyze(
     unknown = usages.get(objects.unknown, Usage()).permissions
     untyped = [(permission.compartment, at) for permission in unknown for at in permission.sites]
     ordered = [placed[found] for found in sorted(placed, key=lambda found: found.order)]
+    shared = pointers.in_classes(placed, lodgings)
     return Sharing(
         objects=ordered,
-        classes=pointers.with_structs(classes, placed, lodgings),
+        classes=pointers.with_structs(classes, shared),
         writes=sorted(rows, key=_write_order),
         grants=sorted(grants, key=_grant_order),
         reads=reads.find(program, objects, writes),
-        pointers=pointers.find(program, graph, objects, usages, placed),
+        pointers=pointers.find(program, graph, objects, usages, shared),
         denials=denials,
         blind_spots=[
             *coverage.by_function(

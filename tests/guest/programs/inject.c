@@ -172,11 +172,11 @@ static void name_object(void)
 
 static int inject(char *line, const char *compartment)
 {
-	const char *number = strtok(line, " \n"), *kind = strtok(NULL, " \n"), *word;
+	const char *number = strtok(line, "\n "), *kind = strtok(NULL, "\n "), *word;
 	int status, is_store = !strcmp(kind, "store"), is_own = 0, n = 0;
 
-	fault = (struct order){ is_store ? ORDER_STORE : ORDER_CALL, value_of(strtok(NULL, " \n")) };
-	while ((word = strtok(NULL, " \n")))
+	fault = (struct order){ is_store ? ORDER_STORE : ORDER_CALL, value_of(strtok(NULL, "\n ")) };
+	while ((word = strtok(NULL, "\n ")))
 		fault.arguments[n++] = value_of(word);
 	if (is_store)
 		is_own = has_key(fault.address);

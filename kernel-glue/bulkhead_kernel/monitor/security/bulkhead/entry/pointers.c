@@ -72,9 +72,20 @@ static bool is_held_anywhere(u32 function)
 	return false;
 }
 
+static bool is_taken_static(unsigned long target)
+{
+	const struct bulkhead_file_record *record;
+
+	for (record = __start_bulkhead_files; record < __stop_bulkhead_files; record++)
+		if (record->function == target)
+			return true;
+	return false;
+}
+
 /*
  * For a call that has no row, through memory that modules can write and that has @tag. It may lead
- * to a module's gate, or to what some row lists. A module without IR may store what it imports.
+ * to a module's gate, or to what some row lists. A module without IR may store what it imports, and
+ * the core its own callbacks, in a struct that the analysis has not found there.
  */
 bool bulkhead_may_provide(u32 tag, unsigned long target)
 {
@@ -94,7 +105,7 @@ bool bulkhead_may_provide(u32 tag, unsigned long target)
 		     bulkhead_find_gate(owner, entry->function)))
 			return true;
 	}
-	return is_callback(target);
+	return is_callback(target) || is_taken_static(target);
 }
 
 long bulkhead_refuse_pointer(u32 source, const void *argument)

@@ -24,13 +24,23 @@
 	_value;									\
 })
 
+static int compare_ends(const void *key, const void *item)
+{
+	const struct bulkhead_gate *wanted = key, *gate = item;
+
+	return wanted->source - gate->source ?: wanted->target - gate->target;
+}
+
 /* A file system has libraries write for it, as ext4 has jbd2. */
 static bool calls(u32 source, u32 target)
 {
-	const struct bulkhead_gate *gate = bulkhead_root.policy.gates;
+	const struct bulkhead_gate wanted = { .source = source, .target = target };
+	const struct bulkhead_gate *gates = bulkhead_root.policy.gates;
+	u32 count = bulkhead_root.policy.nr_gates;
+	u32 i = bulkhead_bisect(&wanted, gates, count, sizeof(wanted), compare_ends);
 
-	for (; gate < bulkhead_root.policy.gates + bulkhead_root.policy.nr_gates; gate++)
-		if (gate->source == source && gate->target == target && gate->kind == BULKHEAD_GATE_CALL)
+	for (; i < count && !compare_ends(&wanted, &gates[i]); i++)
+		if (gates[i].kind == BULKHEAD_GATE_CALL)
 			return true;
 	return false;
 }
