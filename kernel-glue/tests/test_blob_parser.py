@@ -230,7 +230,7 @@ CORE, E1000 = find("compartments", name="core"), find("compartments", name="e100
 FROM_CORE, TO_CORE = find("gates", source=CORE), find("gates", target=CORE)
 SHARED, TRANSFERRED = find("objects", mode="share"), find("objects", mode="transfer")
 STRINGS_END = start("strings") + DIRECTORY["strings"][0]
-NO_STRINGS = patched(184, bytes(4), GOOD[: start("strings")])
+NO_STRINGS = patched(192, bytes(4), GOOD[: start("strings")])
 DAMAGE = {
     "this is not a policy blob": [patched(7, b"E")],
     "the blob has another version of the format": [patched(8, b"\0"), patched(8, b"\3")],
