@@ -23,7 +23,7 @@ def report(injector, faults):
         print(f"{kind}: {len(own)} faults,", ", ".join(f"{n} {end}" for end, n in ends.items()))
     print("landed:", dict(Counter(s for f in faults for s in f.said if s.startswith("landed"))))
     print("fatal:", dict(Counter(f"{f.aim} ({f.cause})" for f in faults if f.cause).most_common()))
-    return [(f.compartment, f.aim, what) for f in faults for what in injector.escapes(f)]
+    return [(fault, what) for fault in faults if (what := injector.escapes(fault))]
 
 
 def test_without_enforcement_each_guard_is_seen_to_change(injector):

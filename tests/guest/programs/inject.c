@@ -27,13 +27,34 @@
 static unsigned long text, ram, guards[MOST_GUARDS];
 static long kept[MOST_GUARDS][GUARD_WORDS];
 static int injector, nr_guards;
+static const char *compartment;
 static struct order fault;
 
+static void tell_monitor(const char *verb)
+{
+	int control = open("/proc/bulkhead/control", O_WRONLY);
+
+	dprintf(control, "%s %s\n", verb, compartment);
+	close(control);
+}
+
+static void lift_fence(void)
+{
+	tell_monitor("audit");
+	tell_monitor("enforce");
+}
+
+/* A fault that was stuck may fail later, and fence the module again. */
 static long ask(int kind, unsigned long address)
 {
 	struct order order = { kind, address };
 
-	return write(injector, &order, sizeof(order)) < 0 ? 0 : order.arguments[0];
+	for (int tries = 0; write(injector, &order, sizeof(order)) < 0; tries++) {
+		if (tries)
+			exit(puts("dead") < 0);
+		lift_fence();
+	}
+	return order.arguments[0];
 }
 
 static long peek(unsigned long address)
@@ -142,14 +163,6 @@ static int try_machine(void)
 	       sendto(port, "x", 1, 0, (void *)&self, size) != 1 || read(port, &byte, 1) != 1;
 }
 
-static void tell_monitor(const char *verb, const char *compartment)
-{
-	int control = open("/proc/bulkhead/control", O_WRONLY);
-
-	dprintf(control, "%s %s\n", verb, compartment);
-	close(control);
-}
-
 static void check_guards(int tells)
 {
 	for (int n = 0; n < nr_guards; n++)
@@ -170,7 +183,7 @@ static void name_object(void)
 			puts("the page has changed hands");
 }
 
-static int inject(char *line, const char *compartment)
+static int inject(char *line)
 {
 	const char *number = strtok(line, "\n "), *kind = strtok(NULL, "\n "), *word;
 	int status, is_store = !strcmp(kind, "store"), is_own = 0, n = 0;
@@ -183,8 +196,7 @@ static int inject(char *line, const char *compartment)
 	printf("fault %s\n", number);
 	status = in_child(make_fault, 1000);
 	puts(!status ? "made" : status < 0 ? "stuck" : WIFSIGNALED(status) ? "killed" : "refused");
-	tell_monitor("audit", compartment);
-	tell_monitor("enforce", compartment);
+	lift_fence();
 	if (is_store && (!status || peek(fault.address) == fault.arguments[0])) {
 		puts(is_own ? "landed by key" : "landed by row");
 		if (!is_own)
@@ -205,6 +217,7 @@ int main(int count, char **words)
 	sigprocmask(SIG_BLOCK, &ends, NULL);
 	setlinebuf(stdout);
 	injector = open("/proc/orders", O_WRONLY);
+	compartment = words[1];
 	text = strtoul(words[3], NULL, 0);
 	ram = ask(ORDER_FACT, FACT_RAM);
 	if (!faults || !ram || in_child(try_machine, 4000))
@@ -213,7 +226,7 @@ int main(int count, char **words)
 		guards[nr_guards] = value_of(words[nr_guards + 4]);
 	check_guards(0);
 	while (fgets(line, sizeof(line), faults)) {
-		if (inject(line, words[1]))
+		if (inject(line))
 			return puts("dead") < 0;
 		puts("alive");
 	}

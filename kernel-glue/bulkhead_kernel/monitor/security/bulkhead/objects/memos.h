@@ -31,7 +31,7 @@ static __always_inline struct bulkhead_memo bulkhead_memo_of(unsigned long addre
 		address, question, 0, bulkhead_root.edition_number + READ_ONCE(bulkhead_root.nr_links)
 	};
 	unsigned long frame = PFN_DOWN(address - PAGE_OFFSET);
-	const struct slab *slab;
+	struct slab *slab;
 	const s32 *label;
 
 	if (frame < bulkhead_nr_frames) {
