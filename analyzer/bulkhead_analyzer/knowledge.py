@@ -54,7 +54,7 @@ COUNTING: list[str] = _functions["counting"]
 QUICK = Names(_functions["quick"])
 COMPILER_CALLS = Names(_functions["compiler_calls"])
 NEVER_SWITCH = frozenset(_functions["never_switch"])
-LIMITED: list[str] = _functions["limited"]
+LIMITED = Names(_functions["limited"])
 FORMATTING: dict[str, list[int]] = _functions["formatting"]
 _BORROWING: list[tuple[Names, list[int]]] = [
     (Names([name]), written) for name, written in _functions["borrowing"].items()

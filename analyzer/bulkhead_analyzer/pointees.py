@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from bulkhead_policy.model import CORE, Pointee
 
@@ -52,7 +51,7 @@ class Pointees:
                 continue
             parameter = parameters[position]
             if parameter.is_buffer and self._summaries.flags(callee, position) & WRITTEN:
-                is_limit = any(fnmatchcase(callee.name, name) for name in knowledge.LIMITED)
+                is_limit = callee.name in knowledge.LIMITED
                 length_bytes = parameters[position + 1].size if parameter.is_counted else 0
                 yield Pointee(position, (), length_bytes, is_limit)
             elif use == "changes" and parameter.pointee != NONE:
