@@ -20,15 +20,15 @@ def first(policy, name):
 
 
 @pytest.mark.parametrize(
-    ("code", "name"),
+    ("code", "name", "least"),
     [
-        ("int f(struct ops *o, struct cred *c) { return o->run(c); }", "commit_creds"),
-        ("void f(struct cred *c, long n) { memset(c, 0, n); }", "struct cred"),
+        ("int f(struct ops *o, struct cred *c) { return o->run(c); }", "commit_creds", 91),
+        ("void f(struct cred *c, long n) { memset(c, 0, n); }", "struct cred", 50),
     ],
 )
-def test_it_closes_what_the_analysis_could_not_rule_out(analyse, code, name):
+def test_it_closes_what_the_analysis_could_not_rule_out(analyse, code, name, least):
     risk = first(analyse(SHARED, core=CORE, a=code), name)
-    assert risk["score"] >= 50
+    assert risk["score"] >= least
     assert not first(analyse(SHARED, rules=risk["rule"], core=CORE, a=code), name)
 
 
