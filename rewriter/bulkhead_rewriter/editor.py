@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from . import liveness, orc, prover, views
+from .assembly import JUMP_SIZE
 from .flow import Flow, Pin
 from .profiles import Profile
-from .program import Patch, Program
+from .program import INT3, Patch, Program
 from .proposals import Edit, Proposer
 from .tables import Site, Tables
 from .views import Match
@@ -38,6 +39,8 @@ class Editor:
 
     def remove(self, hit: Match) -> str:
         """Remove a hit, and return the method."""
+        if self._drop_placeholders(hit):
+            return "target"
         if doubt := self._flow.doubt(hit.address):
             raise Refused(doubt)
         #: By the instructions, since the same ones in another place fare no better.
@@ -57,6 +60,23 @@ class Editor:
                 break
         first = next(iter(objections.values()), None)
         raise Refused(f"not proved: {first}" if first else self._why_none(hit))
+
+    def _is_clean(self, start: int, end: int) -> bool:
+        hits = self._views.near(start, end)
+        return not any(start - hit.pattern.size < hit.address < end for hit in hits)
+
+    def _drop_placeholders(self, hit: Match) -> bool:
+        """All placeholders call the same function, so a row may as well name a clean one."""
+        overlapped = self.tables.replaced_from(hit.address, hit.address + hit.pattern.size)
+        rows = [site for site in overlapped if site.is_placeholder]
+        places = (s.target for s in self.tables.alternatives if s.is_placeholder and s.target)
+        clean = (place for place in places if self._is_clean(place, place + JUMP_SIZE))
+        spare = next(clean, None) if rows and self.program.file.is_linked else None
+        for site in rows if spare else ():
+            assert site.target
+            self.program.write(Patch(site.target, INT3 * JUMP_SIZE, {}))
+            self.tables.change(site, replace(site, target=spare))
+        return bool(spare)
 
     def _why_none(self, hit: Match) -> str:
         op = self._proposer.holder(hit.address)

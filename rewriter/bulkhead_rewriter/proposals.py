@@ -272,13 +272,14 @@ class Proposer:
         instruction, target = op.instruction, op.instruction.near_branch_target
         is_near = instruction.is_call_near or instruction.is_jmp_near or instruction.is_jcc_near
         # A branch within an alternative's replacement is copied with it, and is not adjusted.
-        is_inner = any(
-            site.target and 0 <= target - site.target <= site.replacement_length
+        is_fixed = any(
+            site.is_placeholder
+            or (site.target and 0 <= target - site.target <= site.replacement_length)
             for site in self._tables.replaced_from(op.origin, instruction.next_ip)
         )
         rows = [s for s in self._tables.at(op.origin) if s.table.takes_jumps]
         rows *= instruction.is_call_near
-        if is_near and not is_inner and self._is_redirectable(op, rows):
+        if is_near and not is_fixed and self._is_redirectable(op, rows):
             onward = replace(jump_to(target, target), relocations=op.relocations)
             for stub in self._outside([onward], op.origin):
                 branch = replace(op.changed(near_branch64=stub.patch.address), relocations={})

@@ -17,6 +17,8 @@ from .profiles import REACH
 from .program import Program
 
 Rule = Literal["fixed", "redirectable", "movable", "free"]
+#: A flag of an alternative, in the two bytes after its feature.
+_DIRECT_CALL = 2
 _MASK = (1 << 64) - 1
 
 
@@ -60,6 +62,9 @@ class Site:
     #: A handler, a label, or an alternative's replacement.
     target: int | None = None
     replacement_length: int = 0
+    #: The replacement is a call, which Linux aims at whatever the original calls through memory.
+    #: It does so by adding a distance, so the file's call must keep its target.
+    is_placeholder: bool = False
 
 
 def _rows(program: Program, kind: Kind, start: int, data: bytes, size: int) -> Iterator[Site]:
@@ -76,7 +81,8 @@ def _rows(program: Program, kind: Kind, start: int, data: bytes, size: int) -> I
         if kind.kind == "alternative":
             # The two lengths follow the CPU feature, which has grown from two bytes to four.
             length, other = struct.unpack_from("BB", data, at + (12 if size == 14 else 10))
-            yield Site(kind, rule, row, address, length, target, other)
+            is_placeholder = size == 14 and bool(data[at + 10] & _DIRECT_CALL)
+            yield Site(kind, rule, row, address, length, target, other, is_placeholder)
         else:
             yield Site(kind, rule, row, address, 0, target)
 
@@ -144,6 +150,8 @@ class Tables:
         """Make a row name another place or target."""
         self.sites[old.address].remove(old)
         self.sites[new.address].append(new)
+        if old.table.kind == "alternative":
+            self.alternatives[self.alternatives.index(old)] = new
         self.corrections[old.row] += new.address - old.address
         if old.table.target and old.target and new.target:
             self.corrections[old.row + old.table.target] += new.target - old.target

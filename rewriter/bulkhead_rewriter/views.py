@@ -62,6 +62,10 @@ class Views:
         if not site.target or not site.replacement_length:
             yield Patch(site.address, nops(site.length), {})
             return
+        if site.is_placeholder:
+            # Its target is chosen while booting.
+            yield Patch(site.address, bytes([_CALL, 0, 0, 0, 0]).ljust(site.length, NOPS[1]), {})
+            return
         source = program.read(site.target, site.target + site.replacement_length)
         code, distance = source.code, site.address - site.target
         if len(code) == 5 and code[0] in (_CALL, _JUMP) and program.file.is_linked:

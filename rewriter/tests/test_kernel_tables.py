@@ -196,6 +196,29 @@ def test_a_call_in_a_replacement_is_clean_where_it_is_copied_to(build):
     assert result.text[int(call.split()[1], 16)].startswith(f"jmp {BASE + 0x114:x}")
 
 
+PARAVIRTUAL = """1: call *8(%rip); 2: .fill {}, 1, 0xfc
+.pushsection .altinstr_replacement, "ax"; 3: call placeholder; 4: .popsection
+row .altinstructions, .long 1b - ., 3b - .
+row .altinstructions, .byte 0x75, 0, 2, 0, 2b - 1b, 4b - 3b
+"""
+
+
+@pytest.mark.parametrize("where", ["copied", "in place"])
+def test_a_paravirtual_call_keeps_its_placeholders_target(build, where):
+    # Linux adds the distance from that target to the real one. 0x300f would be a wrmsr.
+    gap, flags = 0x300F - 7, []
+    if where == "in place":
+        gap, flags = 0, [f"--section-start=.altinstr_replacement={BASE + 12 - 5 + 0xCFF1:#x}"]
+    code = PARAVIRTUAL.format(0) + PARAVIRTUAL.format(gap) + "placeholder: ret"
+    result = Result(build, code, kernel=True, flags=flags)
+    start, rows = result.section(".altinstructions")
+    for at in (4, 18):
+        call = result.text[start + at + struct.unpack_from("<i", rows, at)[0]]
+        assert call.startswith(f"call {BASE + 12 + gap:x}")
+    assert result.methods == ["target"] * (where == "in place")
+    assert stray_bytes.searched(result.path) == set()
+
+
 def test_nothing_moves_out_of_an_alternative(build):
     result = Result(build, ALTERNATIVE.format(".skip 5, 0x90", "cld", "mov $0x300f, %eax"))
     assert set(result.methods) == {"it is an alternative"}
