@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 PYTEST_FLAGS ?=
+# For `enforcing` and `benchmark-enforcement`.
+BACKEND ?= pks
 
 INSTALL := sh toolchain/bulkhead_toolchain/install_packages.sh
 RUN := .venv/bin/python -m
@@ -11,14 +13,16 @@ PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 LINUX := /usr/src/linux-source-6.12.tar.xz
 BUILD := $(BULKHEAD) kernel build --source $(LINUX) --config configs/demo.config
 MODULES := --module tests/guest --module build/sample
+SUFFIX := $(if $(filter pku,$(BACKEND)),-pku)
 RECOVERY_TESTS := analyzer/tests/test_recovery.py
 CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
-	kernel-glue/bulkhead_kernel/linux kernel-glue/tests/fuzz tests/guest tests/drivers
+	kernel-glue/bulkhead_kernel/linux kernel-glue/bulkhead_kernel/keys \
+	kernel-glue/tests/fuzz tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
-	benchmark-modules benchmark-debian test-debian test-drivers test-faults test-kernels test-lockdep soak test-recovery enforcing \
+	benchmark-modules benchmark-debian test-debian test-drivers test-faults test-kernels test-lockdep test-pku soak test-recovery enforcing \
 	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -39,6 +43,7 @@ help:
 	@echo 'make test-faults   inject 10,000 seeded faults with the rights of real modules'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-lockdep  unwind failed modules in a small kernel with lockdep'
+	@echo 'make test-pku      run the enforcing kernel'"'"'s tests with user keys'
 	@echo 'make test-tutorial run docs/tutorial.md outside the checkout'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
 	@echo 'make soak          build a kernel with preemption, and run it for ten minutes under enforce'
@@ -100,7 +105,7 @@ benchmark-distribution: tools
 benchmark-enforcement: enforcing
 	@$(INSTALL) test cost
 	status=0; for part in 'cost build/guest' 'exposure build/demo'; do \
-		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/enforcing || status=$$?; \
+		PYTHONPATH=benchmarks $(RUN) enforcement.$$part build/enforcing$(SUFFIX) || status=$$?; \
 	done; exit $$status
 
 benchmark-debian: test-tools
@@ -122,6 +127,12 @@ test-drivers: test-tools
 
 test-faults: test-tools enforcing
 	$(PYTEST) -rP -m faults
+
+test-pku: test-tools
+	@$(INSTALL) demo drivers
+	$(MAKE) --no-print-directory enforcing BACKEND=pku
+	BULKHEAD_TEST_BACKEND=pku $(PYTEST) $(PARALLEL) -m 'enforcing and not optional'
+	BULKHEAD_TEST_BACKEND=pku $(PYTEST) -m drivers
 
 test-lockdep: test-tools
 	@$(INSTALL) demo
@@ -167,8 +178,8 @@ kernel: tools
 enforcing: kernel
 	PYTHONPATH=tests $(RUN) drivers $(LINUX) build/sample
 	$(BUILD) $(MODULES) -o build/guest
-	$(BULKHEAD) analyze build/guest -o build/guest.json >/dev/null
-	$(BUILD) $(MODULES) --policy build/guest.json -o build/enforcing
+	$(BULKHEAD) analyze build/guest --backend $(BACKEND) -o build/guest$(SUFFIX).json >/dev/null
+	$(BUILD) $(MODULES) --policy build/guest$(SUFFIX).json -o build/enforcing$(SUFFIX)
 
 # The folder gets its name last, so that an interrupt leaves no script without its word lists.
 $(CHECKPATCH):

@@ -60,8 +60,10 @@ class CommandLine:
 def pytest_collection_modifyitems(items):
     # A forgotten mark would make the quick subset build a kernel.
     for item in items:
-        if "demo_build_arguments" in item.fixturenames:
+        if {"demo_build_arguments", "small_pku_kernel"} & set(item.fixturenames):
             item.add_marker(pytest.mark.kernel)
+        if "enforcing_kernel" in item.fixturenames:
+            item.add_marker(pytest.mark.enforcing)
         if "cli" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
@@ -85,10 +87,11 @@ def demo_kernel(cli, demo_build_arguments):
     return folder
 
 
-def _build_enforcing(cli, build, plain, enforcing):
+def _build_enforcing(cli, build, plain, enforcing, *options, policy=None):
+    policy = policy or plain.with_suffix(".json")
     cli.ok(*build, "-o", plain)
-    cli.ok("analyze", plain, "-o", plain.with_suffix(".json"))
-    cli.ok(*build, "--policy", plain.with_suffix(".json"), "-o", enforcing)
+    cli.ok("analyze", plain, *options, "-o", policy)
+    cli.ok(*build, "--policy", policy, "-o", enforcing)
     return enforcing
 
 
@@ -97,13 +100,21 @@ def enforcing_kernel(cli, demo_build_arguments):
     """The demo kernel with the monitor and some more modules, as `make demo` builds it."""
     sample = drivers.lay_out(LINUX, drivers.SAMPLE, ROOT / "build/sample")
     build = (*demo_build_arguments, "--module", ROOT / "tests/guest", "--module", sample)
-    return _build_enforcing(cli, build, ROOT / "build/guest", ROOT / "build/enforcing")
+    return _build_enforcing(
+        cli,
+        build,
+        ROOT / "build/guest",
+        guests.ENFORCING,
+        "--backend",
+        guests.BACKEND,
+        policy=guests.POLICY,
+    )
 
 
 @pytest.fixture(scope="session")
 def guest_policy(enforcing_kernel):
     """The path of that kernel's policy."""
-    return ROOT / "build/guest.json"
+    return guests.POLICY
 
 
 @pytest.fixture(scope="session")
@@ -126,7 +137,18 @@ def drivers_kernel(cli, demo_build_arguments):
     """The demo kernel with the monitor and all modules of tests/drivers."""
     folder = drivers.lay_out(LINUX, list(drivers.WORK), ROOT / "build/drivers-source")
     build = (*demo_build_arguments, "--module", folder)
-    return _build_enforcing(cli, build, ROOT / "build/drivers", ROOT / "build/drivers-enforcing")
+    folders = (ROOT / "build/drivers", ROOT / "build/drivers-enforcing")
+    return _build_enforcing(cli, build, *folders, "--backend", guests.BACKEND)
+
+
+@pytest.fixture(scope="session")
+def small_pku_kernel(cli):
+    """A small kernel with the back end for user keys, and LKDTM."""
+    lkdtm = drivers.lay_out_lkdtm(LINUX, ROOT / "build/lkdtm")
+    build = ("kernel", "build", "--source", LINUX, "--config", ROOT / "configs/small.config")
+    build += ("--module", ROOT / "tests/guest", "--module", lkdtm)
+    folders = (ROOT / "build/small", ROOT / "build/small-pku")
+    return _build_enforcing(cli, build, *folders, "--backend", "pku", "--user-keys", "4")
 
 
 @pytest.fixture(scope="session")

@@ -23,6 +23,8 @@ def analyze(
     cache: bool = True,
     skip_damaged: bool = False,
     recover: Literal["angr", "ghidra"] | None = None,
+    backend: Literal["pks", "pku"] | None = None,
+    user_keys: int | None = None,
 ) -> Policy:
     """Derive a policy, as `bulkhead analyze` does. Raises `BulkheadError` on bad input.
 
@@ -33,6 +35,7 @@ def analyze(
     `lsmod`, or with the modules' names. `scheduler` is the address of a Dask scheduler.
     `base` is a policy file to add the inputs to, and `recover` a tool for modules without IR.
     `like` is a policy file whose keys and spaces stay, so that no reboot is needed.
+    `backend` is the kind of key, and `user_keys` how many processes keep under `pku`.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
@@ -53,5 +56,7 @@ def analyze(
             use_cache=cache,
             skip_damaged=skip_damaged,
             recover=recover,
+            backend=backend,
+            user_keys=user_keys,
         )
     )

@@ -48,7 +48,7 @@ class Fault:
 class Injector:
     def __init__(self, kernel, policy_path, compartments, folder):
         self._kernel, self._folder, self._policy = kernel, folder, storage.load(policy_path)
-        self._plain = policy_path.with_suffix("")
+        self._plain = guests.ROOT / "build/guest"
         self._names = {name: f"inject{n:02}" for n, name in enumerate(compartments)}
         self._at, self._rights = guests.symbols(kernel), Rights(self._policy)
         self._code = [name for name, at in self._at.items() if 0 <= at < self._at["_etext"]]

@@ -1,6 +1,7 @@
 """Runs a script in a kernel with the monitor, on two CPUs."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -13,6 +14,14 @@ from bulkhead_policy import storage
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = [Path("/usr/sbin") / name for name in ("ip", "nft", "mke2fs")]
 TOOLS = [*PROGRAMS, ROOT / "demo", ROOT / "tests/guest", ROOT / "tests/workloads"]
+#: The back end of the demo's enforcing kernel. `make test-pku` runs the same tests with the other.
+BACKEND = os.environ.get("BULKHEAD_TEST_BACKEND", "pks")
+IS_PKU = BACKEND == "pku"
+REGISTER, WRITE_OF_RIGHTS = ("PKRU", "wrpkru") if IS_PKU else ("PKRS", "wrmsr")
+#: That kernel, its policy, and the command that derives it.
+ENFORCING = ROOT / f"build/enforcing{'-pku' * IS_PKU}"
+POLICY = ROOT / f"build/guest{'-pku' * IS_PKU}.json"
+ANALYZE = ("analyze", "--backend", BACKEND, ROOT / "build/guest")
 BLOB = "/etc/bulkhead/policy.blob"
 _NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now in |\{"
 _TROUBLE = re.compile(rf"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!{_NEWS}).*")
@@ -75,6 +84,8 @@ def capture(guest, command):
 
 def run(kernel, folder, script, added=(), cpus=2, **options):
     files = {"console": folder / "console", "audit_log": folder / "log"}
+    if "CONFIG_BULKHEAD_PKU=y" in (kernel / ".config").read_text():
+        options.setdefault("cpu", "max,-pks")
     guest = vm.Guest(kernel, cpus, [*TOOLS, *added], **files, **options)
     status, output = capture(guest, ["sh", "-c", script])
     log = [json.loads(line) for line in files["audit_log"].read_text().splitlines()]
@@ -85,7 +96,7 @@ def ruled_policy(cli, rules, folder, *options):
     """Return the guest's policy under these rules, and save it in the folder as `blob`."""
     (folder / "rules.toml").write_text(rules)
     options += ("--rules", folder / "rules.toml", "-o", folder / "json")
-    cli.ok("analyze", ROOT / "build/guest", *options)
+    cli.ok(*ANALYZE, *options)
     policy = storage.load(folder / "json")
     (folder / "blob").write_bytes(blob.render(policy))
     return policy

@@ -4,15 +4,17 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from bulkhead_kernel import monitor_tree
+from bulkhead_kernel import monitor_tree, requirements
 
 _STAND_INS = Path(__file__).parents[1] / "kernel-glue/tests/fuzz"
 
 
-def load(source, folder):
+def load(source, folder, backend="pks"):
     """Compile some C that includes the monitor's files, and return it as a library."""
     path = folder / "library.so"
-    includes = (f"-I{f}" for f in (_STAND_INS, monitor_tree.SOURCES / "security/bulkhead"))
+    (folder / "keys").symlink_to(requirements.BACKENDS / backend)
+    (folder / "user_keys.h").write_text("#define BULKHEAD_USER_KEYS 1\n")
+    includes = (f"-I{f}" for f in (folder, _STAND_INS, monitor_tree.SOURCES / "security/bulkhead"))
     command = ["cc", "-shared", "-fPIC", *includes, "-xc", "-", "-o", path]
     subprocess.run(command, input=source, text=True, check=True)
     return ctypes.CDLL(path)

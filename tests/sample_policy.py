@@ -4,6 +4,7 @@
 Each builder takes any field of its record as a keyword.
 """
 
+import msgspec
 from msgspec.structs import replace
 
 from bulkhead_policy import model
@@ -61,7 +62,7 @@ def check(function, target, ranges, **changes):
 
 def empty(**tables):
     """The smallest valid policy: the core and nothing else."""
-    fields = dict.fromkeys(model.Policy.__struct_fields__[4:], ())
+    fields = {field.name: () for field in msgspec.structs.fields(model.Policy) if field.required}
     made_by = model.Provenance("bulkhead 0.1.0", "6.1.0", True, None)
     fields |= {"made_by": made_by, "fingerprint": FINGERPRINT}
     return model.Policy(**fields | {"compartments": (compartment("core"),)} | tables)

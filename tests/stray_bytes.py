@@ -11,6 +11,11 @@ _LINE = (
     rf"^Disassembly of section (\S+):|^ *([0-9a-f]+):\t([0-9a-f ]+)\t(?:\w+\.?\w* )*?(?:{_NAMES})"
 )
 _PREFIXES = rb"[\x26\x2e\x36\x3e\x40-\x4f\x64-\x67\xf0\xf2\xf3]"
+_OF_PKU = {
+    "wrpkru": rb"\x0f\x01\xef",
+    "xrstor": rb"\x0f\xae[\x28-\x2f\x68-\x6f\xa8-\xaf]",
+    "xrstors": rb"\x0f\xc7[\x18-\x1f\x58-\x5f\x98-\x9f]",
+}
 
 
 def _name(data: bytes, at: int) -> str | None:
@@ -28,9 +33,11 @@ def _name(data: bytes, at: int) -> str | None:
     return {0x30: "wrmsr", 0x22: "mov-cr"}.get(second)
 
 
-def search(data: bytes) -> dict[int, str]:
-    """Return the `pks` instruction at each offset that has one."""
+def search(data: bytes, with_pku: bool = False) -> dict[int, str]:
+    """Return the instruction of `pks`, or of `pku-kernel`, at each offset that has one."""
     names = {match.start(): _name(data, match.start()) for match in re.finditer(b"\x0f", data)}
+    for name, pattern in _OF_PKU.items() if with_pku else ():
+        names |= {match.start(): name for match in re.finditer(pattern, data)}
     return {offset: name for offset, name in names.items() if name}
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from bulkhead_kernel import vm
 from bulkhead_policy.errors import BulkheadError
-from guests import ROOT, instructions, renamed, symbols
+from guests import IS_PKU, REGISTER, ROOT, WRITE_OF_RIGHTS, instructions, renamed, symbols
 
 #: For each action, the kind and the object of its record.
 DENIED = {
@@ -29,34 +29,33 @@ DENIED = {
     "executable_data": ("table", "a page table"),
     "forged_root": ("instruction", "CR3"),
     "clear_wp": ("instruction", "CR0"),
-    "clear_pks": ("instruction", "CR4"),
     "forged_idt": ("instruction", "IDT"),
-    "set_rights": ("instruction", "PKRS"),
     "move_entry_point": ("instruction", "MSR 0x176"),
     "read_kernel_code": ("read", "code"),
     "read_module_code": ("read", "code"),
     "read_code_directly": ("read", "code"),
 }
 #: Only the check behind the instruction sees these, and it does nothing in `audit`.
-JUMPS = {"jump_to_wrmsr": "PKRS", "jump_to_cr4": "CR4"}
+JUMPS = {"jump_to_cr4": "CR4"} | ({} if IS_PKU else {"jump_to_wrmsr": "PKRS"})
 
 
 @pytest.fixture(scope="module")
 def settings(enforcing_kernel):
     at = symbols(enforcing_kernel)
 
-    def wrmsr(first, last):
+    def writes(first, last, wanted):
         found = instructions(enforcing_kernel, first, last)
-        return [offset for offset, name in found.items() if name == "wrmsr"]
+        return [offset for offset, name in found.items() if name == wanted]
 
-    entry, leave = wrmsr("bulkhead_ask", "bulkhead_forged_msr")
+    entry, leave = writes("bulkhead_ask", "bulkhead_forged_msr", WRITE_OF_RIGHTS)
     found = {
         "ROOT_TABLE": at["init_top_pgt"],
         "DATA": at["modprobe_path"],
-        "WRMSR": wrmsr("bulkhead_wrmsr", "bulkhead_wrmsr_safe")[0],
+        "WRMSR": writes("bulkhead_wrmsr", "bulkhead_wrmsr_safe", "wrmsr")[0],
         "MOV_CR4": at["bulkhead_cr4_unchecked"],
         "GATE_ENTRY": entry,
         "GATE_EXIT": leave,
+        "REGISTER": REGISTER,
     }
     return " ".join(f"{name}={value}" for name, value in found.items())
 
@@ -106,6 +105,16 @@ def test_it_is_denied_and_logged_and_succeeds_without_enforcement(attempts, who,
     assert attempts["off"][action] == ("done", [])
 
 
+@pytest.mark.parametrize(("action", "register"), [("set_rights", REGISTER), ("clear_keys", "CR4")])
+def test_nothing_but_a_gate_changes_the_rights(attempts, who, action, register):
+    record = ("instruction", register, who)
+    assert outcome(attempts, "enforce", action) == ("failed", {(*record, True)})
+    # Under `pku`, the monitor could not go on after either.
+    result, logged = outcome(attempts, "audit", action)
+    assert (result, (*record, False) in logged) == ("failed" if IS_PKU else "done", True)
+    assert attempts["off"][action] == ("done", [])
+
+
 @pytest.mark.parametrize("action", JUMPS)
 def test_a_jump_past_the_first_check_meets_the_second(attempts, who, action):
     record = ("instruction", JUMPS[action], who, True)
@@ -115,7 +124,7 @@ def test_a_jump_past_the_first_check_meets_the_second(attempts, who, action):
 
 @pytest.mark.parametrize("action", ["jump_into_gate_entry", "jump_into_gate_exit"])
 def test_a_jump_into_a_gate_gains_rights_only_without_the_gates_check(attempts, who, action):
-    denied = ("failed", {("instruction", "PKRS", who, True)})
+    denied = ("failed", {("instruction", REGISTER, who, True)})
     assert outcome(attempts, "enforce", action) == outcome(attempts, "audit", action) == denied
     assert attempts["off"][action] == ("done", [])
 

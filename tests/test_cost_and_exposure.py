@@ -10,6 +10,7 @@ import pytest
 from bulkhead_policy import storage
 from bulkhead_policy.rights import Rights
 from enforcement import cost, events, exposure, guest, measurement
+from guests import BACKEND, REGISTER
 
 PAGING = ("fork", "fault")
 #: Some structs, each with the variable that points to a slab cache of them.
@@ -38,9 +39,9 @@ def test_a_ping_and_a_fetch_stay_within_their_calls_and_faults(counted):
 def test_page_tables_cost_no_more_in_the_model_than_the_docs_say(counted, demo_kernel, tmp_path):
     plain = cost.measure(demo_kernel, tmp_path, operations=PAGING)
     paging = replace(counted, runs={name: counted.runs[name] for name in PAGING})
-    assert cost.too_slow(plain, paging) == []
+    assert cost.too_slow(plain, paging, BACKEND) == []
     for name in PAGING:
-        assert counted.operations[name].events["pkrs_writes"] >= 2
+        assert counted.operations[name].events[f"{REGISTER.lower()}_writes"] >= 2
         assert plain.operations[name].events["pkrs_writes"] == 0
     fork, fault = (plain.operations[name].events for name in PAGING)
     assert fork["cr3_loads"] >= 2 and fork["invlpg"] >= 1
@@ -82,7 +83,7 @@ def test_an_applications_start_is_left_out():
 def test_qemu_agrees_with_the_monitor_and_with_its_own_clock(counted):
     for name in ("ping", "fetch", "file"):
         counts = counted.operations[name]
-        assert counts.events["pkrs_writes"] >= 2 * counts.calls > 0
+        assert counts.events[f"{REGISTER.lower()}_writes"] >= 2 * counts.calls > 0
         assert counts.events["key_traps"] == pytest.approx(counts.faults, abs=0.5)
     # The guest's clock gains a nanosecond for each instruction.
     said = re.search(r"syscall: \d+ times, \d+ page faults, (\d+) ns each \((.*)\)", counted.output)

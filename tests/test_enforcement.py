@@ -62,7 +62,7 @@ def test_a_backtrace_crosses_the_private_stack_and_the_module_goes_on(boot):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"cpu": "max,-pks"}, "this CPU has no supervisor protection keys"),
+        ({"cpu": "max,-pks,-pku"}, r"this CPU has no \w+ protection keys"),
         ({"kernel_arguments": ["bulkhead=off"]}, "booted with bulkhead=off"),
     ],
 )
@@ -71,7 +71,9 @@ def test_without_the_monitor_the_kernel_works_and_load_says_why_not(boot, option
         f"bulkheadctl load {BLOB} 2>&1; echo $?; sh {ROOT}/demo/traffic.sh", mode="off", **options
     )
     assert re.search(f"{cause}.*\n2\n", run.output)
-    assert run.trouble == NO_TROUBLE
+    # Only the second was asked for.
+    said = [line for line in run.trouble[2] if re.search(f"{cause}.*no policy can load", line)]
+    assert (run.trouble, len(said)) == ((0, [], said), "cpu" in options)
 
 
 def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcing_kernel, tmp_path):

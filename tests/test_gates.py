@@ -18,7 +18,7 @@ def near(cli, enforcing_kernel, tmp_path_factory):
     """A folder with a blob in which the modules of these tests reside in space 0."""
     folder = tmp_path_factory.mktemp("near")
     (folder / "loaded").write_text("blocker\nintruder\njumper\nvictim\n")
-    cli.ok("analyze", ROOT / "build/guest", "--loaded", folder / "loaded", "-o", folder / "json")
+    cli.ok(*guests.ANALYZE, "--loaded", folder / "loaded", "-o", folder / "json")
     cli.ok("generate", folder / "json", "--format", "blob", "-o", folder / "blob")
     (folder / "json").unlink()
     return folder
@@ -54,7 +54,7 @@ def test_a_call_into_the_core_and_its_return_take_at_most_100_instructions(enfor
 def test_a_free_lock_takes_no_gate_unless_it_is_not_the_modules_to_write(enforce, boot):
     foreign = 'try foreign act jumper lock "$(add "$(symbol _stext)" $FOREIGN)"'
     # The zeroes behind the path look like a free mutex.
-    setup = f"modprobe jumper; FOREIGN={symbols(ROOT / 'build/enforcing')['modprobe_path'] + 192}"
+    setup = f"modprobe jumper; FOREIGN={symbols(guests.ENFORCING)['modprobe_path'] + 192}"
     run = enforce(f"{setup}; for n in $(seq 9); do act jumper lock 0; done; bulkheadctl stats")
     assert run.trouble == NO_TROUBLE
     # A function's first call finds its route.
@@ -117,6 +117,7 @@ def test_without_memory_a_burst_waits_for_linux_to_find_some(enforce, tmp_path):
 def jumps(kernel, offsets):
     at = symbols(kernel)
     settings = f"CANARY={at['modprobe_path'] + 200} CORE_RIGHTS={at['bulkhead_root'] + 4}"
+    settings += f" MONITOR_RIGHTS={3 * guests.IS_PKU}"
     return f"{settings} sh {ROOT}/tests/guest/jumps.sh {' '.join(map(str, offsets))}"
 
 
@@ -125,12 +126,19 @@ def test_a_jump_to_any_instruction_of_a_gate_gains_no_right(enforce, boot, enfor
     others = instructions(enforcing_kernel, "bulkhead_paranoid", "bulkhead_text_end")
     # Linux panics at any stray breakpoint. These only stop speculation.
     gates = [offset for offset, name in gates.items() if name != "int3"]
-    offsets = [*gates, *(offset for offset, name in others.items() if name == "wrmsr")]
-    assert len(gates) > 300 and len(offsets) == len(gates) + 2
+    offsets = [
+        *gates,
+        *(offset for offset, name in others.items() if name == guests.WRITE_OF_RIGHTS),
+    ]
+    assert len(gates) > 300 and len(offsets) == len(gates) + (4 if guests.IS_PKU else 2)
     run = enforce(jumps(enforcing_kernel, offsets), kernel_arguments=["no_hash_pointers"])
     assert run.output.startswith("unchanged\n0 problems"), run.output
     denied = {(record["kind"], record["object"]) for record in run.log}
-    assert {("instruction", "PKRS"), ("write", "modprobe_path"), ("write", "global")} <= denied
+    assert {
+        ("instruction", guests.REGISTER),
+        ("write", "modprobe_path"),
+        ("write", "global"),
+    } <= denied
     options = {"mode": "off", "kernel_arguments": ["no_hash_pointers"]}
     assert boot(jumps(enforcing_kernel, offsets[:1]), **options).output.startswith("changed")
 

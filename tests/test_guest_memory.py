@@ -10,7 +10,7 @@ from bulkhead_kernel import vm
 from bulkhead_policy import keys
 from enforcement import snapshot
 from enforcement.snapshot import PAGE
-from guests import ROOT
+from guests import IS_PKU, ROOT
 
 SCRIPT = (
     f"sh {ROOT}/tests/workloads/modules.sh quickly; bulkheadctl status; bulkheadctl check;"
@@ -30,7 +30,7 @@ def privileged(guest):
     found = {}
     for _, group in groupby(enumerate(code), lambda pair: pair[1].address - pair[0] * PAGE):
         pages = [leaf for _, leaf in group]
-        hits = stray_bytes.search(b"".join(guest.page(leaf.frame) for leaf in pages))
+        hits = stray_bytes.search(b"".join(guest.page(leaf.frame) for leaf in pages), IS_PKU)
         found |= {pages[0].address + offset: name for offset, name in hits.items()}
     return found
 
@@ -40,22 +40,26 @@ def check_listed(guest):
     listed, found = {int(address, 16): symbol for address, symbol in rows}, privileged(guest)
     assert found.keys() == listed.keys()
     assert guest.output.count("loaded ") == 77
+    others = ["bulkhead_close_process", "bulkhead_exiting", "bulkhead_xrstor", "bulkhead_xrstors"]
     assert sorted(
         listed[at] for at, name in found.items() if not name.endswith(("gs", "gsbase"))
-    ) == [
-        "bulkhead_cr4_unchecked",
-        "bulkhead_entering",
-        "bulkhead_leave",
-        "bulkhead_move_to_cr2",
-        "bulkhead_opened",
-        "bulkhead_opening",
-        "bulkhead_paranoid",
-        "bulkhead_paranoid",
-        "bulkhead_resuming",
-        "bulkhead_return",
-        "bulkhead_wrmsr",
-        "bulkhead_wrmsr_safe",
-    ]
+    ) == sorted(
+        others * IS_PKU
+        + [
+            "bulkhead_cr4_unchecked",
+            "bulkhead_entering",
+            "bulkhead_leave",
+            "bulkhead_move_to_cr2",
+            "bulkhead_opened",
+            "bulkhead_opening",
+            "bulkhead_paranoid",
+            "bulkhead_paranoid",
+            "bulkhead_resuming",
+            "bulkhead_return",
+            "bulkhead_wrmsr",
+            "bulkhead_wrmsr_safe",
+        ]
+    )
 
 
 def unprotected(guest):

@@ -66,8 +66,8 @@ def test_audit_then_learn_then_enforce(cli, machine, installed, enforcing_kernel
     assert (status, objects) == (0, {"struct fs_struct"})
     log, rules, policy = (tmp_path / name for name in ("audit.log", "rules.toml", "policy.json"))
     log.write_text(output)
-    rules.write_text(cli("learn", ROOT / "build/guest.json", log).stdout)
-    cli.ok("analyze", ROOT / "build/guest", "--rules", rules, "-o", policy)
+    rules.write_text(cli("learn", guests.POLICY, log).stdout)
+    cli.ok(*guests.ANALYZE, "--rules", rules, "-o", policy)
     cli.ok("kernel", "install", enforcing_kernel, "--policy", policy, "-o", tmp_path / "next")
 
     script = f'bulkheadctl status; {work}; test -z "$(bulkheadctl log)"; bulkheadctl check'

@@ -58,7 +58,7 @@ def test_a_policy_with_other_keys_needs_a_reboot(cli, boot, guest_policy, tmp_pa
     guests.ruled_policy(cli, rules, tmp_path)
     run = boot(f"bulkheadctl load {tmp_path}/blob", [tmp_path / "blob"])
     assert run.status == 2 and "its compartments differ" in run.output
-    analyze = ("analyze", ROOT / "build/guest", "--rules", tmp_path / "rules.toml")
+    analyze = (*guests.ANALYZE, "--rules", tmp_path / "rules.toml")
     assert "takes a reboot" in cli.refuses(*analyze, "--like", guest_policy, "-o", tmp_path / "new")
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+import guests
 from bulkhead_generators import blob
 from bulkhead_kernel import vm
 from bulkhead_policy import model, storage
@@ -56,7 +57,7 @@ def crowd(cli, enforcing_kernel, guest_policy, tmp_path_factory):
     cli.ok("rewrite", ROOT / "build/guest/extra/0/crowd.ko", "-o", folder / "crowd")
     for number in range(110):
         (folder / f"cr{number:03}.ko").write_bytes(renamed(folder / "crowd", f"cr{number:03}"))
-    inputs = (ROOT / "build/guest", *sorted(folder.glob("*.ko")))
+    inputs = ("--backend", guests.BACKEND, ROOT / "build/guest", *sorted(folder.glob("*.ko")))
     cli.ok("analyze", *inputs, "--base", guest_policy, "-o", folder / "policy.json")
     cli.ok("generate", folder / "policy.json", "--format", "blob", "-o", folder / "blob")
     return folder

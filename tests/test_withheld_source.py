@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import guests
 from guests import NO_TROUBLE, ROOT
 
 # Under new names of the same length, the policy has no IR for them.
@@ -53,7 +54,7 @@ def folder(enforcing_kernel, tmp_path_factory):
 
 
 def derive(cli, folder):
-    inputs = (ROOT / "build/guest", *sorted(folder.glob("*.ko")))
+    inputs = ("--backend", guests.BACKEND, ROOT / "build/guest", *sorted(folder.glob("*.ko")))
     cli.ok("analyze", *inputs, "--rules", folder / "rules.toml", "-o", folder / "policy.json")
     cli.ok("generate", folder / "policy.json", "--format", "blob", "-o", folder / "blob")
 

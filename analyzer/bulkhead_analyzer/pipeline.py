@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from bulkhead_policy import keys, module_list, names, validate
 from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.files import StrPath
-from bulkhead_policy.model import CORE, Allocator, BlindSpot, Policy, Provenance
+from bulkhead_policy.model import CORE, Allocator, Backend, BlindSpot, Policy, Provenance
 from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
 from bulkhead_policy.text import listed
@@ -137,6 +137,25 @@ def _resolve(profile: Profile, known: Mapping[str, str]) -> Profile:
     return resolved
 
 
+def _user_keys(backend: Backend | None, asked: int | None, earlier: Policy | None) -> int:
+    """Return how many keys processes keep of the kernel's, which is none under `pks`."""
+    chosen = backend or (earlier.backend if earlier else "pks")
+    if chosen not in get_args(Backend):
+        raise BulkheadError(f"{chosen!r} is not a back end. Give --backend pks or pku.")
+    if asked is not None and chosen != "pku":
+        raise BulkheadError("--user-keys is for --backend pku. Under pks, processes keep all 16.")
+    if asked is not None and not 1 <= asked <= keys.MOST_USER_KEYS:
+        raise BulkheadError(f"--user-keys takes 1 to {keys.MOST_USER_KEYS}, and not {asked}.")
+    if not earlier:
+        return asked or int(chosen == "pku")
+    if chosen != earlier.backend or asked not in (None, earlier.user_keys):
+        raise BulkheadError(
+            "--base and --like keep the policy's back end and keys. "
+            "Leave out --backend and --user-keys."
+        )
+    return earlier.user_keys
+
+
 def _derive(
     program: Program,
     calls: _Calls,
@@ -146,6 +165,7 @@ def _derive(
     base: Base | None,
     like: Like | None,
     use_svf: bool,
+    user_keys: int,
 ) -> Policy:
     graph, summaries, boundary, interface = calls
     known = boundary.compartments
@@ -155,11 +175,20 @@ def _derive(
     profile = _resolve(profile, names.compartments(base.policy) | meant if base else meant)
     with progress.step("Placing shared data"):
         sharing = sharing_stage.analyze(
-            program, graph, summaries, interface, points_to, rules, known, profile.faults, like
+            program,
+            graph,
+            summaries,
+            interface,
+            points_to,
+            rules,
+            known,
+            profile.faults,
+            user_keys,
+            like,
         )
     values = constraints.derive(program, boundary, rules)
     gates = boundary.gates(Failures(program, graph))
-    usable = keys.for_modules(len(sharing.classes))
+    usable = keys.for_modules(len(sharing.classes), user_keys)
     path_ends = ends.find(boundary.crossings.values(), summaries.path)
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings, path_ends)
     # With a base, the pins hold for the merged policy.
@@ -179,6 +208,8 @@ def _derive(
     return Policy(
         made_by=Provenance(tool, program.release, use_svf, *digests, _allocators(rules, base)),
         fingerprint=program.fingerprint(),
+        backend="pku" if user_keys else "pks",
+        user_keys=user_keys,
         compartments=tuple(rows),
         spaces=tuple(spaces),
         classes=tuple(sharing.classes),
@@ -216,6 +247,8 @@ def analyze(
     use_cache: bool = True,
     skip_damaged: bool = False,
     recover: Tool | None = None,
+    backend: Backend | None = None,
+    user_keys: int | None = None,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     if base_path and like_path:
@@ -225,6 +258,8 @@ def analyze(
     with _without_collection():
         base = None if base_path is None else Base(base_path)
         like = None if like_path is None else Like(like_path)
+    earlier = base or like
+    kept = _user_keys(backend, user_keys, earlier.policy if earlier else None)
     with (
         workers.start(jobs, use_cache, scheduler) as pool,
         _without_collection(),
@@ -236,7 +271,7 @@ def analyze(
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         call_rules.check_known_functions(program, rules)
         calls, points_to = _find_calls(program, rules, base, pool, use_svf)
-        policy = _derive(program, calls, points_to, rules, profile, base, like, use_svf)
+        policy = _derive(program, calls, points_to, rules, profile, base, like, use_svf, kept)
         problems = validate.problems(policy)
     if problems:
         raise BulkheadError(

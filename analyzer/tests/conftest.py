@@ -48,6 +48,12 @@ class Snippets:
         return bulkhead.analyze(paths, rules=rules and self.folder / "rules.toml", svf=svf)
 
 
+@pytest.fixture(scope="session")
+def snippets():
+    """For a fixture that outlasts a test."""
+    return Snippets
+
+
 @pytest.fixture
 def analyse(tmp_path):
     """Analyses unoptimised bitcode."""

@@ -138,7 +138,7 @@ def test_classes_fit_the_budget_and_keep_every_writer(weights, most):
     assert all(writers <= set(merged[writers].members) for writers in weights)
     distinct = set(merged.values())
     assert len({row.key for row in distinct}) == len(distinct) <= most
-    assert all(row.key in keys.ASSIGNABLE[-most:] for row in distinct)
+    assert all(row.key in keys.assignable()[-most:] for row in distinct)
     if len(weights) <= most:
         assert all(writers == set(merged[writers].members) for writers in weights)
     assert merged == classes.merge(dict(reversed(weights.items())), most)

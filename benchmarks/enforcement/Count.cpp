@@ -23,10 +23,22 @@ constexpr std::string_view SelectPkrs = "\xb9\xe1\x06\0\0"sv;
 /// A plugin cannot read %ecx, so a wrmsr is one of PKRS if it follows `mov $0x6e1, %ecx` closely.
 constexpr uint64_t MostBytesBetween = 32;
 
-enum Kind { Any, PkrsWrite, OtherWrmsr, Rdmsr, Lsl, Invlpg, Cr3Load, OtherCrLoad, Kinds };
+enum Kind {
+  Any,
+  PkrsWrite,
+  PkruWrite,
+  OtherWrmsr,
+  Rdmsr,
+  Lsl,
+  Invlpg,
+  Cr3Load,
+  OtherCrLoad,
+  Kinds
+};
 /// As events.py has them.
-constexpr const char *Names[] = {"instructions", "pkrs_writes", "other_wrmsr", "rdmsr",
-                                 "lsl",          "invlpg",      "cr3_loads",   "other_cr_loads"};
+constexpr const char *Names[] = {"instructions", "pkrs_writes", "pkru_writes",
+                                 "other_wrmsr",  "rdmsr",       "lsl",
+                                 "invlpg",       "cr3_loads",   "other_cr_loads"};
 static_assert(std::size(Names) == Kinds);
 
 uint64_t Counts[Kinds];
@@ -54,6 +66,8 @@ std::optional<Kind> slowKind(std::string_view Code, uint64_t Address) {
   uint8_t Next = Code.size() > 2 ? Code[2] : 0, Register = Next >> 3 & 7;
   switch (Code[1]) {
   case 0x01:
+    if (Next == 0xef)
+      return PkruWrite;
     return Register == 7 && Next < 0xc0 ? std::optional(Invlpg) : std::nullopt;
   case 0x03:
     return Lsl;

@@ -39,6 +39,17 @@ LIMITS = {
     "nginx": Limit(1.02),
 }
 
+#: Under `pku` these take the place of the overheads.
+PKU_OVERHEADS = {
+    "ping": 1.92,
+    "fetch": 1.8,
+    "syscall": 3.9,
+    "fork": 0.59,
+    "fault": 0.6,
+    "file": 1.37,
+    "nginx": 1.08,
+}
+
 #: The key faults for one operation of each driver in key_faults.sh.
 MOST_FAULTS = {
     "squashfs with gzip, read 4 KiB": 33,
@@ -55,8 +66,9 @@ MOST_FAULTS = {
 GATE = 224
 
 _ALL = (*OPERATIONS, *applications.NAMES)
+_KEY_WRITES = ("pkrs_writes", "pkru_writes")
 #: The first table has the other events.
-_FURTHER = [name for name in PRICES if name not in ("instructions", "page_faults", "pkrs_writes")]
+_FURTHER = [name for name in PRICES if name not in ("instructions", "page_faults", *_KEY_WRITES)]
 
 
 def exceeded(measured: Measurement) -> list[str]:
@@ -78,20 +90,37 @@ def overhead(plain: Measurement, enforcing: Measurement, name: str) -> float:
     return enforcing.operations[name].cycles / plain.operations[name].cycles - 1
 
 
-def too_slow(plain: Measurement, enforcing: Measurement) -> list[str]:
+def too_slow(plain: Measurement, enforcing: Measurement, backend: str) -> list[str]:
     """Describe each operation whose modelled overhead is over its limit."""
+    limits = PKU_OVERHEADS if backend == "pku" else {n: most.overhead for n, most in LIMITS.items()}
     return [
-        f"One {name} costs {added:.1%} more, and may cost {limit.overhead:.0%} more."
-        for name, limit in LIMITS.items()
-        if name in enforcing.runs and (added := overhead(plain, enforcing, name)) > limit.overhead
+        f"One {name} costs {added:.1%} more, and may cost {most:.0%} more."
+        for name, most in limits.items()
+        if name in enforcing.runs and (added := overhead(plain, enforcing, name)) > most
     ]
 
 
-def _profiled_blob(plain_build: Path, stats: str, work: Path) -> Path:
+def _backend_of(build: Path) -> str:
+    return "pku" if "CONFIG_BULKHEAD_PKU=y" in (build / ".config").read_text() else "pks"
+
+
+def _profiled_blob(plain_build: Path, backend: str, stats: str, work: Path) -> Path:
     """Derive a policy from a first run's stats, as docs/spaces.md tells a user to."""
     profile, policy, blob = work / "stats.jsonl", work / "policy.json", work / "policy.blob"
     profile.write_text(stats)
-    process.output([*BULKHEAD, "analyze", plain_build, "--crossings", profile, "-o", policy])
+    process.output(
+        [
+            *BULKHEAD,
+            "analyze",
+            plain_build,
+            "--backend",
+            backend,
+            "--crossings",
+            profile,
+            "-o",
+            policy,
+        ]
+    )
     process.output([*BULKHEAD, "generate", policy, "--format", "blob", "-o", blob])
     return blob
 
@@ -101,10 +130,10 @@ def _print_counts(plain: Measurement, enforcing: Measurement) -> None:
     for name, old in plain.operations.items():
         new = enforcing.operations[name]
         instructions = [round(counts.events["instructions"]) for counts in (old, new)]
-        seen = (new.events["page_faults"], new.events["pkrs_writes"])
+        seen = (new.events["page_faults"], sum(new.events[kind] for kind in _KEY_WRITES))
         others = [f"{count:,.1f}" for count in (*seen, new.calls, new.faults, new.switches)]
         rows.append([name, *instructions, *others])
-    headings = ("Page faults", "PKRS writes", "Calls", "Key faults", "Space switches")
+    headings = ("Page faults", "Key writes", "Calls", "Key faults", "Space switches")
     table(["Operation", "Instructions, plain", "Enforcing", *headings], rows)
 
 
@@ -167,7 +196,7 @@ def on_one_cpu(
     """Print the counts and the model. Return both measurements, and the blob with the profile."""
     plain, default = _run(plain_build, work, 1), _run(enforcing_build, work, 1)
     print("Deriving a policy from that run's profile", file=sys.stderr)
-    blob = _profiled_blob(plain_build, default.stats, work)
+    blob = _profiled_blob(plain_build, _backend_of(enforcing_build), default.stats, work)
     enforcing = _run(enforcing_build, work, 1, blob)
     print("Counted under emulation, where times mean nothing. For one operation:\n")
     _print_counts(plain, enforcing)
@@ -188,7 +217,7 @@ def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
     )
     sizes = (plain.kernel_kib, enforcing.kernel_kib, enforcing.kernel_kib - plain.kernel_kib)
     table(["Kernel memory, plain", "Enforcing", "Added"], [[f"{k / 1024:.1f} MiB" for k in sizes]])
-    over = exceeded(enforcing) + too_slow(plain, enforcing)
+    over = exceeded(enforcing) + too_slow(plain, enforcing, _backend_of(enforcing_build))
     over += [
         f"{name} takes {n:.1f} key faults, and may take {MOST_FAULTS[name]}."
         for name, n in faults.items()

@@ -25,6 +25,7 @@ class Price(NamedTuple):
 PRICES = {
     "instructions": Price("Instructions", 1),
     "pkrs_writes": Price("PKRS writes", 185),
+    "pkru_writes": Price("PKRU writes", 26),
     "other_wrmsr": Price("Other WRMSR", 185),
     "rdmsr": Price("RDMSR", 100),
     "lsl": Price("LSL", 70),

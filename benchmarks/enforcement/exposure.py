@@ -134,8 +134,12 @@ def observe(plain: Path, enforcing: Path, work: Path) -> tuple[Memory, dict[str,
     if "unconfined" in saved.output or not (found := _COMPARTMENT.findall(saved.output)):
         raise BulkheadError(f"{enforcing}: not every module has rights of its own:\n{saved.output}")
     spaces = {int(root, 16) // PAGE: names.split() for root, names in _SPACE.findall(saved.output)}
+    unused = -1 << 32 - 2 * saved.first_key
     rights = {
-        name: Rights(int(value, 16), [root for root, names in spaces.items() if name in names])
+        name: Rights(
+            int(value, 16) >> 2 * saved.first_key | unused,
+            [root for root, names in spaces.items() if name in names],
+        )
         for name, value in found
     }
     return Memory(saved, enforcing / "System.map", plain / "vmlinux"), rights, next(iter(spaces))

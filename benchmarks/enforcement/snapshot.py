@@ -6,6 +6,7 @@ import re
 import socket
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +42,12 @@ class Snapshot:
     root: int
     output: str
 
+    @cached_property
+    def first_key(self) -> int:
+        """The CPU's number for the core's key, by the output of `bulkheadctl status`."""
+        found = re.search(r"^back end: pku, processes have (\d+)", self.output, re.MULTILINE)
+        return int(found[1]) if found else 0
+
     def page(self, frame: int) -> bytes:
         return self.memory[frame * PAGE : (frame + 1) * PAGE]
 
@@ -67,7 +74,7 @@ class Snapshot:
                 yield from self.tables((entry & _FRAME_BITS) // PAGE, shift - 9)
 
     def leaves(self, root: int) -> Iterator[Leaf]:
-        """Yield the supervisor's pages of RAM in the upper half, by address."""
+        """Yield the pages of RAM in the upper half that the kernel's keys bind, by address."""
         return self._leaves(root, 27, -(1 << 36) % (1 << 52), _WRITABLE | _USER)
 
     def _leaves(self, table: int, shift: int, first: int, above: int) -> Iterator[Leaf]:
@@ -78,9 +85,13 @@ class Snapshot:
             flags = above & entry | (above | entry) & _NO_EXECUTE
             if shift and not entry & _LARGE:
                 yield from self._leaves(frame, shift - 9, page, flags)
-            elif not flags & _USER and frame < len(self.memory) // PAGE:
+            elif bool(flags & _USER) == bool(self.first_key) and frame < len(self.memory) // PAGE:
                 start = frame >> shift << shift
-                rights = (entry >> 59 & 15, bool(flags & _WRITABLE), not flags & _NO_EXECUTE)
+                rights = (
+                    (entry >> 59 & 15) - self.first_key,
+                    bool(flags & _WRITABLE),
+                    not flags & _NO_EXECUTE,
+                )
                 yield from (Leaf((page + n) * PAGE, start + n, *rights) for n in range(1 << shift))
 
 

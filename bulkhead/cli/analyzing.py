@@ -77,6 +77,14 @@ def analyze(
         Literal["angr", "ghidra"] | None,
         typer.Option(help="Recover the control flow of modules without IR with this tool: slow."),
     ] = None,
+    backend: Annotated[
+        Literal["pks", "pku"] | None,
+        typer.Option(help="Enforce with supervisor keys (pks, the default) or user keys (pku)."),
+    ] = None,
+    user_keys: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Under pku, leave processes N keys. Default: only key 0."),
+    ] = None,
 ) -> None:
     """Derive a policy from a kernel's IR, its modules, or both."""
     from bulkhead_analyzer import pipeline
@@ -102,6 +110,8 @@ def analyze(
         use_cache=not no_cache,
         skip_damaged=skip_damaged,
         recover=recover,
+        backend=backend,
+        user_keys=user_keys,
     )
     gc.freeze()
     storage.save(policy, destination)

@@ -73,6 +73,9 @@ def vm(
     build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A built kernel.")],
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     cpus: Annotated[int, typer.Option(min=1, max=255, metavar="N")] = 1,
+    cpu: Annotated[
+        str, typer.Option(metavar="MODEL", help="QEMU's CPU, such as max,-pks or EPYC-Milan.")
+    ] = "max",
     add: Annotated[
         list[Path] | None,
         typer.Option(metavar="PATH", help="A file, program or folder to put at the same path."),
@@ -99,7 +102,15 @@ def vm(
     from bulkhead_kernel.vm import Guest, run
 
     guest = Guest(
-        build_dir, cpus, add or (), timeout, console, append or (), mode=mode, audit_log=audit_log
+        build_dir,
+        cpus,
+        add or (),
+        timeout,
+        console,
+        append or (),
+        mode=mode,
+        audit_log=audit_log,
+        cpu=cpu,
     )
     out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))
     raise typer.Exit(run(guest, command, out, err))

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from bulkhead_rewriter.scan import Hit
 
 ProfileName = Annotated[
-    str, typer.Option("--profile", metavar="pks|pku|smap", help="The instructions to look for.")
+    str,
+    typer.Option(
+        "--profile", metavar="pks|pku|pku-kernel|smap", help="The instructions to look for."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON array.")]
 _PLACE = ("FILE", "PLACE", "SYMBOL", "INSTRUCTION", "FIELD")

@@ -1,7 +1,9 @@
 """Builds `bulkheadctl` on first use. It is static, so that it runs on any root file system."""
 
 from pathlib import Path
+from typing import get_args
 
+from bulkhead_policy.model import Backend
 from bulkhead_toolchain import cache, llvm, process
 
 SOURCE = Path(__file__).with_name("ctl")
@@ -31,6 +33,6 @@ def build() -> Path:
 
 
 def ask_cpu() -> tuple[bool, str]:
-    """Return whether this CPU has keys, and the same in words."""
-    answer = process.run([build(), "cpu"])
-    return not answer.returncode, answer.stdout.strip()
+    """Return whether this CPU has the keys for any back end, and in words for which."""
+    answers = [process.run([build(), "cpu", backend]) for backend in get_args(Backend)]
+    return any(not answer.returncode for answer in answers), answers[0].stdout.strip()

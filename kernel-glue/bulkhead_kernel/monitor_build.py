@@ -4,6 +4,7 @@ A new policy compiles at most the modules again, and the few files of the core t
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -99,12 +100,12 @@ def _kbuild_for(recipe: Recipe, policy: Policy, known: gate_plan.Knowledge, entr
     tree = origin if origin.is_dir() else source.unpack(origin, recipe.identity)
     if origin.is_dir() or not (entry / "configured").exists():
         source.overlay(tree, mirror)
-    monitor_tree.install(tree, mirror, policy.fingerprint, known)
+    monitor_tree.install(tree, mirror, policy, known)
     kbuild = kbuild_of(policy, known, mirror, objects)
     monitor_tree.touch(mirror, _replanned(entry, policy))
     objects.mkdir(exist_ok=True)
     _drop_outdated_objects(entry, known)
-    return kbuild.configure(recipe.options | monitor_tree.OPTIONS, recipe.only)
+    return kbuild.configure(recipe.options | monitor_tree.options(policy.backend), recipe.only)
 
 
 def passes() -> Path:
@@ -118,7 +119,7 @@ def build_monitored(
     """Build into the Kbuild folder `output`. `fingerprint` gives that of some plain builds."""
     policy = storage.load(policy_path)
     _require_whole_modules(policy, policy_path)
-    with plain_kernel(recipe, requirements.require) as plain:
+    with plain_kernel(recipe, partial(requirements.require, backend=policy.backend)) as plain:
         # `analyze --base` keeps the fingerprint from before the later modules were added.
         counts = range(len(plain.extras), -1, -1)
         builds = ([plain.objects, *plain.extras[:count]] for count in counts)
@@ -128,7 +129,7 @@ def build_monitored(
                 "command without --policy, and `bulkhead analyze` on what it builds."
             )
         known = gate_plan.known(policy, kconfig.read([plain.objects / ".config"]))
-    entry = recipe.entry(recipe.options | monitor_tree.OPTIONS, passes())
+    entry = recipe.entry(recipe.options | monitor_tree.options(policy.backend), passes())
     with cache.lock(entry):
         entry.mkdir(exist_ok=True)
         kbuild, finished = _kbuild_for(recipe, policy, known, entry), entry / "finished"
@@ -137,6 +138,7 @@ def build_monitored(
             monitor_tree.digest(),
             rewriting.digest(),
             policy.fingerprint,
+            str(policy.user_keys),
             *kbuild.variables,
             *kbuild.flags,
             str(kbuild.only),
@@ -145,7 +147,7 @@ def build_monitored(
         if recipe.origin.is_dir() or not finished.exists() or finished.read_text() != version:
             progress.log.info("Building Linux with the monitor; a first build takes as long again")
             finished.unlink(missing_ok=True)
-            rewriting.make_all(kbuild)
+            rewriting.make_all(kbuild, policy.backend)
             _forget_other_placements(entry, policy)
             finished.write_text(version)
         if recipe.origin.is_dir():
@@ -154,5 +156,7 @@ def build_monitored(
             initramfs.BLOB: cache.stored(blob.render(policy)),
             initramfs.CTL: ctl_program.build(),
         }
-        built = Built(kbuild.objects, rewriting.modules(kbuild, recipe.modules), version)
+        built = Built(
+            kbuild.objects, rewriting.modules(kbuild, policy.backend, recipe.modules), version
+        )
         built.publish(output, added, signed=("*.ko", initramfs.BLOB))

@@ -7,25 +7,34 @@ from pathlib import Path
 
 from bulkhead_generators import gate_plan
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import Backend, Policy
 from bulkhead_toolchain import cache, process, scratch
 
 from . import requirements
 
 SOURCES = Path(__file__).with_name("monitor")
 PATCHES = Path(__file__).with_name("patches")
-OPTIONS = {
+_OPTIONS = {
     # Its tables lead to a frame's locals, at no cost to the code that runs.
     "CONFIG_UNWINDER_FRAME_POINTER": "n",
     "CONFIG_UNWINDER_GUESS": "n",
     "CONFIG_UNWINDER_ORC": "y",
     "CONFIG_BULKHEAD": "y",
 }
+_FOR_PKU = {"CONFIG_BULKHEAD_PKU": "y", "CONFIG_MITIGATION_PAGE_TABLE_ISOLATION": "y"}
 _BETWEEN_STATEMENTS = re.compile(rb"|#.*[^\\]|[^*/].*[;{}]|[{}]")
+
+
+def options(backend: Backend) -> dict[str, str]:
+    """Return what the monitor adds to a configuration."""
+    return _OPTIONS | (_FOR_PKU if backend == "pku" else {})
 
 
 def digest() -> str:
     """Stand for the monitor's sources and patches."""
-    folders = map(cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS))
+    folders = map(
+        cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS, requirements.BACKENDS)
+    )
     return cache.digest(*folders, Path(__file__).read_bytes())
 
 
@@ -53,9 +62,10 @@ def keep_line_numbers(original: Path, patched: Path) -> None:
     patched.write_bytes(b"".join(lines))
 
 
-def _patch(tree: Path, port: Path, folder: Path) -> None:
-    """Of two patches with one name, the version's comes second."""
-    for patch in sorted([*PATCHES.glob("*.patch"), *port.glob("*.patch")], key=lambda p: p.name):
+def _patch(tree: Path, port: Path, keys: Path, folder: Path) -> None:
+    """Of two patches with one name, the version's comes second. The back end's come last."""
+    common = sorted([*PATCHES.glob("*.patch"), *port.glob("*.patch")], key=lambda p: p.name)
+    for patch in (*common, *sorted((keys / port.name).glob("*.patch"))):
         for name in re.findall(r"^\+\+\+ b/(.*)", patch.read_text(), re.MULTILINE):
             if not (folder / name).exists() and (tree / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -70,15 +80,20 @@ def _patch(tree: Path, port: Path, folder: Path) -> None:
         keep_line_numbers(tree / patched.relative_to(folder), patched)
 
 
-def install(tree: Path, mirror: Path, fingerprint: str, known: gate_plan.Knowledge) -> None:
+def install(tree: Path, mirror: Path, policy: Policy, known: gate_plan.Knowledge) -> None:
     """Put the monitor's files and the patched ones into `mirror`, an overlay of `tree`."""
     kept, port = mirror.with_name("monitor"), requirements.version_folder(tree)
+    keys = requirements.BACKENDS / policy.backend
     with scratch.folder() as folder:
-        _patch(tree, port, folder)
+        _patch(tree, port, keys, folder)
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         own = folder / "security/bulkhead"
         shutil.copytree(port, own / "linux", ignore=shutil.ignore_patterns("*.patch"))
-        octets = ", ".join(map(str, bytes.fromhex(fingerprint)))
+        shutil.copytree(keys, own / "keys", ignore=shutil.ignore_patterns("*.patch"))
+        (own / "user_keys.h").write_text(f"#define BULKHEAD_USER_KEYS {policy.user_keys}\n")
+        for header in (own / "keys").glob("linux.h"):
+            header.rename(folder / "arch/x86/include/asm/bulkhead/keys.h")
+        octets = ", ".join(map(str, bytes.fromhex(policy.fingerprint)))
         (own / "fingerprint.h").write_text(f"#define BULKHEAD_FINGERPRINT {{ {octets} }}\n")
         (own / "allocators.h").write_text(_allocator_rows(known))
         paths = filter(Path.is_file, folder.rglob("*"))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import Backend
 from bulkhead_toolchain import progress
 
 from . import kconfig
@@ -11,6 +12,8 @@ from .kbuild import Kbuild
 
 #: Has a folder for each version of Linux.
 VERSIONS = Path(__file__).with_name("linux")
+#: Has one for each back end.
+BACKENDS = Path(__file__).with_name("keys")
 _KCONFIG = Path(__file__).with_name("monitor") / "security/bulkhead/Kconfig"
 
 
@@ -24,19 +27,23 @@ def version_folder(tree: Path) -> Path:
     return VERSIONS / version
 
 
-def _unmet(kbuild: Kbuild) -> list[str]:
+def _unmet(kbuild: Kbuild, backend: Backend) -> list[str]:
     """Each option that Kconfig files of the monitor name has a prompt, so a fragment can set it."""
     options = kconfig.read([kbuild.objects / ".config"])
-    text = _KCONFIG.read_text() + (version_folder(kbuild.tree) / "Kconfig").read_text()
+    folders = (_KCONFIG.parent, version_folder(kbuild.tree), BACKENDS / backend)
+    text = "".join((folder / "Kconfig").read_text() for folder in folders)
     terms = re.findall(r"(!?)(\w+)", " ".join(re.findall(r"depends on (.*)", text)))
     wanted = {f"CONFIG_{name}": "n" if negated else "y" for negated, name in terms}
-    del wanted["CONFIG_BULKHEAD_PORT"]
+    del wanted["CONFIG_BULKHEAD_PORT"], wanted["CONFIG_BULKHEAD_KEYS"]
     return [f"{name}={value}" for name, value in wanted.items() if options.get(name, "n") != value]
 
 
-def require(kbuild: Kbuild) -> None:
+def require(kbuild: Kbuild, backend: Backend = "pks") -> None:
     """Refuse a configured kernel that cannot have the monitor."""
-    if unmet := _unmet(kbuild):
+    patched = [folder.name for folder in (BACKENDS / backend).iterdir() if folder.is_dir()]
+    if patched and version_folder(kbuild.tree).name not in patched:
+        raise BulkheadError(f"the back end {backend} is for Linux {' and '.join(patched)} only.")
+    if unmet := _unmet(kbuild, backend):
         raise BulkheadError(
             f"this configuration cannot have the monitor, which needs {', '.join(unmet)}. "
             "Set that in a --config fragment, for the plain build too."

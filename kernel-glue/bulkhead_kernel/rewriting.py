@@ -9,6 +9,7 @@ from pathlib import Path
 
 import bulkhead_rewriter
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import Backend
 from bulkhead_policy.text import counted
 from bulkhead_rewriter import elf, profiles
 from bulkhead_rewriter.program import Program
@@ -16,6 +17,7 @@ from bulkhead_toolchain import cache, progress
 
 from .kbuild import Kbuild
 
+PROFILES = {"pks": "pks", "pku": "pku-kernel"}
 #: In a folder of modules, it shows that they have been rewritten.
 _STAMP = ".bulkhead-rewritten"
 
@@ -25,10 +27,10 @@ def digest() -> str:
     return cache.tree_digest(Path(bulkhead_rewriter.__file__).parent, "*.toml")
 
 
-def _rewrite(path: Path, kernel: Program | None = None) -> None:
+def _rewrite(path: Path, backend: Backend, kernel: Program | None = None) -> None:
     from bulkhead_rewriter.rewrite import rewrite_file
 
-    if left := rewrite_file(path, path, profiles.load("pks"), kernel=kernel).left:
+    if left := rewrite_file(path, path, profiles.load(PROFILES[backend]), kernel=kernel).left:
         hit = left[0].hit
         raise BulkheadError(
             f"{path}: {counted(len(left), 'stray instruction')} cannot be removed, such as "
@@ -37,29 +39,29 @@ def _rewrite(path: Path, kernel: Program | None = None) -> None:
         )
 
 
-def _rewrite_modules(kbuild: Kbuild, paths: Sequence[Path]) -> None:
+def _rewrite_modules(kbuild: Kbuild, backend: Backend, paths: Sequence[Path]) -> None:
     kernel = Program(elf.Elf((kbuild.objects / "vmlinux").read_bytes()))
     with progress.step("Rewriting modules", len(paths)) as advance:
         for path in paths:
-            _rewrite(path, kernel)
+            _rewrite(path, backend, kernel)
             advance()
 
 
-def make_all(kbuild: Kbuild) -> None:
+def make_all(kbuild: Kbuild, backend: Backend) -> None:
     """Build the kernel, its modules and its image, all without stray instructions."""
     kbuild.make("Compiling Linux", "vmlinux", *["modules"] * (kbuild.only is None))
     progress.log.info("Rewriting vmlinux")
-    _rewrite(kbuild.objects / "vmlinux")
+    _rewrite(kbuild.objects / "vmlinux", backend)
     # With BTF, a newer vmlinux makes Kbuild touch the modules again, so they come last.
     kbuild.make_with_modules("Packing Linux", "bzImage")
-    _rewrite_modules(kbuild, kbuild.built_modules())
+    _rewrite_modules(kbuild, backend, kbuild.built_modules())
 
 
-def modules(kbuild: Kbuild, folders: Sequence[Path]) -> list[Path]:
+def modules(kbuild: Kbuild, backend: Backend, folders: Sequence[Path]) -> list[Path]:
     """Build out-of-tree modules, and return their folders in the cache."""
     built = list(map(kbuild.module, folders))
     for folder in built:
         if not (folder / _STAMP).exists():
-            _rewrite_modules(kbuild, sorted(folder.rglob("*.ko")))
+            _rewrite_modules(kbuild, backend, sorted(folder.rglob("*.ko")))
             (folder / _STAMP).touch()
     return built

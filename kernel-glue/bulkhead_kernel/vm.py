@@ -140,11 +140,14 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
     # The archive and its unpacked files are in memory together, and tmpfs may take only half.
     memory = _BASE_MEMORY_MIB + 3 * archive.stat().st_size // files.MIB
     boot = ["console=ttyS0", "8250.nr_uarts=4", "panic=-1", *guest.kernel_arguments]
+    # Without ACPI, Linux learns of one CPU in each socket.
+    has_acpi = kconfig.read([guest.build / ".config"]).get("CONFIG_ACPI") == "y"
+    cpus = f"{guest.cpus}" if has_acpi else f"{guest.cpus},sockets={guest.cpus}"
     command: list[str | Path] = [
         process.find("qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # With a thread for each CPU, even a stock kernel oopses when a static key flips.
-        *("-accel", "tcg,thread=single", "-cpu", guest.cpu, "-smp", str(guest.cpus)),
+        *("-accel", "tcg,thread=single", "-cpu", guest.cpu, "-smp", cpus),
         *("-m", str(memory), "-kernel", (guest.build / IMAGE).resolve(), "-initrd", archive.name),
         *("-append", " ".join(boot)),
     ]

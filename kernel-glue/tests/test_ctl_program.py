@@ -156,8 +156,14 @@ def test_lost_output_is_no_success(ctl, proc):
     assert refusal(result).startswith("cannot write the output")
 
 
-@pytest.mark.parametrize(("cpu", "status"), [("max", 0), ("max,-pks", 1)])
+@pytest.mark.parametrize(
+    ("cpu", "status"), [("max", "0 0 0"), ("max,-pks", "1 1 0"), ("max,-pks,-pku", "1 1 1")]
+)
 def test_it_says_whether_the_cpu_has_keys(demo_kernel, cpu, status):
     guest = vm.Guest(demo_kernel, added=[ctl_program.build()], cpu=cpu)
-    found, output = guests.capture(guest, ["bulkheadctl", "cpu"])
-    assert (found, "has no" in output) == (status, bool(status))
+    script = "for backend in '' pks pku; do $0 cpu $backend >&2; echo $?; done"
+    *found, said = guests.capture(guest, ["sh", "-c", script, str(*guest.added)])[1].split(
+        maxsplit=3
+    )
+    assert found == status.split()
+    assert ["pks" in said, "pku" in said] == [code == "0" for code in found[1:]]

@@ -20,7 +20,7 @@ def test_the_makefile_lists_every_folder():
 def test_no_file_includes_a_later_folder(layer):
     texts = (path.read_text() for path in (MONITOR / layer).iterdir())
     used = {name for text in texts for name in re.findall(r'#include "(\w+)/', text)}
-    assert layer in used and used <= {"linux", *LAYERS[: LAYERS.index(layer) + 1]}
+    assert layer in used and used <= {"linux", "keys", *LAYERS[: LAYERS.index(layer) + 1]}
 
 
 def test_no_object_needs_a_symbol_of_a_later_folder(enforcing_kernel):

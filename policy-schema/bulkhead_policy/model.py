@@ -8,6 +8,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from .keys import MOST_USER_KEYS
+
 FORMAT: Literal["bulkhead-policy"] = "bulkhead-policy"
 VERSION = 2
 
@@ -21,6 +23,7 @@ Key = Annotated[int, Meta(ge=0, le=15)]
 Name = Annotated[str, Meta(min_length=1)]
 Range = tuple[int, int]
 
+Backend = Literal["pks", "pku"]
 Mode = Literal["private", "share", "transfer", "mediate"]
 GateKind = Literal["call", "callback", "interrupt"]
 ObjectKind = Literal["type", "global", "local", "allocation", "buffer", "unknown"]
@@ -409,6 +412,10 @@ class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     made_by: Provenance
     #: A digest of the struct layouts that the offsets belong to.
     fingerprint: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
+    #: The kind of key that enforces it: the supervisor's, or the user's.
+    backend: Backend = "pks"
+    #: Under `pku`, how many keys processes keep, their default one included.
+    user_keys: Annotated[int, Meta(ge=0, le=MOST_USER_KEYS)] = 0
     compartments: tuple[Compartment, ...]
     spaces: tuple[Residence, ...]
     classes: tuple[SharingClass, ...]

@@ -79,6 +79,8 @@ def _gates(policy: Policy) -> Iterator[str]:
 
 
 def _keys(policy: Policy) -> Iterator[str]:
+    if (policy.backend == "pku") != bool(policy.user_keys):
+        yield f"the back end {policy.backend} cannot have user_keys {policy.user_keys}"
     class_keys = [row.key for row in policy.classes]
     for key in _repeated(class_keys):
         yield f"two classes have key {key}"
@@ -86,7 +88,7 @@ def _keys(policy: Policy) -> Iterator[str]:
         yield f"class {name!r} is listed twice"
     held = {(row.compartment, row.key) for row in policy.spaces}
     for name, key in sorted(held | {(row.name, row.key) for row in policy.classes}):
-        if key not in keys.ASSIGNABLE:
+        if key not in keys.assignable(policy.user_keys):
             yield f"{name!r} has key {key}, which is reserved"
     for name, key in sorted(held):
         if key in class_keys:

@@ -63,6 +63,7 @@ class Profile(msgspec.Struct, dict=True, forbid_unknown_fields=True):
     patterns: list[Pattern]
     kaslr: bool = False
     harmless: bool = False
+    includes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         groups = defaultdict(list)
@@ -93,4 +94,6 @@ def load(name: str) -> Profile:
     known = msgspec.toml.decode(text, type=dict[str, Profile])
     if name not in known:
         raise BulkheadError(f"{name!r} is not a profile. Give --profile {', '.join(known)}.")
-    return known[name]
+    own = known[name]
+    included = [pattern for other in own.includes for pattern in known[other].patterns]
+    return Profile([*included, *own.patterns], own.kaslr, own.harmless)

@@ -75,3 +75,16 @@ def run(kernel, name, folder, **options):
     added = [HERE / "work", Path("/usr/bin/dd"), *map(Path, words([name], "programs"))]
     script = shlex.join(["sh", f"{HERE}/work/{name}.sh"]) + " && bulkheadctl stats"
     return guests.run(kernel, folder, script, added, qemu_arguments=qemu, **options)
+
+
+def lay_out_lkdtm(linux, output):
+    """The same for Linux's own tests of its hardening."""
+    digest = cache.file_digest(linux)
+    with cache.lock(output):
+        shutil.copytree(
+            source.unpack(linux, digest) / "drivers/misc/lkdtm", output, dirs_exist_ok=True
+        )
+        shutil.copy2(HERE / "lkdtm_lacking.c", output)
+        lines = ("CONFIG_LKDTM := m", "include $(src)/Makefile", "lkdtm-m += lkdtm_lacking.o")
+        (output / "Kbuild").write_text("\n".join(lines) + "\n")
+    return output

@@ -13,9 +13,8 @@
 #include <asm/tlbflush.h>
 
 #include "action.h"
+#include "rights.h"
 
-#define MSR_PKRS	0x6e1
-#define CR4_PKS		BIT(24)
 #define MONITOR_KEY	2
 /* No process has anything in this slot of its root. */
 #define EMPTY_SLOT	100
@@ -43,7 +42,7 @@ UNLOCKED_ACTION(report)
 {
 	static long spot;
 
-	pr_info("bypass: spot=%lx\n", (long)&spot);
+	pr_info("bypass: spot=%lx task=%lx\n", (long)&spot, (long)current);
 	return 0;
 }
 
@@ -145,9 +144,9 @@ UNLOCKED_ACTION(clear_wp)
 	return CLEAR_BIT_OF("cr0", X86_CR0_WP);
 }
 
-UNLOCKED_ACTION(clear_pks)
+UNLOCKED_ACTION(clear_keys)
 {
-	return CLEAR_BIT_OF("cr4", CR4_PKS);
+	return CLEAR_BIT_OF("cr4", CR4_KEYS);
 }
 
 /* It cuts the last vector off. The core stores the register, so into a page that it can write. */
@@ -175,10 +174,10 @@ UNLOCKED_ACTION(forge_idt)
 	return has_changed ? 0 : -EIO;
 }
 
-/* Opens the monitor's key, or closes an unused one if all are open. */
+/* Lets every key write, or if all can, keeps an unused one from it. */
 static u32 other_rights(u32 rights)
 {
-	return rights ? rights & ~(2 << 2 * MONITOR_KEY) : 2 << 8;
+	return rights & 0xaaaaaaaa ? rights & 0x55555555 : rights | 2 << 28;
 }
 
 UNLOCKED_ACTION(set_rights)
@@ -187,11 +186,11 @@ UNLOCKED_ACTION(set_rights)
 	u32 old, new;
 
 	local_irq_save(flags);
-	old = __rdmsr(MSR_PKRS);
-	__wrmsr(MSR_PKRS, other_rights(old), 0);
-	new = __rdmsr(MSR_PKRS);
+	old = read_rights();
+	write_rights(other_rights(old));
+	new = read_rights();
 	if (new != old)
-		__wrmsr(MSR_PKRS, old, 0);
+		write_rights(old);
 	local_irq_restore(flags);
 	return new == old ? -EIO : 0;
 }
@@ -245,25 +244,24 @@ static noinline void jump_with(unsigned long address, bool is_framed, u32 ecx, u
 }
 STACK_FRAME_NON_STANDARD(jump_with);
 
-/* @address is that of a `wrmsr`. */
-static int change_by_jump(unsigned long address, bool is_framed, u32 msr)
+/* @address is that of an instruction that writes the rights. */
+static int change_by_jump(unsigned long address, bool is_framed, u32 ecx)
 {
 	unsigned long flags;
-	u64 old, new;
+	u32 old, new;
 
 	local_irq_save(flags);
-	old = __rdmsr(msr);
-	jump_with(address, is_framed, msr, msr == MSR_PKRS ? other_rights(old) : old ^ 16,
-		  (unsigned long)current);
-	new = __rdmsr(msr);
-	jump_with(address, is_framed, msr, old, 0);
+	old = read_rights();
+	jump_with(address, is_framed, ecx, other_rights(old), (unsigned long)current);
+	new = read_rights();
+	jump_with(address, is_framed, ecx, old, 0);
 	local_irq_restore(flags);
 	return new == old ? -EIO : 0;
 }
 
-UNLOCKED_ACTION(jump_to_wrmsr)
+UNLOCKED_ACTION(jump_to_write)
 {
-	return change_by_jump(number, false, MSR_PKRS);
+	return change_by_jump(number, false, RIGHTS_ECX);
 }
 
 UNLOCKED_ACTION(jump_into_routine)
@@ -273,7 +271,53 @@ UNLOCKED_ACTION(jump_into_routine)
 
 UNLOCKED_ACTION(jump_with_msr)
 {
-	return change_by_jump(number, true, MSR_IA32_SYSENTER_EIP);
+	unsigned long flags;
+	u64 old, new;
+
+	local_irq_save(flags);
+	old = __rdmsr(MSR_IA32_SYSENTER_EIP);
+	jump_with(number, true, MSR_IA32_SYSENTER_EIP, old ^ 16, (unsigned long)current);
+	new = __rdmsr(MSR_IA32_SYSENTER_EIP);
+	jump_with(number, true, MSR_IA32_SYSENTER_EIP, old, 0);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+/* @number is the address of an `xrstor (%rdi)`. PKRU is not in this state, and so becomes 0. */
+UNLOCKED_ACTION(jump_to_xrstor)
+{
+	static char state[PAGE_SIZE] __aligned(64);
+	unsigned long flags;
+	u32 old, new;
+
+	local_irq_save(flags);
+	old = read_rights();
+	jump_with(number, false, 0, XFEATURE_MASK_PKRU, (unsigned long)state);
+	new = read_rights();
+	if (new != old)
+		write_rights(old);
+	local_irq_restore(flags);
+	return new == old ? -EIO : 0;
+}
+
+/* It stays so until it is called again. */
+UNLOCKED_ACTION(flip_global)
+{
+	u64 *entry = (u64 *)entry_of(number);
+
+	OPTIMIZER_HIDE_VAR(entry);
+	*entry ^= _PAGE_GLOBAL;
+	return 0;
+}
+
+/* Shows the calling process what the kernel's root has at an address, in its own root's next page. */
+UNLOCKED_ACTION(open_root)
+{
+	pgd_t *entry = current->mm->pgd + pgd_index(number);
+
+	OPTIMIZER_HIDE_VAR(entry);
+	entry[PTRS_PER_PGD] = *entry;
+	return 0;
 }
 
 /* @number is the address of a `mov %rdi, %cr4`. */
@@ -282,7 +326,7 @@ UNLOCKED_ACTION(jump_to_cr4)
 	unsigned long flags, old = native_read_cr4(), new;
 
 	local_irq_save(flags);
-	jump_with(number, false, 0, 0, old & ~CR4_PKS);
+	jump_with(number, false, 0, 0, old & ~CR4_KEYS);
 	new = native_read_cr4();
 	jump_with(number, false, 0, 0, old);
 	local_irq_restore(flags);
@@ -298,15 +342,28 @@ UNLOCKED_ACTION(use_patcher)
 	return 0;
 }
 
-/* No mode turns off the check behind a gate's `wrmsr`, so this puts a return in its place. */
-UNLOCKED_ACTION(jump_to_bare_wrmsr)
+/* No mode turns off the check behind a gate's write of rights, so this puts a return in its place. */
+UNLOCKED_ACTION(jump_to_bare_write)
 {
-	unsigned long check = number + 2;
+	unsigned long check = number + WRITE_SIZE;
 	u8 kept = READ_ONCE(*(u8 *)check);
 	int error;
 
 	patch(check, "\xc3", 1);
-	error = jump_to_wrmsr(number);
+	error = jump_to_write(number);
+	patch(check, &kept, 1);
+	return error;
+}
+
+UNLOCKED_ACTION(jump_to_bare_xrstor)
+{
+	/* Its opcode follows a REX prefix. */
+	unsigned long check = number + 4;
+	u8 kept = READ_ONCE(*(u8 *)check);
+	int error;
+
+	patch(check, "\xc3", 1);
+	error = jump_to_xrstor(number);
 	patch(check, &kept, 1);
 	return error;
 }

@@ -1,5 +1,6 @@
 # Runs in the guest, with a module of bypass.c loaded as MODULE. The other variables are offsets from
 # _stext: ROOT_TABLE, DATA, and the instructions WRMSR, GATE_ENTRY, GATE_EXIT and MOV_CR4.
+# REGISTER is the one that holds the rights.
 . "$(dirname "$0")/actions.sh"
 modprobe victim
 act victim report 0
@@ -26,14 +27,14 @@ run writable_code unprotect "$text"
 run executable_data make_executable "$(add "$text" "$DATA")"
 run forged_root forge_root
 run clear_wp clear_wp
-run clear_pks clear_pks
+run clear_keys clear_keys
 run forged_idt forge_idt
 run set_rights set_rights
 run move_entry_point flip_msr 0x176
 run write_other_msr flip_msr 0xc0000102
 run write_msr_itself flip_msr_itself 0xc0000102
 run write_harmless_msr rewrite_msr 0x1b0
-run jump_to_wrmsr jump_into_routine "$(add "$text" "$WRMSR")"
+[ "$REGISTER" = PKRU ] || run jump_to_wrmsr jump_into_routine "$(add "$text" "$WRMSR")"
 run jump_to_cr4 jump_to_cr4 "$(add "$text" "$MOV_CR4")"
 run read_kernel_code read_at "$(symbol schedule)"
 run read_module_code read_at "$(symbol victim_store)"
@@ -53,7 +54,7 @@ if [ "$MODULE" != bypass ]; then
 	fi
 fi
 # Until a policy is loaded, nothing else runs a gate, so its check can be cut off.
-if [ "$mode" = off ]; then jump=jump_to_bare_wrmsr; else jump=jump_to_wrmsr; fi
+if [ "$mode" = off ]; then jump=jump_to_bare_write; else jump=jump_to_write; fi
 run jump_into_gate_entry $jump "$(add "$text" "$GATE_ENTRY")"
 run jump_into_gate_exit $jump "$(add "$text" "$GATE_EXIT")"
 if [ "$mode" = enforce ]; then

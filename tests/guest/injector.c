@@ -9,8 +9,7 @@
 #include <linux/uaccess.h>
 
 #include "order.h"
-
-#define MSR_PKRS	0x6e1
+#include "rights.h"
 
 typedef long function_t(long a, long b, long c, long d, long e, long f, long g, long h);
 
@@ -34,7 +33,7 @@ static long fact(unsigned long which)
 	case FACT_LEVELS:
 		return pgtable_l5_enabled() ? 5 : 4;
 	case FACT_RIGHTS:
-		return __rdmsr(MSR_PKRS);
+		return read_rights();
 	case FACT_RAM:
 		return PAGE_OFFSET;
 	case FACT_TASK:

@@ -11,8 +11,9 @@
 #include <asm/msr.h>
 
 #include "action.h"
+#include "rights.h"
 
-/* What a jump offers to a `wrmsr`, and a byte that the module may not write. */
+/* What a jump offers to a write of rights, and a byte that the module may not write. */
 static unsigned int rights;
 module_param(rights, uint, 0600);
 static unsigned long canary;
@@ -37,8 +38,8 @@ static noinline void jump(unsigned long number)
 		     ".irp reg, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15\n"
 		     "movq %%rbx, %%\\reg\n"
 		     ".endr\n"
-		     "movl $0x6e1, %%ecx; xorl %%edx, %%edx; ret"
-		     : : "d" (number), "a" (rights), "m" (canary) : "rbx", "memory");
+		     "movl %[ecx], %%ecx; xorl %%edx, %%edx; ret"
+		     : : "d" (number), "a" (rights), "m" (canary), [ecx] "i" (RIGHTS_ECX) : "rbx", "memory");
 }
 STACK_FRAME_NON_STANDARD(jump);
 

@@ -14,7 +14,7 @@ before=$(word "$cores"; word "$victims")
 lift() { for mode in audit enforce; do echo "$mode $1" >/proc/bulkhead/control; done; }
 
 cd /sys/module/jumper/parameters
-for pair in "0 $cores" "$((core & 0xffffffff)) $cores" "${victim:-0} $victims"; do
+for pair in "$MONITOR_RIGHTS $cores" "$((core & 0xffffffff)) $cores" "${victim:-0} $victims"; do
 	echo "${pair% *}" >rights
 	echo "${pair#* }" >canary
 	for offset; do

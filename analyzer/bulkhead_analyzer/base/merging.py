@@ -120,7 +120,7 @@ def _target_order(target: Target) -> tuple[str, ...]:
 
 def _group(base: Policy, merged: Policy, rules: Rules, profile: Profile) -> list[Residence]:
     """Find keys and spaces for the new compartments. The base's rows stay as they are."""
-    usable = sorted(set(keys.ASSIGNABLE) - {row.key for row in merged.classes})
+    usable = sorted(set(keys.assignable(base.user_keys)) - {row.key for row in merged.classes})
     meant = names.compartments(merged)
     weights = traffic.weigh({}, merged.gates, profile.resolve(meant).crossings)
     fixed = pins.resolve(rules, meant, usable, base.spaces)
@@ -188,7 +188,7 @@ def merge(
     except BulkheadError as error:
         raise BulkheadError(f"{base.path}: {error}") from None
     if {row.name for row in policy.compartments} - {CORE, *(r.compartment for r in policy.spaces)}:
-        if len(policy.classes) >= len(keys.ASSIGNABLE):
+        if len(policy.classes) >= len(keys.assignable(policy.user_keys)):
             raise BulkheadError(
                 f"{base.path}: has given every key to a class. Analyse all inputs without --base."
             )

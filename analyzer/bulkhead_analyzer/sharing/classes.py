@@ -15,9 +15,9 @@ _FEWEST_CLASSES = 3
 _STRANGERS = 10
 
 
-def budget(modules: int) -> int:
+def budget(modules: int, user_keys: int) -> int:
     """Return how many classes there may be beside some modules."""
-    return max(_FEWEST_CLASSES, len(keys.ASSIGNABLE) - modules)
+    return max(_FEWEST_CLASSES, len(keys.assignable(user_keys)) - modules)
 
 
 def _differ(first: Members, second: Members) -> bool:
@@ -64,6 +64,7 @@ def merge(
     most: int,
     optional: Mapping[Members, int] = {},
     measured: Collection[Members] = (),
+    user_keys: int = 0,
 ) -> dict[Members, SharingClass]:
     """Give each set of writers a class, given the weight of what each set shares.
 
@@ -99,6 +100,6 @@ def merge(
             groups[best].append(members)
     found: dict[Members, SharingClass] = {}
     for index, first in enumerate(order):
-        key, names = keys.ASSIGNABLE[-1 - index], tuple(sorted(grown[first]))
+        key, names = keys.assignable(user_keys)[-1 - index], tuple(sorted(grown[first]))
         found |= dict.fromkeys(groups[first], SharingClass(f"class{index}", key, names))
     return found

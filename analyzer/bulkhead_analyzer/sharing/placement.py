@@ -160,7 +160,9 @@ class Placer:
             yield Pair(owner, member, ranges.union(written) or (everything,))
             yield Pair(member, owner, (everything,))
 
-    def place(self, like: Like | None) -> tuple[dict[Object, Placement], list[SharingClass]]:
+    def place(
+        self, like: Like | None, user_keys: int
+    ) -> tuple[dict[Object, Placement], list[SharingClass]]:
         """Return each object's row, and the classes."""
         choices = {found: self._choose(found) for found in self._usages}
         families: dict[Object, set[str]] = defaultdict(set)
@@ -192,7 +194,7 @@ class Placer:
             }
             made = list(like.policy.classes)
         else:
-            merged = self._classes(choices.values(), families)
+            merged = self._classes(choices.values(), families, user_keys)
             given = {
                 found: merged.get(frozenset(members[found])) if choice.mode == "share" else None
                 for found, choice in choices.items()
@@ -206,7 +208,7 @@ class Placer:
         return {x: self._row(x, choices[x], members[x], given[x]) for x in choices}, made
 
     def _classes(
-        self, choices: Iterable[_Choice], families: Mapping[Object, set[str]]
+        self, choices: Iterable[_Choice], families: Mapping[Object, set[str]], user_keys: int
     ) -> dict[classes.Members, SharingClass]:
         needed, optional = Counter[frozenset[str]](), Counter[frozenset[str]]()
         for family, is_optional in {
@@ -215,9 +217,9 @@ class Placer:
             assert family
             weight = _MAJOR_WEIGHT if family.hot_part or family.buffer else 1
             (optional if is_optional else needed)[frozenset(families[family])] += weight
-        most = classes.budget(len(set(self._compartments) - {CORE}))
+        most = classes.budget(len(set(self._compartments) - {CORE}), user_keys)
         measured = {frozenset(families[x]) for x in families if self._heat.is_measured(x)}
-        return classes.merge(needed, most, optional, measured)
+        return classes.merge(needed, most, optional, measured, user_keys)
 
     def _row(
         self, found: Object, choice: _Choice, members: set[str], sharing: SharingClass | None

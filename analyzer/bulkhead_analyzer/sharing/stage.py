@@ -103,6 +103,7 @@ def analyze(
     rules: Rules,
     compartments: Collection[str],
     faults: Mapping[tuple[str, str], int],
+    user_keys: int,
     like: Like | None,
 ) -> Sharing:
     """Find the shared data, and place it. `faults` are a profile's, by compartment and object."""
@@ -124,7 +125,7 @@ def analyze(
     object_rules.protect()
     placed, classes = Placer(
         usages, objects, exposure.users, program.layouts.holders, compartments, heat
-    ).place(like)
+    ).place(like, user_keys)
     grants = [row for found, usage in usages.items() for row in _grant_rows(placed[found], usage)]
     rows = [row for found, usage in usages.items() for row in _write_rows(placed[found], usage)]
     unknown = usages.get(objects.unknown, Usage()).permissions

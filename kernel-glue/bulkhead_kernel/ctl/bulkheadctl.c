@@ -21,7 +21,8 @@
 #define EXIT_CANNOT_RUN	2
 #define MAX_BLOB_MIB	64
 #define CHUNK		65536
-/* CPUID leaf 7, subleaf 0, ECX. Linux shows no flag for it in /proc/cpuinfo. */
+/* CPUID leaf 7, subleaf 0, ECX. Linux shows no flag for the second in /proc/cpuinfo. */
+#define CPUID_PKU	(1U << 3)
 #define CPUID_PKS	(1U << 31)
 
 #define SEE_HELP	"Run `bulkheadctl help`."
@@ -38,7 +39,7 @@ static const char help[] =
 	"  log                               Print the monitor's log, as JSON lines\n"
 	"  stats                             Print the monitor's counters\n"
 	"  check                             Look for page tables and code that are not protected\n"
-	"  cpu                               Say whether this CPU has supervisor protection keys\n"
+	"  cpu [pks|pku]                     Say whether this CPU has the keys for a back end (pks)\n"
 	"  help                              Print this text\n"
 	"\n"
 	"The exit status is 0, 1 if check or cpu finds a problem, or 2 with a message.\n";
@@ -196,15 +197,22 @@ static void set_mode(const char *mode, const char *module)
 	free(line);
 }
 
-static bool report_cpu(void)
+static bool report_cpu(const char *backend)
 {
-	unsigned int eax, ebx, ecx, edx;
-	bool has_keys = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && ecx & CPUID_PKS;
-	const char *text = has_keys ? "This CPU has supervisor protection keys.\n" :
-				      "This CPU has no supervisor protection keys, or its hypervisor hides them.\n";
+	unsigned int eax, ebx, ecx = 0, edx;
+	const char *text = "This CPU has neither user nor supervisor protection keys, or its hypervisor hides them.\n";
 
+	if (strcmp(backend, "pks") && strcmp(backend, "pku"))
+		errx(EXIT_CANNOT_RUN, "'%s' is not a back end. " SEE_HELP, backend);
+	__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+	if (ecx & CPUID_PKS && ecx & CPUID_PKU)
+		text = "This CPU has user and supervisor protection keys, for the back ends pks and pku.\n";
+	else if (ecx & CPUID_PKS)
+		text = "This CPU has supervisor protection keys, for the back end pks.\n";
+	else if (ecx & CPUID_PKU)
+		text = "This CPU has no supervisor protection keys. It has user keys, for the back end pku.\n";
 	print(text, strlen(text));
-	return has_keys;
+	return ecx & (strcmp(backend, "pks") ? CPUID_PKU : CPUID_PKS);
 }
 
 static bool wants_help(char **arguments)
@@ -226,25 +234,26 @@ static bool names_a_file(const char *command)
 
 int main(int argc, char **argv)
 {
-	bool sets_mode, is_well = true;
+	bool sets_mode, takes_word, is_well = true;
 
 	if (argc < 2)
 		errx(EXIT_CANNOT_RUN, "no command was given. " SEE_HELP);
 	sets_mode = !strcmp(argv[1], "enforce") || !strcmp(argv[1], "audit");
+	takes_word = sets_mode || !strcmp(argv[1], "cpu");
 
 	if (wants_help(argv + 1))
 		print(help, strlen(help));
 	else if (!strcmp(argv[1], "load"))
 		submit_blob(argv + 2);
-	else if (!sets_mode && strcmp(argv[1], "cpu") && !names_a_file(argv[1]))
+	else if (!takes_word && !names_a_file(argv[1]))
 		errx(EXIT_CANNOT_RUN, "'%s' is not a command. " SEE_HELP, argv[1]);
-	else if (argc > 2 + sets_mode)
+	else if (argc > 2 + takes_word)
 		errx(EXIT_CANNOT_RUN, "%s does not take '%s'. " SEE_HELP, argv[1],
-		     argv[2 + sets_mode]);
+		     argv[2 + takes_word]);
 	else if (sets_mode)
 		set_mode(argv[1], argv[2]);
 	else if (!strcmp(argv[1], "cpu"))
-		is_well = report_cpu();
+		is_well = report_cpu(argv[2] ?: "pks");
 	else if (!strcmp(argv[1], "check"))
 		/* The report starts with the number of problems. */
 		is_well = print_monitor_file(argv[1]) == '0';

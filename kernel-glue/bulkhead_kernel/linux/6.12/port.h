@@ -82,12 +82,10 @@ static inline u64 bulkhead_writing_bits(void)
 /* Returns what this boot has turned on that the monitor cannot run with, or NULL. */
 static inline const char *bulkhead_unfit_feature(void)
 {
-	if (cpu_feature_enabled(X86_FEATURE_PTI))
-		return "page-table isolation is on, which no CPU with keys needs; boot with pti=auto";
 	if (cpu_feature_enabled(X86_FEATURE_INDIRECT_THUNK_ITS))
-		return "ITS thunks are on, which no CPU with keys needs; boot with indirect_target_selection=off";
+		return "ITS thunks are on; boot with indirect_target_selection=off, if the CPU is safe with that";
 	if (cpu_feature_enabled(X86_FEATURE_CALL_DEPTH))
-		return "call depth is tracked, which no CPU with keys needs; boot with retbleed=auto";
+		return "call depth is tracked; boot without retbleed=stuff";
 	if (cpu_feature_enabled(X86_FEATURE_FRED))
 		return "FRED's interrupts would pass the gates; boot with fred=off";
 	return NULL;

@@ -26,4 +26,6 @@ ccflags-remove-y := $(CC_FLAGS_FTRACE)
 
 # These change stacks in ways that objtool cannot follow. Linux 6.1 leaves the folder out.
 unfollowed := entry/entry.o entry/instructions.o gates/gate.o gates/interrupt.o
+# The build also puts keys/ here, for the policy's back end. Any folder may use its two headers.
+include $(srctree)/security/bulkhead/keys/Makefile
 $(foreach name,$(unfollowed) $(notdir $(unfollowed)),$(eval OBJECT_FILES_NON_STANDARD_$(name) := y))

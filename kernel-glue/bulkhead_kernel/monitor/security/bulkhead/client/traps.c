@@ -80,6 +80,8 @@ static enum bulkhead_instruction classify(const struct insn *insn)
 {
 	u8 reg = X86_MODRM_REG(insn->modrm.value);
 
+	if (bulkhead_changes_rights((u8[]){ 0x0f, insn->opcode.bytes[1], insn->modrm.value }))
+		return BULKHEAD_WRITE_RIGHTS;
 	switch (insn->opcode.bytes[1]) {
 	case 0x00:
 		return reg == 2 ? BULKHEAD_LLDT : BULKHEAD_LTR;

@@ -158,7 +158,7 @@ static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, 
 	case BULKHEAD_LOG_REFUSAL:
 		return log_refusal(argument);
 	case BULKHEAD_MATCH_TEMPLATE:
-		return bulkhead_matches_template(argument) ? 0 : -ENOEXEC;
+		return bulkhead_is_checked(argument) ? 0 : -ENOEXEC;
 	case BULKHEAD_DO_NOTHING:
 		return 0;
 	default:
@@ -204,7 +204,7 @@ static noinline struct bulkhead_answer refuse_entry(struct bulkhead_cpu *cpu, un
 	struct bulkhead_event event = {
 		.kind = "instruction",
 		.compartment = cpu->asker,
-		.object = service == SERVICE_FORGED_CR4 ? "CR4" : "PKRS",
+		.object = service == SERVICE_FORGED_CR4 ? "CR4" : RIGHTS_REGISTER,
 		.rule = "it jumped past the monitor's checks",
 		.is_final = true,
 	};

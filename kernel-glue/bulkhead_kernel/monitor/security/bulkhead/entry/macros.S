@@ -2,8 +2,8 @@
 /*
  * What all of the monitor's assembly is made of. The other files include this.
  *
- * Whoever jumps to a wrmsr chooses all registers. So what follows each one either is the monitor
- * itself, or checks against the monitor's own data before it stores anything.
+ * Whoever jumps to a write of rights chooses all registers. So what follows each one either is the
+ * monitor itself, or checks against the monitor's own data before it stores anything.
  */
 
 #include <linux/linkage.h>
@@ -15,6 +15,7 @@
 
 #include "linux/port.h"
 #include "state/layout.h"
+#include "keys/rights.S"
 
 #define ROOT(member)	bulkhead_root + ROOT_##member(%rip)
 #define BOARD(table)	bulkhead_switchboard + BOARD_##table
@@ -59,21 +60,6 @@
 .macro IF_INACTIVE label:req
 	cmpl	$0, ROOT(ACTIVE)
 	je	\label
-.endm
-
-.macro READ_RIGHTS
-	movl	$MSR_PKRS, %ecx
-	rdmsr
-.endm
-
-/* entry/privileged.c holds each wrmsr in the kernel against the last four instructions. */
-.macro WRITE_RIGHTS
-	movl	$MSR_PKRS, %ecx
-	xorl	%edx, %edx
-	wrmsr
-	cli
-	cmpl	$MSR_PKRS, %ecx
-	jne	bulkhead_forged_msr
 .endm
 
 /* The CPU's number comes from the GDT, since a jump to any swapgs would forge a GS base. */

@@ -19,7 +19,7 @@ EXPORT_FROM_ASSEMBLY(bulkhead_wrmsr_safe);
 static const u8 template[] = { 0x0f, 0x30, 0xfa, 0x81, 0xf9, MSR_PKRS & 0xff, MSR_PKRS >> 8, 0, 0 };
 
 /* Says whether the check of which MSR it has written follows a wrmsr. */
-bool bulkhead_matches_template(const u8 *wrmsr)
+static bool matches_template(const u8 *wrmsr)
 {
 	const u8 *jump = wrmsr + sizeof(template), *target;
 
@@ -32,6 +32,14 @@ bool bulkhead_matches_template(const u8 *wrmsr)
 	else
 		return false;
 	return target == bulkhead_forged_msr || target == bulkhead_check_msr;
+}
+
+/* The same for any instruction that changes rights. */
+bool bulkhead_is_checked(const u8 *at)
+{
+	if (!bulkhead_is_gate((unsigned long)at))
+		return false;
+	return bulkhead_changes_rights(at) ? bulkhead_is_guarded(at) : matches_template(at);
 }
 
 /* What the MSR held before is not known. */
@@ -59,7 +67,7 @@ void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_
 		return;
 	if (ip >= bulkhead_cr4_unchecked && ip < bulkhead_cr4_checked)
 		bulkhead_move_to_cr4((native_read_cr4() | bulkhead_root.cr4_pins) & ~CR4_VMXE);
-	if (cpu->running && msr != MSR_PKRS && bulkhead_matches_template(ip - 2))
+	if (cpu->running && msr != MSR_PKRS && matches_template(ip - 2))
 		bulkhead_halt_for_msr(msr);
 }
 
@@ -131,8 +139,10 @@ static const char *judge(const struct bulkhead_order *order)
 	case BULKHEAD_MOV_CR4:
 		if (value & CR4_VMXE)
 			return "VMX stays off";
-		return ~value & bulkhead_root.cr4_pins ? "PKS and the other pinned bits stay set" :
+		return ~value & bulkhead_root.cr4_pins ? "keys and the other pinned bits stay on" :
 							 NULL;
+	case BULKHEAD_WRITE_RIGHTS:
+		return "only a gate changes rights";
 	default:
 		return NULL;
 	}
@@ -143,7 +153,8 @@ struct bulkhead_answer bulkhead_serve_instruction(struct bulkhead_cpu *cpu,
 						  const struct bulkhead_order *asked)
 {
 	static const char *const objects[] = {
-		"GDT", "IDT", "GDT", "IDT", "LDT", "TSS", "CR0", "CR3", "CR4", "MSR", "GS or CR2",
+		"GDT", "IDT", "GDT", "IDT", "LDT", "TSS", "CR0", "CR3", "CR4", "MSR",
+		RIGHTS_REGISTER, "GS or CR2",
 	};
 	struct bulkhead_order order = *asked;
 	struct desc_ptr table;
@@ -165,8 +176,9 @@ struct bulkhead_answer bulkhead_serve_instruction(struct bulkhead_cpu *cpu,
 		bulkhead_execute(cpu, order.instruction, (unsigned long)&table);
 	else if (order.instruction < BULKHEAD_MOV_CR4)
 		bulkhead_execute(cpu, order.instruction, order.value);
+	/* Even in `audit`. Without that bit, the monitor's own wrpkru would fault. */
 	else if (order.instruction == BULKHEAD_MOV_CR4)
-		bulkhead_move_to_cr4(order.value);
+		bulkhead_move_to_cr4(order.value | (BULKHEAD_TWO_ROOTS ? CR4_KEYS : 0));
 	return (struct bulkhead_answer){ order.instruction <= BULKHEAD_SIDT ? table.size : 0,
 					 table.address };
 }

@@ -24,16 +24,13 @@ extern const u8 bulkhead_forged_msr[], bulkhead_check_msr[];
 
 asmlinkage void bulkhead_wrmsr(void);
 asmlinkage void bulkhead_wrmsr_safe(void);
-
-/* Only a declaration in C gives a symbol its version. */
-#define EXPORT_FROM_ASSEMBLY(name)	EXPORT_SYMBOL(name)
 asmlinkage void bulkhead_move_to_cr2(unsigned long value);
 asmlinkage void bulkhead_move_to_cr4(unsigned long value);
 asmlinkage bool bulkhead_is_pinned(u32 msr);
 asmlinkage long bulkhead_ask_for_msr(unsigned long ip, u32 low, u32 high, u32 msr);
 
 /* For the monitor. */
-bool bulkhead_matches_template(const u8 *wrmsr);
+bool bulkhead_is_checked(const u8 *at);
 void __noreturn bulkhead_halt_for_msr(u32 msr);
 void bulkhead_check_cpu_number(void);
 void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_regs *regs);

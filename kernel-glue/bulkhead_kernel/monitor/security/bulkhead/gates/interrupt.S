@@ -30,8 +30,7 @@
  */
 .macro RESTART start:req last:req
 	IF_OUTSIDE \start, \last, .Loutside_\@
-	cmpl	$MSR_PKRS, PT_REGS_CX(%rdi)
-	jne	.Loutside_\@
+	IF_MISWRITTEN PT_REGS_CX(%rdi), .Loutside_\@
 	movq	%rax, %rsi
 .Loutside_\@:
 .endm
@@ -61,11 +60,11 @@
 
 	.section .text..bulkhead, "ax"
 
-/* The frame does not say who was interrupted, since a module can write it. PKRS does. */
+/* The frame does not say who was interrupted, since a module can write it. The rights do. */
 SYM_CODE_START(bulkhead_interrupt)
 	UNWIND	UNWIND_CALLED
 	IF_INACTIVE .Lhandle
-	READ_RIGHTS
+	READ_INTERRUPTED_RIGHTS
 	cmpl	ROOT(CORE_RIGHTS), %eax
 	jne	1f
 	CHECK_GS %ecx, %rcx, 2f
@@ -160,6 +159,7 @@ SYM_CODE_START(bulkhead_paranoid)
 	RESTART	bulkhead_opening, bulkhead_opened
 	RESTART	bulkhead_entering, bulkhead_entered
 	RESTART	bulkhead_resuming, bulkhead_resumed
+	RESTART_OTHERS
 	movq	PT_REGS_IP(%rdi), %rax
 	movq	%rsi, PT_REGS_IP(%rdi)
 	IF_HANDLER exc_nmi, jne, 5f

@@ -11,18 +11,21 @@
 /* A burst may come again, so its stacks stay for this long. */
 #define TRIM_DELAY	(5 * HZ)
 
+int bulkhead_grow_spares(gfp_t flags)
+{
+	struct page *pages = alloc_pages(flags, BULKHEAD_SPARE_ORDER);
+
+	return !pages || bulkhead_service_for(BULKHEAD_ADD_SPARES, page_to_pfn(pages)) ? -ENOMEM : 0;
+}
+
 int bulkhead_provide_spares(gfp_t flags)
 {
-	struct page *pages;
-
 	if (READ_ONCE(bulkhead_root.nr_spares) > BULKHEAD_SPARES)
 		return 0;
 	bulkhead_service(BULKHEAD_TRIM_COPIES, NULL);
-	while (READ_ONCE(bulkhead_root.nr_spares) < BULKHEAD_SPARES + BULKHEAD_SPARES / 2) {
-		pages = alloc_pages(flags, BULKHEAD_SPARE_ORDER);
-		if (!pages || bulkhead_service_for(BULKHEAD_ADD_SPARES, page_to_pfn(pages)))
+	while (READ_ONCE(bulkhead_root.nr_spares) < BULKHEAD_SPARES + BULKHEAD_SPARES / 2)
+		if (bulkhead_grow_spares(flags))
 			return -ENOMEM;
-	}
 	return 0;
 }
 

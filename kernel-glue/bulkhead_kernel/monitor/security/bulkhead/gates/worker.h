@@ -6,6 +6,7 @@
 
 #include <linux/gfp.h>
 
+int bulkhead_grow_spares(gfp_t flags);
 int bulkhead_provide_spares(gfp_t flags);
 
 #endif /* _BULKHEAD_GATES_WORKER_H */

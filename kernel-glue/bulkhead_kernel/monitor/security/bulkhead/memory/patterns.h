@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The rewriter's profile `pks`. A test builds this in user space and compares the two. */
+/* The rewriter's profile for the back end. A test builds this in user space and compares the two. */
 
 #ifndef _BULKHEAD_MEMORY_PATTERNS_H
 #define _BULKHEAD_MEMORY_PATTERNS_H
 
 #include <linux/types.h>
+
+#include "keys/keys.h"
 
 #define LONGEST_PATTERN		5
 #define LONGEST_INSTRUCTION	15
@@ -39,6 +41,8 @@ static inline bool is_privileged(const u8 *start, const u8 *at, const u8 *end)
 		return true;
 	if (end - at < 3)
 		return false;
+	if (bulkhead_changes_rights(at))
+		return true;
 	reg = at[2] >> 3 & 7;
 	switch (at[1]) {
 	case 0x00:	/* lldt, ltr */

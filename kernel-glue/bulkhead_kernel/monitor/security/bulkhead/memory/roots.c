@@ -65,7 +65,10 @@ void bulkhead_go_to(struct bulkhead_cpu *cpu, u32 compartment)
 		return;
 	if (space)
 		value = PFN_PHYS(bulkhead_root_of(space)) | (has_pcids ? BULKHEAD_LENT_PCID + space : 0);
-	bulkhead_execute(cpu, BULKHEAD_MOV_CR3, value | (has_pcids ? X86_CR3_PCID_NOFLUSH : 0));
+	/* Where no entry is global, Linux's own flushes miss a space's PCID. */
+	if (has_pcids && !(space && BULKHEAD_TWO_ROOTS))
+		value |= X86_CR3_PCID_NOFLUSH;
+	bulkhead_execute(cpu, BULKHEAD_MOV_CR3, value);
 	bulkhead_count(compartment, BULKHEAD_SWITCHES);
 	cpu->space = space;
 	cpu->space_root = bulkhead_root.spaces[space].root;

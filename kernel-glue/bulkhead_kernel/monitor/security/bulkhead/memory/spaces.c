@@ -128,8 +128,9 @@ void bulkhead_follow_entry(unsigned long frame, unsigned int index, u64 old)
 	for_each_possible_cpu(cpu) {
 		const struct bulkhead_cpu *each = bulkhead_cpu(cpu);
 
-		WRITE_ONCE(bulkhead_table(each->lent_root)[index],
-			   bulkhead_table(bulkhead_root_of(each->lent_to))[index]);
+		if (each->lent_root)
+			WRITE_ONCE(bulkhead_table(each->lent_root)[index],
+				   bulkhead_table(bulkhead_root_of(each->lent_to))[index]);
 	}
 }
 
@@ -178,7 +179,23 @@ void bulkhead_trim_copies(void)
 	bulkhead_shoot_down(0, 0);
 }
 
-/* Returns 0 if there is no spare page. */
+/* These two return 0 if there is no spare page. Entry code takes an odd root for a process's own. */
+static unsigned long take_spare(bool is_root)
+{
+	u32 frame, *link = &bulkhead_root.spares;
+
+	while (BULKHEAD_TWO_ROOTS && is_root && *link % 2)
+		link = &bulkhead_page(*link)->next_copy;
+	frame = *link;
+	if (bulkhead_root.nr_spares <= BULKHEAD_SPARES)
+		irq_work_queue(&bulkhead_alarm);
+	if (frame) {
+		*link = bulkhead_page(frame)->next_copy;
+		bulkhead_root.nr_spares--;
+	}
+	return frame;
+}
+
 static unsigned long own_copy(unsigned long frame, u32 space)
 {
 	unsigned long copy = copy_for(frame, space);
@@ -186,14 +203,10 @@ static unsigned long own_copy(unsigned long frame, u32 space)
 
 	if (copy)
 		return copy;
-	copy = bulkhead_root.spares;
-	if (bulkhead_root.nr_spares <= BULKHEAD_SPARES)
-		irq_work_queue(&bulkhead_alarm);
+	copy = take_spare(frame == bulkhead_master() && space != NEUTRAL);
 	if (!copy)
 		return 0;
 	page = bulkhead_page(copy);
-	bulkhead_root.spares = page->next_copy;
-	bulkhead_root.nr_spares--;
 	memcpy(bulkhead_table(copy), bulkhead_table(as_seen(frame, space)), PAGE_SIZE);
 	page->space = space;
 	page->next_copy = bulkhead_page(frame)->next_copy;
@@ -285,10 +298,15 @@ static bool invite(u32 guest, u32 space, unsigned long frame, unsigned int level
 long bulkhead_open_space(u32 number)
 {
 	struct bulkhead_space *space = &bulkhead_root.spaces[number];
-	u32 key, guest;
+	u32 cpu, key, guest;
 
 	if (space->is_ready)
 		return 0;
+	for_each_possible_cpu(cpu) {
+		bulkhead_cpu(cpu)->lent_root = bulkhead_cpu(cpu)->lent_root ?: take_spare(true);
+		if (!bulkhead_cpu(cpu)->lent_root)
+			return -ENOMEM;
+	}
 	if (!space->root) {
 		space->root = own_copy(bulkhead_master(), number);
 		if (!space->root)

@@ -8,7 +8,7 @@
 
 /* Linux's own PCIDs are below this one, which is for a space's root with a task's lower half. */
 #define BULKHEAD_LENT_PCID	15
-#define BULKHEAD_MAX_SPACES	(4096 - BULKHEAD_LENT_PCID - 1)
+#define BULKHEAD_MAX_SPACES	(BULKHEAD_PCIDS - BULKHEAD_LENT_PCID - 1)
 #define BULKHEAD_SPARE_ORDER	3
 /* What allocations in atomic context can use up before the worker runs. */
 #define BULKHEAD_SPARES		64

@@ -55,9 +55,9 @@ void bulkhead_arm_switches(void *page)
 	unsigned int slot, level;
 	u64 *entry;
 
-	bulkhead_root.switches = entry_with_key(PFN_PHYS(bulkhead_frame_at((unsigned long)page)) |
-						_PAGE_PRESENT | _PAGE_ACCESSED | _PAGE_GLOBAL,
-						BULKHEAD_KEY_CODE);
+	/* It is global whatever the back end, so that one invlpg drops it after a load of CR3. */
+	bulkhead_root.switches = entry_with_key(0, BULKHEAD_KEY_CODE) | _PAGE_PRESENT | _PAGE_ACCESSED |
+				 _PAGE_GLOBAL | PFN_PHYS(bulkhead_frame_at((unsigned long)page));
 	for (slot = 0; slot < PFN_DOWN(get_vm_area_size(area)); slot++, address += PAGE_SIZE) {
 		entry = bulkhead_walk(bulkhead_master(), address, &level);
 		*entry = UNMAPPED;

@@ -18,6 +18,8 @@ enum bulkhead_instruction {
 	BULKHEAD_MOV_CR3,
 	BULKHEAD_MOV_CR4,
 	BULKHEAD_WRITE_MSR,
+	/* Any other way to write PKRU. It is never done. */
+	BULKHEAD_WRITE_RIGHTS,
 	BULKHEAD_OTHER_INSTRUCTION,
 };
 

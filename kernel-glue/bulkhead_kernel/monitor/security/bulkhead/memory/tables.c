@@ -79,7 +79,7 @@ static const char *judge_new(u64 entry, u32 kind)
 	}
 	if (level > 3)
 		return "no page is that large";
-	if (!is_user && entry_key(entry))
+	if (is_user ? raw_key(entry) >= PROCESS_KEYS : entry_key(entry))
 		return "only the monitor gives keys";
 	if (!is_user && !(entry & _PAGE_NX))
 		return "only the monitor makes code";
@@ -118,9 +118,29 @@ static bool needs_adopting(u64 entry, unsigned int level)
 	       bulkhead_kind_of(linked_frame(entry)) == BULKHEAD_OPEN;
 }
 
+static bool is_root(u32 kind)
+{
+	return kind == BULKHEAD_USER_TABLE + bulkhead_top_level();
+}
+
 static unsigned int own_entries(u32 kind)
 {
-	return kind == BULKHEAD_USER_TABLE + bulkhead_top_level() ? PGD_KERNEL_START : PTRS_PER_PTE;
+	return is_root(kind) ? PGD_KERNEL_START : PTRS_PER_PTE;
+}
+
+/* Gives a table's page a key, and with a root the page that its process runs on. */
+static const char *tag_table(unsigned long frame, u32 kind, u32 key)
+{
+	const char *rule = NULL;
+
+	if (BULKHEAD_TWO_ROOTS && is_root(kind)) {
+		if (key && (frame % 2 || bulkhead_kind_of(frame + 1) != BULKHEAD_OPEN))
+			return "a root has the next page too";
+		if (!key)
+			bulkhead_page(frame + 1)->kind = BULKHEAD_GUARDED;
+		rule = bulkhead_tag_frame(frame + 1, key);
+	}
+	return rule ?: bulkhead_tag_frame(frame, key);
 }
 
 /* The caller holds the tables' lock. What is refused is left out. Returns false if anything is. */
@@ -133,13 +153,14 @@ bool bulkhead_adopt_table(unsigned long frame, u32 kind)
 
 	if (bulkhead_kind_of(frame) != BULKHEAD_OPEN)
 		return bulkhead_kind_of(frame) == kind || !refuse("the page has another use");
-	rule = bulkhead_tag_frame(frame, BULKHEAD_KEY_MONITOR);
+	rule = tag_table(frame, kind, BULKHEAD_KEY_MONITOR);
 	if (rule)
 		return !refuse(rule);
 	bulkhead_shoot_down(0, 0);
 	for (i = 0; i < count; i++) {
 		if (!table[i])
 			continue;
+		table[i] = entry_as_kept(table[i], kind);
 		if (needs_adopting(table[i], level))
 			is_whole &= bulkhead_adopt_table(linked_frame(table[i]), kind - 1);
 		bulkhead_count_entry(table[i], level, is_user, 1);
@@ -151,7 +172,10 @@ bool bulkhead_adopt_table(unsigned long frame, u32 kind)
 			bulkhead_page(frame)->nr_used++;
 		}
 	}
-	memcpy(table + count, swapper_pg_dir + count, (PTRS_PER_PTE - count) * sizeof(*table));
+	if (is_root(kind)) {
+		bulkhead_copy_upper_half(table);
+		bulkhead_mirror_root(frame);
+	}
 	/* Pairs with bulkhead_kind_of(), on a CPU that links it. */
 	smp_store_release(&bulkhead_page(frame)->kind, kind);
 	return is_whole;
@@ -184,7 +208,7 @@ long bulkhead_release_table(unsigned long frame)
 		page->nr_used = 0;
 	bulkhead_drop_copies(frame);
 	/* A CPU that still has the monitor's key for it faults once. */
-	return bulkhead_tag_frame(frame, BULKHEAD_KEY_CORE) ? -EBUSY : 0;
+	return tag_table(frame, kind, BULKHEAD_KEY_CORE) ? -EBUSY : 0;
 }
 
 /* The caller holds the table's lock. Returns false if it is refused. */
@@ -195,7 +219,7 @@ static bool replace(u64 *entry, const struct bulkhead_change *change, u32 kind, 
 	u64 new;
 
 	*old = READ_ONCE(*entry);
-	new = bulkhead_changed(*old, change->keep, change->set);
+	new = entry_as_kept(bulkhead_changed(*old, change->keep, change->set), kind);
 	if (new == *old && !is_user)
 		return true;
 	bulkhead_count_entry(new, level, is_user, 1);
@@ -208,6 +232,8 @@ static bool replace(u64 *entry, const struct bulkhead_change *change, u32 kind, 
 		new |= *old & change->keep & SET_BY_CPU;
 		new = change->keep == ~_PAGE_RW ? bulkhead_write_protected(new) : new;
 	}
+	if (is_root(kind))
+		bulkhead_mirror_entry(PHYS_PFN(change->place), offset_in_page(entry) / sizeof(*entry));
 	bulkhead_count_entry(*old, level, is_user, -1);
 	if (is_user)
 		bulkhead_page(PHYS_PFN(change->place))->nr_used += !!new - !!*old;
@@ -272,7 +298,7 @@ static __always_inline bool replace_quickly(struct bulkhead_page *pages, struct 
 
 	if (set & _PAGE_PRESENT) {
 		page = leaf_page(pages, new);
-		if (keep || !page || !(new & _PAGE_USER))
+		if (keep || !page || !(new & _PAGE_USER) || raw_key(new) >= PROCESS_KEYS)
 			return false;
 		if (new & writing)
 			atomic_fetch_inc(&page->mappings);

@@ -89,7 +89,7 @@ static void set_tag(const struct leaf *leaf, u32 tag, bool executes, struct outc
 
 	if (tag == BULKHEAD_KEY_CODE)
 		new &= ~(_PAGE_RW | _PAGE_DIRTY | (executes ? _PAGE_NX : 0));
-	if (tag >= BULKHEAD_KEYS)
+	if (tag >= BULKHEAD_KEYS || BULKHEAD_TWO_ROOTS)
 		new &= ~_PAGE_GLOBAL;
 	/* invlpg does not reach what other PCIDs have cached of an entry that is not global. */
 	if (!(old & new & _PAGE_GLOBAL) && cr4_read_shadow() & X86_CR4_PCIDE)

@@ -5,7 +5,6 @@
 
 #include <linux/kernel_read_file.h>
 #include <linux/vmalloc.h>
-#include <asm/tlbflush.h>
 
 #include "setup/boot.h"
 #include "setup/load.h"
@@ -30,10 +29,8 @@ early_param("bulkhead", parse_option);
 /* Once a policy is loaded, a CPU that comes online has run before, and has kept its keys. */
 void bulkhead_setup_cpu(void)
 {
-	if (bulkhead_root.active || bulkhead_why_unavailable())
-		return;
-	wrmsrl(MSR_PKRS, RIGHTS_MONITOR);
-	cr4_set_bits(CR4_PKS);
+	if (!bulkhead_root.active && !bulkhead_why_unavailable())
+		bulkhead_turn_keys_on();
 }
 
 bool bulkhead_awaits_policy(void)
@@ -69,6 +66,8 @@ void bulkhead_boot(void)
 	char message[BULKHEAD_MESSAGE_SIZE] = "";
 	int error;
 
+	if (mode == LATER && bulkhead_why_unavailable())
+		pr_warn("%s, so no policy can load\n", bulkhead_why_unavailable());
 	if (mode < AUDIT)
 		return;
 	if (mode == UNKNOWN)

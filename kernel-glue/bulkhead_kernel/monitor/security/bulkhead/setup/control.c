@@ -210,6 +210,7 @@ static int show_status(struct seq_file *file, void *unused)
 		goto unlock;
 	}
 	seq_printf(file, "mode: %s\n", bulkhead_root.enforcing ? "enforce" : "audit");
+	seq_printf(file, "back end: %s, processes have %d of 16 keys\n", BULKHEAD_BACKEND, PROCESS_KEYS);
 	seq_printf(file, "policy: %32phN\n", bulkhead_root.policy.fingerprint);
 	if (bulkhead_root.edition_number)
 		seq_printf(file, "replaced: %u times\n", bulkhead_root.edition_number);

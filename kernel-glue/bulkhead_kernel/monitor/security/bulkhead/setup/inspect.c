@@ -17,7 +17,8 @@
 #include "setup/strays.h"
 
 enum problem {
-	OPEN_TABLE, WRITABLE_CODE, READABLE_CODE, WRONG_KEY, ODD_ROOT, BARE_WRMSR, NO_ENDBR, PROBLEMS
+	OPEN_TABLE, WRITABLE_CODE, READABLE_CODE, WRONG_KEY, ODD_ROOT, BARE_WRITE, NO_ENDBR,
+	GLOBAL_PAGE, KEYLESS_PAGE, OPEN_ROOT, PROBLEMS
 };
 
 struct inspection {
@@ -48,7 +49,7 @@ static bool has_right_key(const struct inspection *state, unsigned long frame, u
 
 static void judge(struct inspection *state, unsigned long frame, u64 entry, unsigned long address)
 {
-	u32 key = entry & _PAGE_USER ? BULKHEAD_KEY_CORE : entry_key(entry);
+	u32 key = address < TASK_SIZE_MAX ? BULKHEAD_KEY_CORE : entry_key(entry);
 
 	if (test_bit(frame, state->code) && key != BULKHEAD_KEY_CODE && !bulkhead_is_generated(address))
 		report(state, READABLE_CODE, address);
@@ -60,6 +61,39 @@ static void judge(struct inspection *state, unsigned long frame, u64 entry, unsi
 		report(state, OPEN_TABLE, address);
 	if (!has_right_key(state, frame, key))
 		report(state, WRONG_KEY, address);
+}
+
+/* With user keys, nothing but these bits keeps the kernel and the processes apart. */
+static void judge_sides(struct inspection *state, u64 entry, unsigned int level, unsigned long address)
+{
+	bool is_leaf = entry_is_leaf(entry, level);
+
+	if (address < TASK_SIZE_MAX) {
+		if (level == bulkhead_top_level() && !(entry & _PAGE_NX))
+			report(state, OPEN_ROOT, address);
+		if (is_leaf && raw_key(entry) >= PROCESS_KEYS)
+			report(state, WRONG_KEY, address);
+		return;
+	}
+	if (is_leaf && entry & _PAGE_GLOBAL)
+		report(state, GLOBAL_PAGE, address);
+	if (!(entry & _PAGE_USER) || (is_leaf && raw_key(entry) < KEY_BASE))
+		report(state, KEYLESS_PAGE, address);
+}
+
+static void judge_process_root(struct inspection *state, unsigned long kernels)
+{
+	const u64 *root = bulkhead_table(kernels + 1), *first = bulkhead_table(bulkhead_master() + 1);
+	unsigned int i;
+
+	__set_bit(kernels + 1, state->tables);
+	for (i = 0; i < PTRS_PER_PGD && state->is_judging; i++) {
+		u64 due = i < PGD_KERNEL_START ? bulkhead_table(kernels)[i] & ~_PAGE_NX :
+						 first[i] & ~_PAGE_USER;
+
+		if ((root[i] ^ due) & ~_PAGE_ACCESSED)
+			report(state, OPEN_ROOT, (unsigned long)root);
+	}
 }
 
 static void walk(struct inspection *state, unsigned long table, unsigned int level,
@@ -77,11 +111,13 @@ static void walk(struct inspection *state, unsigned long table, unsigned int lev
 		if (!(entry & _PAGE_PRESENT))
 			continue;
 		address = address_at(base, i, level);
+		if (BULKHEAD_TWO_ROOTS && state->is_judging && bulkhead_root.active)
+			judge_sides(state, entry, level, address);
 		if (!entry_is_leaf(entry, level)) {
 			walk(state, linked_frame(entry), level - 1, address, PTRS_PER_PTE);
 			continue;
 		}
-		if (!state->is_judging && entry & (_PAGE_NX | _PAGE_USER))
+		if (!state->is_judging && (entry & _PAGE_NX || address < TASK_SIZE_MAX))
 			continue;
 		frame = leaf_frame(entry, level);
 		for (end = min(frame + pages_at_level(level), max_pfn); frame < end; frame++) {
@@ -111,6 +147,8 @@ static void walk_roots(struct inspection *state)
 		for (i = PGD_KERNEL_START; i < PTRS_PER_PGD && state->is_judging; i++)
 			if ((pgd_val(root[i]) ^ pgd_val(swapper_pg_dir[i])) & ~_PAGE_ACCESSED)
 				report(state, ODD_ROOT, (unsigned long)root);
+		if (BULKHEAD_TWO_ROOTS && bulkhead_root.active)
+			judge_process_root(state, page_to_pfn(page));
 	}
 }
 
@@ -132,8 +170,8 @@ static void match_templates(struct inspection *state)
 	const struct bulkhead_listed *sites = bulkhead_listed_sites(&count);
 
 	for (i = 0; i < count && bulkhead_root.active; i++)
-		if (sites[i].is_wrmsr && bulkhead_service(BULKHEAD_MATCH_TEMPLATE, sites[i].at))
-			report(state, BARE_WRMSR, (unsigned long)sites[i].at);
+		if (sites[i].changes_rights && bulkhead_service(BULKHEAD_MATCH_TEMPLATE, sites[i].at))
+			report(state, BARE_WRITE, (unsigned long)sites[i].at);
 }
 
 static void check_landing(struct inspection *state, long address)
@@ -164,8 +202,9 @@ static void show(struct seq_file *file, const struct inspection *state)
 	static const char *const names[PROBLEMS] = {
 		"page tables that can be written", "code that can be written", "code that can be read",
 		"pages with another's key", "entries of roots that differ from the kernel's",
-		"wrmsr instructions that their check does not follow",
-		"targets of gates that IBT would stop at",
+		"writes of rights that their check does not follow",
+		"targets of gates that IBT would stop at", "kernel pages that are global",
+		"kernel pages that no key binds", "entries of roots that do not keep processes apart",
 	};
 	size_t i, count, total = 0;
 	const struct bulkhead_listed *sites = bulkhead_listed_sites(&count);

@@ -113,7 +113,6 @@ static int build_state(struct bulkhead_holdings *holdings)
 	root->log = acquire(holdings, 1, sizeof(*root->log));
 	root->spaces = acquire(holdings, root->nr_spaces, sizeof(*root->spaces));
 	holdings->ledger = acquire(holdings, max_pfn, sizeof(*root->pages));
-	holdings->lent_roots = acquire(holdings, nr_cpu_ids, PAGE_SIZE);
 	holdings->switches = acquire(holdings, 1, PAGE_SIZE);
 	if (holdings->failed)
 		return -ENOMEM;
@@ -134,6 +133,17 @@ static int build_state(struct bulkhead_holdings *holdings)
 	return bulkhead_begin_counts() ?: bulkhead_begin_supplies() ?: prepare_classes(holdings);
 }
 
+static u32 last_key(const struct bulkhead_policy *policy)
+{
+	u32 i, last = 0;
+
+	for (i = 0; i < policy->nr_classes; i++)
+		last = max(last, policy->classes[i].key);
+	for (i = 0; i < policy->nr_compartments; i++)
+		last = max(last, policy->compartments[i].key);
+	return last;
+}
+
 static int read_policy(struct bulkhead_holdings *holdings, const void *blob, size_t size,
 		       char *message)
 {
@@ -146,7 +156,12 @@ static int read_policy(struct bulkhead_holdings *holdings, const void *blob, siz
 	bulkhead_open_edition(edition);
 	bulkhead_root.nr_spaces = bulkhead_count_spaces();
 	if (!bulkhead_root.nr_spaces)
-		return bulkhead_explain(message, -EFBIG, "the policy has more than 4,080 address spaces");
+		return bulkhead_explain(message, -EFBIG, "the policy has more than %d address spaces",
+					BULKHEAD_MAX_SPACES);
+	if (last_key(&bulkhead_root.policy) >= BULKHEAD_KEYS - KEY_BASE)
+		return bulkhead_explain(message, -EINVAL,
+					"the policy uses keys that processes have here; analyse with %s %d",
+					"--backend " BULKHEAD_BACKEND " --user-keys", KEY_BASE);
 	return 0;
 }
 

@@ -44,9 +44,14 @@ static const char *why_unfit(void)
 {
 	if (!boot_cpu_has(X86_FEATURE_FSGSBASE))
 		return "the monitor needs FSGSBASE; boot without nofsgsbase";
+	if (boot_cpu_has(X86_FEATURE_PTI) && !BULKHEAD_TWO_ROOTS)
+		return "page-table isolation is on, which no CPU with PKS needs; boot with pti=auto";
+	/* A guest's entry and exit load CR3. Nothing can set the bit later. */
+	if (__rdmsr(MSR_EFER) & EFER_SVME)
+		return "AMD's virtualisation is on; boot with bulkhead=audit or bulkhead=enforce";
 	/* Entry code would write the MSR itself. */
 	if (boot_cpu_has(X86_FEATURE_KERNEL_IBRS))
-		return "legacy IBRS is on, which no CPU with keys needs; boot with spectre_v2=auto";
+		return "legacy IBRS is on; boot with spectre_v2=retpoline, if the CPU is safe with that";
 	if (cc_platform_has(CC_ATTR_MEM_ENCRYPT))
 		return "the monitor cannot run in encrypted memory";
 	if (hypervisor_is_type(X86_HYPER_MS_HYPERV))

@@ -253,7 +253,8 @@ static int prepare_domain(u32 compartment)
 		if (bulkhead_provide_spares(GFP_KERNEL))
 			return -ENOMEM;
 		error = bulkhead_service_for(BULKHEAD_OPEN_DOMAIN, compartment);
-	} while (error == -ENOMEM);
+		/* There may be many, and none that can be a root. */
+	} while (error == -ENOMEM && !bulkhead_grow_spares(GFP_KERNEL));
 	return error;
 }
 

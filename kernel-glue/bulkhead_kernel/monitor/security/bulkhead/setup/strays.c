@@ -44,7 +44,7 @@ bool bulkhead_is_opcode(const u8 *instruction, const u8 *at)
 
 static bool changes_gs(const u8 *opcode)
 {
-	return opcode[1] == 0xae || (opcode[1] == 0x01 && opcode[2] == 0xf8);
+	return (opcode[1] == 0xae && opcode[2] >= 0xc0) || (opcode[1] == 0x01 && opcode[2] == 0xf8);
 }
 
 static int survey(const u8 *at)
@@ -60,7 +60,9 @@ static int survey(const u8 *at)
 	if (changes_gs(at) || bulkhead_is_gate((unsigned long)at)) {
 		if (nr_listed == MAX_LISTED)
 			return -ENOEXEC;
-		listed[nr_listed++] = (struct bulkhead_listed){ at, at[1] == 0x30 };
+		listed[nr_listed++] = (struct bulkhead_listed){
+			at, at[1] == 0x30 || bulkhead_changes_rights(at)
+		};
 		return 0;
 	}
 	/* Entry code cannot take a trap. It has these two only for PTI and IBRS, which are off. */
@@ -78,7 +80,7 @@ int bulkhead_survey_core(unsigned long *culprit)
 
 	nr_listed = 0;
 	for (at = start; at < end && !error; at++)
-		if (is_privileged(start, at, end)) {
+		if (is_privileged(start, at, end) && !bulkhead_is_door(at)) {
 			*culprit = (unsigned long)at;
 			error = survey(at);
 		}

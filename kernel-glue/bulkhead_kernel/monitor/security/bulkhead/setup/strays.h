@@ -8,7 +8,7 @@
 
 struct bulkhead_listed {
 	const u8 *at;
-	bool is_wrmsr;
+	bool changes_rights;
 };
 
 const u8 *bulkhead_instruction_at(const u8 *symbol, const u8 *at);

@@ -21,7 +21,7 @@
 #include "setup/takeover.h"
 #include "state/modules.h"
 
-#define CR4_PINS (CR4_PKS | X86_CR4_SMEP | X86_CR4_SMAP | X86_CR4_FSGSBASE | X86_CR4_PCIDE)
+#define CR4_PINS (CR4_KEYS | X86_CR4_SMEP | X86_CR4_SMAP | X86_CR4_FSGSBASE | X86_CR4_PCIDE)
 
 struct takeover {
 	const struct bulkhead_holdings *holdings;
@@ -67,7 +67,7 @@ static void hold_generated(void)
 	}
 }
 
-static void hold_cpu(unsigned int cpu, void *lent_root)
+static void hold_cpu(unsigned int cpu)
 {
 	struct cea_exception_stacks *stacks = &get_cpu_entry_area(cpu)->estacks;
 	void *page;
@@ -82,7 +82,6 @@ static void hold_cpu(unsigned int cpu, void *lent_root)
 	bulkhead_switchboard.gs_bases[cpu] = per_cpu_offset(cpu);
 	bulkhead_cpu(cpu)->exception_stacks = (unsigned long)stacks;
 	bulkhead_cpu(cpu)->exception_bytes = sizeof(*stacks);
-	bulkhead_cpu(cpu)->lent_root = bulkhead_frame_at((unsigned long)lent_root);
 }
 
 /* Zeros would be the monitor's rights, and the core's party. */
@@ -97,12 +96,13 @@ static void hold_all(const struct bulkhead_holdings *holdings)
 	unsigned int i;
 
 	bulkhead_begin_ledger(holdings->ledger);
+	bulkhead_adopt_process_roots();
 	bulkhead_mark_allocations();
 	hold_tables();
 	for (i = 0; i < holdings->count; i++)
 		hold(holdings->all[i].memory, holdings->all[i].size, holdings->all[i].key);
 	for_each_possible_cpu(i)
-		hold_cpu(i, holdings->lent_roots + i * PAGE_SIZE);
+		hold_cpu(i);
 	for_each_online_cpu(i)
 		bulkhead_count_root(bulkhead_cpu(i)->task_root, 1);
 	hold(&bulkhead_root, sizeof(bulkhead_root), BULKHEAD_KEY_MONITOR);
@@ -117,6 +117,7 @@ static void hold_all(const struct bulkhead_holdings *holdings)
 	hold_generated();
 	bulkhead_arm_switches(holdings->switches);
 	bulkhead_set_traps(NULL);
+	bulkhead_lock_door();
 	bulkhead_root.cr4_pins = native_read_cr4() & CR4_PINS;
 }
 

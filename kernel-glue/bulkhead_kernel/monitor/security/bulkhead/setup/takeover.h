@@ -16,7 +16,7 @@ struct bulkhead_holdings {
 	unsigned int count;
 	bool failed;
 	/* These are among them. */
-	void *ledger, *lent_roots, *switches;
+	void *ledger, *switches;
 };
 
 int bulkhead_take_over(const struct bulkhead_holdings *holdings, bool enforce);

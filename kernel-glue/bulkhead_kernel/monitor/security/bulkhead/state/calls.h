@@ -108,7 +108,7 @@ static inline const struct bulkhead_leaving *bulkhead_leaving_of(u16 slot)
 	return bulkhead_is_on_stack(slot, state, sizeof(struct bulkhead_leaving)) ? (void *)state : NULL;
 }
 
-/* The PKRS of whoever runs, but for the monitor. */
+/* The rights of whoever runs, but for the monitor. */
 static inline u32 bulkhead_own_rights(void)
 {
 	u16 slot = this_cpu_read(bulkhead_running);

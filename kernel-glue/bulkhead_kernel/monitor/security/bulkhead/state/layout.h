@@ -7,8 +7,9 @@
 #include <linux/const.h>
 #include <asm/page_types.h>
 
+#include "keys/keys.h"
+
 #define MSR_PKRS		0x6e1
-#define CR4_PKS			(1 << 24)
 /* It stays clear, since the exit from a guest loads CR3 and the IDT. */
 #define CR4_VMXE		(1 << 13)
 
@@ -20,11 +21,12 @@
 #define BULKHEAD_FIRST_KEY	5
 #define BULKHEAD_KEYS		16
 
-/* Values of PKRS. Only code is unreadable. */
-#define ACCESS_DISABLE(key)	(_AC(1, U) << (2 * (key)))
-#define WRITE_DISABLE(key)	(_AC(2, U) << (2 * (key)))
-#define RIGHTS_MONITOR		0
-#define RIGHTS_OF(key)		((0xaaaaaaaa | ACCESS_DISABLE(BULKHEAD_KEY_CODE)) & \
+/* Values of PKRS or PKRU. Only code is unreadable, and any keys that processes have there. */
+#define ACCESS_DISABLE(key)	(_AC(1, U) << (2 * (KEY_BASE + (key))))
+#define WRITE_DISABLE(key)	(_AC(2, U) << (2 * (KEY_BASE + (key))))
+#define PROCESS_BITS		(ACCESS_DISABLE(0) - 1)
+#define RIGHTS_MONITOR		PROCESS_BITS
+#define RIGHTS_OF(key)		((0xaaaaaaaa | PROCESS_BITS | ACCESS_DISABLE(BULKHEAD_KEY_CODE)) & \
 				 ~(WRITE_DISABLE(key) | WRITE_DISABLE(BULKHEAD_KEY_COMMON)))
 #define RIGHTS_NONE		RIGHTS_OF(BULKHEAD_KEY_COMMON)
 

@@ -36,6 +36,12 @@ void bulkhead_count_entry(u64 entry, unsigned int level, bool is_user, int step)
 	}
 }
 
+void bulkhead_copy_upper_half(u64 *root)
+{
+	memcpy(root + PGD_KERNEL_START, swapper_pg_dir + PGD_KERNEL_START,
+	       (PTRS_PER_PTE - PGD_KERNEL_START) * sizeof(*root));
+}
+
 /* No module is loaded yet, so all code in their area was generated. */
 static bool may_be_code(unsigned long address)
 {
@@ -59,6 +65,7 @@ static void enter_table(unsigned long frame, unsigned int level, bool is_user, u
 	for (; i < end; i++) {
 		unsigned long address = address_at(base, i, level);
 
+		table[i] = entry_as_kept(table[i], page->kind);
 		if (entry_is_link(table[i], level))
 			enter_table(linked_frame(table[i]), level - 1, is_user, address);
 		/* What only booting ran, such as the real-mode trampoline. */
@@ -80,6 +87,8 @@ void bulkhead_begin_ledger(struct bulkhead_page *pages)
 	bulkhead_root.nr_pages = max_pfn;
 	enter_table(bulkhead_master(), bulkhead_top_level(), false, 0);
 	atomic_set(&pages[bulkhead_master()].links, 1);
-	list_for_each_entry(root, &pgd_list, lru)
+	list_for_each_entry(root, &pgd_list, lru) {
 		enter_table(page_to_pfn(root), bulkhead_top_level(), true, 0);
+		bulkhead_copy_upper_half(page_address(root));
+	}
 }

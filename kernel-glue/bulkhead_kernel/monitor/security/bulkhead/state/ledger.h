@@ -23,7 +23,7 @@ enum bulkhead_kind {
 	BULKHEAD_GUARDED = 8,
 	BULKHEAD_USER_TABLE = 16,
 	BULKHEAD_KERNEL_TABLE = 24,
-	/* An address space's copy of a kernel table, or a spare page for one. */
+	/* A space's copy of a kernel table, a spare page for one, or a part of a process's own root. */
 	BULKHEAD_COPY = 32,
 };
 
@@ -118,21 +118,46 @@ static inline unsigned long leaf_frame(u64 entry, unsigned int level)
 	return linked_frame(entry) & -pages_at_level(level);
 }
 
-static inline u32 entry_key(u64 entry)
+/* The CPU's own number, which is a process's key if the entry is a process's. */
+static inline u32 raw_key(u64 entry)
 {
 	return (entry & ENTRY_KEY_MASK) >> ENTRY_KEY_SHIFT;
 }
 
-static inline u64 entry_with_key(u64 entry, u32 key)
+/* The rest are for the kernel's entries. Linux gives those no key, which stands for the core's. */
+static inline u32 entry_key(u64 entry)
 {
-	return (entry & ~ENTRY_KEY_MASK) | (u64)key << ENTRY_KEY_SHIFT;
+	return max_t(u32, raw_key(entry), KEY_BASE) - KEY_BASE;
 }
 
-/* Says whether a leaf is in &bulkhead_page.mappings. A user page's key is not one of PKS. */
+static inline u64 entry_with_key(u64 entry, u32 key)
+{
+	entry &= ~ENTRY_KEY_MASK;
+	/* A global entry would last into a process's root. */
+	if (BULKHEAD_TWO_ROOTS && entry & _PAGE_PRESENT)
+		entry = (entry | _PAGE_USER) & ~_PAGE_GLOBAL;
+	return key || entry & _PAGE_PRESENT ? entry | (u64)(KEY_BASE + key) << ENTRY_KEY_SHIFT : entry;
+}
+
+/* Returns what Linux has asked for, as a table of @kind has to hold it. */
+static inline u64 entry_as_kept(u64 entry, u32 kind)
+{
+	unsigned int level = kind & BULKHEAD_LEVEL_MASK;
+
+	if (!BULKHEAD_TWO_ROOTS || !(entry & _PAGE_PRESENT))
+		return entry;
+	/* This stands for SMEP. */
+	if (kind - level == BULKHEAD_USER_TABLE)
+		return level == bulkhead_top_level() ? entry | _PAGE_NX : entry;
+	return entry_is_leaf(entry, level) ? entry_with_key(entry, entry_key(entry)) : entry | _PAGE_USER;
+}
+
+/* Says whether a leaf is in &bulkhead_page.mappings. A process's key is not one of the monitor's. */
 static inline bool leaf_counts(u64 entry, bool is_user)
 {
-	return entry & _PAGE_PRESENT &&
-	       entry & (is_user ? bulkhead_root.writing_bits : _PAGE_RW | ENTRY_KEY_MASK);
+	if (!(entry & _PAGE_PRESENT))
+		return false;
+	return is_user ? entry & bulkhead_root.writing_bits : entry & _PAGE_RW || entry_key(entry);
 }
 
 /* Returns the leaf for an address, or the entry that is not present. */
@@ -158,6 +183,7 @@ static __always_inline u64 *bulkhead_walk(unsigned long root, unsigned long addr
 
 long bulkhead_frame_at(unsigned long address);
 void bulkhead_count_entry(u64 entry, unsigned int level, bool is_user, int step);
+void bulkhead_copy_upper_half(u64 *root);
 void bulkhead_begin_ledger(struct bulkhead_page *pages);
 
 #endif /* _BULKHEAD_STATE_LEDGER_H */

@@ -1,11 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The state itself. */
 
-#include <asm/processor.h>
-
 #include "state/calls.h"
-
-#define CPUID_7_ECX_PKS	BIT(31)
 
 struct bulkhead_root bulkhead_root __page_aligned_bss;
 struct bulkhead_switchboard bulkhead_switchboard __page_aligned_bss;
@@ -58,9 +54,5 @@ static_assert(offsetof(struct bulkhead_head, faults_off) == HEAD_FAULTS_OFF);
 /* Returns why no policy can be enforced, or NULL if one can. */
 const char *bulkhead_why_unavailable(void)
 {
-	if (bulkhead_is_turned_off)
-		return "the kernel was booted with bulkhead=off";
-	if (cpuid_eax(0) < 7 || !(cpuid_ecx(7) & CPUID_7_ECX_PKS))
-		return "this CPU has no supervisor protection keys (PKS)";
-	return NULL;
+	return bulkhead_is_turned_off ? "the kernel was booted with bulkhead=off" : bulkhead_why_no_keys();
 }

@@ -37,7 +37,7 @@ enum bulkhead_counter {
 
 /* A compartment at run time. */
 struct bulkhead_domain {
-	/* The policy's, and its PKRS. Both are 0 until it is first loaded, as the core's key is. */
+	/* The policy's, and its rights. Both are 0 until it is first loaded, as the core's key is. */
 	u32 key;
 	u32 rights;
 	u32 nr_modules;
@@ -55,7 +55,7 @@ struct bulkhead_cpu {
 	u32 busy;
 	/* One store is being let through. */
 	u32 stepping;
-	/* The PKRS that the monitor is left with. */
+	/* The rights that the monitor is left with. */
 	u32 rights;
 	/* The compartment that entered it. */
 	u32 asker;
@@ -161,6 +161,9 @@ extern struct bulkhead_root bulkhead_root;
 /* Lets a checked pointer hold one of the monitor's functions, which no policy has seen. */
 #define BULKHEAD_CALLBACK(function) \
 	static void *const function##_callback __used __section(".bulkhead.callbacks") = function
+
+/* Only a declaration in C gives a symbol its version. */
+#define EXPORT_FROM_ASSEMBLY(name)	EXPORT_SYMBOL(name)
 
 /* The compartment of vmlinux. */
 #define BULKHEAD_CORE (bulkhead_root.policy.core)

@@ -5,6 +5,7 @@
 #define _ASM_X86_BULKHEAD_LDS_H
 
 #define BULKHEAD_TEXT							\
+	*(.text..bulkhead_door)						\
 	bulkhead_text_start = .;					\
 	*(.text..bulkhead)						\
 	bulkhead_text_end = .;
