@@ -83,7 +83,7 @@ def policies(draw):
 def hostile(name):
     """The sample policy, with `name` added to each symbol, path and text, and to each module."""
     kept = {"format", "fingerprint", "kind", "mode", "origin", "confined", "error", "uses", "right"}
-    kept |= {"failure"}
+    kept |= {"failure", "backend"}
 
     def rename(value):
         if isinstance(value, model.Record):
