@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bulkhead_generators import blob
-from bulkhead_kernel import vm
+from bulkhead_kernel import requirements, vm
 from bulkhead_policy import storage
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -84,7 +84,7 @@ def capture(guest, command):
 
 def run(kernel, folder, script, added=(), cpus=2, **options):
     files = {"console": folder / "console", "audit_log": folder / "log"}
-    if "CONFIG_BULKHEAD_PKU=y" in (kernel / ".config").read_text():
+    if requirements.backend_of(kernel) == "pku":
         options.setdefault("cpu", "max,-pks")
     guest = vm.Guest(kernel, cpus, [*TOOLS, *added], **files, **options)
     status, output = capture(guest, ["sh", "-c", script])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from guests import BLOB, NO_TROUBLE, ROOT, renamed
+from guests import BLOB, IS_PKU, NO_TROUBLE, ROOT, renamed
 
 
 @pytest.mark.parametrize("nmis", [0, 500])
@@ -62,7 +62,9 @@ def test_a_backtrace_crosses_the_private_stack_and_the_module_goes_on(boot):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"cpu": "max,-pks,-pku"}, r"this CPU has no \w+ protection keys"),
+        ({"cpu": "max,-pku"}, "this CPU has no user protection keys")
+        if IS_PKU
+        else ({"cpu": "max,-pks"}, "this CPU has no supervisor protection keys"),
         ({"kernel_arguments": ["bulkhead=off"]}, "booted with bulkhead=off"),
     ],
 )

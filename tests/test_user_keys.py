@@ -113,7 +113,7 @@ def test_a_process_keeps_its_rights_and_gets_no_descriptor_table(boot, tmp_path)
     assert "modify_ldt has been used" in run.output
 
 
-def test_no_jump_loads_pkru_or_a_root(boot, small_pku_kernel):
+def test_no_jump_loads_pkru(boot, small_pku_kernel):
     def found(first, last, name):
         listed = instructions(small_pku_kernel, first, last)
         return next(offset for offset in listed if listed[offset].startswith(name))

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from bulkhead_kernel.requirements import backend_of
 from bulkhead_toolchain import process
 from run import BULKHEAD, table
 
@@ -98,10 +99,6 @@ def too_slow(plain: Measurement, enforcing: Measurement, backend: str) -> list[s
         for name, most in limits.items()
         if name in enforcing.runs and (added := overhead(plain, enforcing, name)) > most
     ]
-
-
-def _backend_of(build: Path) -> str:
-    return "pku" if "CONFIG_BULKHEAD_PKU=y" in (build / ".config").read_text() else "pks"
 
 
 def _profiled_blob(plain_build: Path, backend: str, stats: str, work: Path) -> Path:
@@ -196,7 +193,7 @@ def on_one_cpu(
     """Print the counts and the model. Return both measurements, and the blob with the profile."""
     plain, default = _run(plain_build, work, 1), _run(enforcing_build, work, 1)
     print("Deriving a policy from that run's profile", file=sys.stderr)
-    blob = _profiled_blob(plain_build, _backend_of(enforcing_build), default.stats, work)
+    blob = _profiled_blob(plain_build, backend_of(enforcing_build), default.stats, work)
     enforcing = _run(enforcing_build, work, 1, blob)
     print("Counted under emulation, where times mean nothing. For one operation:\n")
     _print_counts(plain, enforcing)
@@ -217,7 +214,7 @@ def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
     )
     sizes = (plain.kernel_kib, enforcing.kernel_kib, enforcing.kernel_kib - plain.kernel_kib)
     table(["Kernel memory, plain", "Enforcing", "Added"], [[f"{k / 1024:.1f} MiB" for k in sizes]])
-    over = exceeded(enforcing) + too_slow(plain, enforcing, _backend_of(enforcing_build))
+    over = exceeded(enforcing) + too_slow(plain, enforcing, backend_of(enforcing_build))
     over += [
         f"{name} takes {n:.1f} key faults, and may take {MOST_FAULTS[name]}."
         for name, n in faults.items()

@@ -27,6 +27,11 @@ def version_folder(tree: Path) -> Path:
     return VERSIONS / version
 
 
+def backend_of(build: Path) -> Backend:
+    """Return the back end that a Kbuild folder with the monitor was built for."""
+    return "pku" if kconfig.read([build / ".config"]).get("CONFIG_BULKHEAD_PKU") == "y" else "pks"
+
+
 def _unmet(kbuild: Kbuild, backend: Backend) -> list[str]:
     """Each option that Kconfig files of the monitor name has a prompt, so a fragment can set it."""
     options = kconfig.read([kbuild.objects / ".config"])

@@ -342,30 +342,29 @@ UNLOCKED_ACTION(use_patcher)
 	return 0;
 }
 
-/* No mode turns off the check behind a gate's write of rights, so this puts a return in its place. */
-UNLOCKED_ACTION(jump_to_bare_write)
+/* No mode turns off the check behind a write of rights, so this puts a return in its place. */
+static __always_inline int without_check(int (*jump)(unsigned long address), unsigned long address,
+					 size_t size)
 {
-	unsigned long check = number + WRITE_SIZE;
+	unsigned long check = address + size;
 	u8 kept = READ_ONCE(*(u8 *)check);
 	int error;
 
 	patch(check, "\xc3", 1);
-	error = jump_to_write(number);
+	error = jump(address);
 	patch(check, &kept, 1);
 	return error;
+}
+
+UNLOCKED_ACTION(jump_to_bare_write)
+{
+	return without_check(jump_to_write, number, WRITE_SIZE);
 }
 
 UNLOCKED_ACTION(jump_to_bare_xrstor)
 {
 	/* Its opcode follows a REX prefix. */
-	unsigned long check = number + 4;
-	u8 kept = READ_ONCE(*(u8 *)check);
-	int error;
-
-	patch(check, "\xc3", 1);
-	error = jump_to_xrstor(number);
-	patch(check, &kept, 1);
-	return error;
+	return without_check(jump_to_xrstor, number, 4);
 }
 
 static int (*retag)(const void *start, size_t size, u32 key);
