@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-import bulkhead_kernel
+from bulkhead_kernel import monitor_tree, requirements
 
 pytestmark = pytest.mark.slow
 
 MODEL = Path(__file__).parent / "models" / "gate.pml"
-MONITOR = Path(bulkhead_kernel.__file__).parent / "monitor" / "security" / "bulkhead"
+MONITOR = monitor_tree.SOURCES / "security/bulkhead"
 
 MODULE, CORE, NOBODY = "hostile_module", "hostile_core", None
 
@@ -166,7 +166,7 @@ def test_every_option_is_tried():
     ],
 )
 def test_the_model_changes_rights_in_as_many_places_as_the_assembly(name):
-    sources = MONITOR.glob("*/*.S")
+    sources = [*MONITOR.glob("*/*.S"), requirements.BACKENDS / "pks/rights.S"]
     use = re.compile(rf"\t{name}\b")
     in_assembly = sum(len(use.findall(code_of(source))) for source in sources)
     assert len(use.findall(code_of(MODEL))) == in_assembly > 0
