@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 import bulkhead
 import drivers
 import guests
+from bulkhead_toolchain import cache
 
 ROOT = Path(__file__).resolve().parent
 LINUX = Path("/usr/src/linux-source-6.12.tar.xz")
@@ -60,7 +61,9 @@ class CommandLine:
 def pytest_collection_modifyitems(items):
     # A forgotten mark would make the quick subset build a kernel.
     for item in items:
-        if {"demo_build_arguments", "small_pku_kernel"} & set(item.fixturenames):
+        if {"demo_build_arguments", "small_pku_kernel", "guarded_core_kernel"} & set(
+            item.fixturenames
+        ):
             item.add_marker(pytest.mark.kernel)
         if "enforcing_kernel" in item.fixturenames:
             item.add_marker(pytest.mark.enforcing)
@@ -105,8 +108,7 @@ def enforcing_kernel(cli, demo_build_arguments):
         build,
         ROOT / "build/guest",
         guests.ENFORCING,
-        "--backend",
-        guests.BACKEND,
+        *guests.CHOICES,
         policy=guests.POLICY,
     )
 
@@ -138,17 +140,33 @@ def drivers_kernel(cli, demo_build_arguments):
     folder = drivers.lay_out(LINUX, list(drivers.WORK), ROOT / "build/drivers-source")
     build = (*demo_build_arguments, "--module", folder)
     folders = (ROOT / "build/drivers", ROOT / "build/drivers-enforcing")
-    return _build_enforcing(cli, build, *folders, "--backend", guests.BACKEND)
+    return _build_enforcing(cli, build, *folders, *guests.CHOICES)
+
+
+def _build_small(cli, name, *options):
+    lkdtm = drivers.lay_out_lkdtm(LINUX, ROOT / "build/lkdtm")
+    build = ("kernel", "build", "--source", LINUX, "--config", ROOT / "configs/small.config")
+    build += ("--module", ROOT / "tests/guest", "--module", lkdtm)
+    folder = ROOT / "build" / name
+    # Two workers may ask for it at once.
+    with cache.lock(ROOT / "build/small-kernels"):
+        return _build_enforcing(
+            cli, build, ROOT / "build/small", folder, *options, policy=folder.with_suffix(".json")
+        )
 
 
 @pytest.fixture(scope="session")
 def small_pku_kernel(cli):
-    """A small kernel with the back end for user keys, and LKDTM."""
-    lkdtm = drivers.lay_out_lkdtm(LINUX, ROOT / "build/lkdtm")
-    build = ("kernel", "build", "--source", LINUX, "--config", ROOT / "configs/small.config")
-    build += ("--module", ROOT / "tests/guest", "--module", lkdtm)
-    folders = (ROOT / "build/small", ROOT / "build/small-pku")
-    return _build_enforcing(cli, build, *folders, "--backend", "pku", "--user-keys", "4")
+    """A small kernel with the back end for user keys, guarded returns in modules, and LKDTM."""
+    options = ("--backend", "pku", "--user-keys", "4", "--rules", ROOT / "configs/returns.toml")
+    return _build_small(cli, "small-pku", *options)
+
+
+@pytest.fixture(scope="session")
+def guarded_core_kernel(cli):
+    """The same with the core's returns guarded too, which makes QEMU many times slower."""
+    options = ("--backend", guests.BACKEND, "--rules", ROOT / "configs/returns-core.toml")
+    return _build_small(cli, "small-core", *options)
 
 
 @pytest.fixture(scope="session")

@@ -18,9 +18,12 @@ TOOLS = [*PROGRAMS, ROOT / "demo", ROOT / "tests/guest", ROOT / "tests/workloads
 BACKEND = os.environ.get("BULKHEAD_TEST_BACKEND", "pks")
 IS_PKU = BACKEND == "pku"
 REGISTER, WRITE_OF_RIGHTS = ("PKRU", "wrpkru") if IS_PKU else ("PKRS", "wrmsr")
+#: Its rules. `make test-returns` gives some.
+RULES = os.environ.get("BULKHEAD_TEST_RULES")
+CHOICES = ("--backend", BACKEND, *(("--rules", Path(RULES).resolve()) if RULES else ()))
 #: That kernel, its policy, and the command that derives it.
-ENFORCING = ROOT / f"build/enforcing{'-pku' * IS_PKU}"
-POLICY = ROOT / f"build/guest{'-pku' * IS_PKU}.json"
+_SUFFIX = "-pku" * IS_PKU + "-ruled" * bool(RULES)
+ENFORCING, POLICY = ROOT / f"build/enforcing{_SUFFIX}", ROOT / f"build/guest{_SUFFIX}.json"
 ANALYZE = ("analyze", "--backend", BACKEND, ROOT / "build/guest")
 BLOB = "/etc/bulkhead/policy.blob"
 _NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now in |\{"

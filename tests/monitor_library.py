@@ -13,7 +13,7 @@ def load(source, folder, backend="pks"):
     """Compile some C that includes the monitor's files, and return it as a library."""
     path = folder / "library.so"
     (folder / "keys").symlink_to(requirements.BACKENDS / backend)
-    (folder / "user_keys.h").write_text("#define BULKHEAD_USER_KEYS 1\n")
+    (folder / "choices.h").write_text(monitor_tree.choices(user_keys=1))
     includes = (f"-I{f}" for f in (folder, _STAND_INS, monitor_tree.SOURCES / "security/bulkhead"))
     command = ["cc", "-shared", "-fPIC", *includes, "-xc", "-", "-o", path]
     subprocess.run(command, input=source, text=True, check=True)

@@ -21,12 +21,13 @@ NEEDED = {
     (MODULE, "OWN_RIGHTS"): """
         close_gs close_rights leave_rights leave_mask return_rights nmi_rights nmi_handler
         close_step nmi_end_gs nmi_end_rights interrupt_busy interrupt_gs interrupt_running
-        divert_rights
+        divert_rights shadow_end_gs shadow_end_rights
     """,
     (MODULE, "OWN_STORES"): """
         open_cli close_cli msr_cli leave_cli return_cli nmi_cli nmi_end_cli
         open_gs leave_gs return_gs nmi_gs open_rights resume_rights enter_rights
         resume_slot enter_slot nmi_stack frame_on_module_stack step_stack divert_in_gate
+        shadow_cli shadow_rights shadow_gs shadow_place shadow_end_cli
     """,
     (MODULE, "OWN_ROUTES"): "leave_caller",
     (MODULE, "MSRS_NOTICED"): """
@@ -34,17 +35,21 @@ NEEDED = {
         resume_cli enter_cli msr_gs msr_by_core interrupted_msr
         open_restart_msr enter_restart_msr resume_restart_msr
         double_fault_ip double_fault_msr end_task_cpu_number
+        shadow_msr shadow_restart_msr shadow_end_msr
     """,
     (CORE, "OWN_RIGHTS"): """
         close_head nmi_end_head msr_not_pkrs resume_gs enter_gs enter_mask interrupt_rights
+        shadow_end_head
     """,
-    (CORE, "OWN_STORES"): "genuine_asker frame_in_core_memory end_task_stack end_task_head",
+    (CORE, "OWN_STORES"): """
+        genuine_asker frame_in_core_memory end_task_stack end_task_head shadow_head
+    """,
     (CORE, "SOUND_ENTRIES"): "resume_open enter_target enter_free",
     (CORE, "MSRS_NOTICED"): "msr_not_pinned",
     (NOBODY, "NO_REFUSALS"): """
         open_restart enter_restart resume_restart leave_flags resume_flags enter_flags return_flags
         close_stepping after_nmi_busy after_nmi_stepping after_nmi_head nmi_end_busy
-        nmi_end_stepping
+        nmi_end_stepping shadow_restart
     """,
 }
 
@@ -52,6 +57,10 @@ SPARE = [
     # Parts of DUE_RIGHTS that its other uses need.
     "close_busy",
     "after_nmi_gs",
+    "shadow_end_busy",
+    "shadow_end_stepping",
+    # It is for the moment at which a policy loads, which the model leaves out.
+    "shadow_flags",
     # Only the core fails these, and it would come out with its own rights.
     "cross_by_module",
     "return_by_module",

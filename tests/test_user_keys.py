@@ -105,6 +105,16 @@ def test_linuxs_selftest_passes_within_the_keys_left(boot, small_pku_kernel, tmp
     assert "done (all tests OK)\n0 problems" in run.output
 
 
+def test_turned_off_it_leaves_processes_all_keys(boot, tmp_path):
+    counter = program("count_keys", tmp_path)
+    assert boot(str(counter), [counter]).output == "3 keys, the last one binds\n"
+    for isolation in ("pti=on", "pti=off"):
+        run = boot(
+            str(counter), [counter], mode="off", kernel_arguments=["bulkhead=off", isolation]
+        )
+        assert run.output == "15 keys, the last one binds\n", isolation
+
+
 def test_a_process_keeps_its_rights_and_gets_no_descriptor_table(boot, tmp_path):
     compat = program("compat", tmp_path)
     assert boot(str(compat), [compat]).output == "pid 1, rights 1, table 1\n"

@@ -13,7 +13,7 @@ from bulkhead_policy import profile as profile_file
 from bulkhead_policy import rules as rules_file
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.files import StrPath
-from bulkhead_policy.model import CORE, Allocator, Backend, BlindSpot, Policy, Provenance
+from bulkhead_policy.model import CORE, Allocator, Backend, BlindSpot, Policy, Provenance, Returns
 from bulkhead_policy.profile import Profile
 from bulkhead_policy.rules import Rules
 from bulkhead_policy.text import listed
@@ -156,6 +156,17 @@ def _user_keys(backend: Backend | None, asked: int | None, earlier: Policy | Non
     return earlier.user_keys
 
 
+def _returns(rules: Rules, earlier: Policy | None) -> Returns | None:
+    """They are compiled into the kernel, so a later policy for that kernel cannot change them."""
+    for rule in rules.returns:
+        if earlier and rule.row != earlier.returns:
+            raise rules.error(
+                rule, "--base and --like keep the policy's [returns]. Another needs a new kernel."
+            )
+        return rule.row
+    return earlier.returns if earlier else None
+
+
 def _derive(
     program: Program,
     calls: _Calls,
@@ -166,6 +177,7 @@ def _derive(
     like: Like | None,
     use_svf: bool,
     user_keys: int,
+    returns: Returns | None,
 ) -> Policy:
     graph, summaries, boundary, interface = calls
     known = boundary.compartments
@@ -210,6 +222,7 @@ def _derive(
         fingerprint=program.fingerprint(),
         backend="pku" if user_keys else "pks",
         user_keys=user_keys,
+        returns=returns,
         compartments=tuple(rows),
         spaces=tuple(spaces),
         classes=tuple(sharing.classes),
@@ -260,6 +273,7 @@ def analyze(
         like = None if like_path is None else Like(like_path)
     earlier = base or like
     kept = _user_keys(backend, user_keys, earlier.policy if earlier else None)
+    returns = _returns(rules, earlier.policy if earlier else None)
     with (
         workers.start(jobs, use_cache, scheduler) as pool,
         _without_collection(),
@@ -271,7 +285,9 @@ def analyze(
         program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
         call_rules.check_known_functions(program, rules)
         calls, points_to = _find_calls(program, rules, base, pool, use_svf)
-        policy = _derive(program, calls, points_to, rules, profile, base, like, use_svf, kept)
+        policy = _derive(
+            program, calls, points_to, rules, profile, base, like, use_svf, kept, returns
+        )
         problems = validate.problems(policy)
     if problems:
         raise BulkheadError(

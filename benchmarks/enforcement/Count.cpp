@@ -23,6 +23,10 @@ constexpr std::string_view SelectPkrs = "\xb9\xe1\x06\0\0"sv;
 /// A plugin cannot read %ecx, so a wrmsr is one of PKRS if it follows `mov $0x6e1, %ecx` closely.
 constexpr uint64_t MostBytesBetween = 32;
 
+/// `cmp %r11, -32768(%rsp)` and `mov %rsi, -32712(%rsp)`, of the monitor's returns.S.
+constexpr std::string_view CheckShadow = "\x4c\x39\x9c\x24\0\x80\xff\xff"sv;
+constexpr std::string_view WriteShadow = "\x48\x89\xb4\x24\x38\x80\xff\xff";
+
 enum Kind {
   Any,
   PkrsWrite,
@@ -33,12 +37,14 @@ enum Kind {
   Invlpg,
   Cr3Load,
   OtherCrLoad,
+  ShadowCheck,
+  ShadowWrite,
   Kinds
 };
 /// As events.py has them.
-constexpr const char *Names[] = {"instructions", "pkrs_writes", "pkru_writes",
-                                 "other_wrmsr",  "rdmsr",       "lsl",
-                                 "invlpg",       "cr3_loads",   "other_cr_loads"};
+constexpr const char *Names[] = {"instructions",   "pkrs_writes",   "pkru_writes",  "other_wrmsr",
+                                 "rdmsr",          "lsl",           "invlpg",       "cr3_loads",
+                                 "other_cr_loads", "shadow_checks", "shadow_writes"};
 static_assert(std::size(Names) == Kinds);
 
 uint64_t Counts[Kinds];
@@ -58,7 +64,9 @@ bool isPrefix(char Byte) {
   return (Byte & 0xf0) == 0x40 || "\x26\x2e\x36\x3e\x64\x65\x66\x67"sv.find(Byte) != ""sv.npos;
 }
 
-std::optional<Kind> slowKind(std::string_view Code, uint64_t Address) {
+std::optional<Kind> kindOf(std::string_view Code, uint64_t Address) {
+  if (Code == CheckShadow || Code == WriteShadow)
+    return Code == CheckShadow ? ShadowCheck : ShadowWrite;
   while (!Code.empty() && isPrefix(Code.front()))
     Code.remove_prefix(1);
   if (Code.size() < 2 || Code[0] != '\x0f')
@@ -104,7 +112,7 @@ void onTranslate(uint64_t, Block *B) {
       qemu_plugin_register_vcpu_insn_exec_cb(I, onMarker, NoRegisters, nullptr);
     if (Code == SelectPkrs)
       Selections.insert(Address);
-    if (std::optional<Kind> K = slowKind(Code, Address))
+    if (std::optional<Kind> K = kindOf(Code, Address))
       qemu_plugin_register_vcpu_insn_exec_inline(I, AddTo, &Counts[*K], 1);
   }
 }

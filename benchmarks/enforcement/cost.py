@@ -69,7 +69,11 @@ GATE = 224
 _ALL = (*OPERATIONS, *applications.NAMES)
 _KEY_WRITES = ("pkrs_writes", "pkru_writes")
 #: The first table has the other events.
-_FURTHER = [name for name in PRICES if name not in ("instructions", "page_faults", *_KEY_WRITES)]
+_FURTHER = [
+    name
+    for name, price in PRICES.items()
+    if price.cycles and name not in ("instructions", "page_faults", *_KEY_WRITES)
+]
 
 
 def exceeded(measured: Measurement) -> list[str]:

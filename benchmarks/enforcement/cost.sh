@@ -79,20 +79,23 @@ sqlite_() {
 	application sqlite 40 '[ "$(head -n $count sql | sqlite3 -bail disk/db | wc -l)" = $count ]'
 }
 
-modprobe -a crc32c_generic ipv6 nf_tables
-ip link set lo up
-/usr/sbin/nft -f - <<-END
-	table inet bulkhead_cost {
-		set ports { type inet_service; elements = { 80, 8080 } }
-		chain web { counter accept; }
-		chain input {
-			type filter hook input priority 0;
-			ip6 saddr fd00::9 drop
-			tcp dport @ports jump web
-			icmpv6 type echo-request counter
+network() {
+	modprobe -a crc32c_generic ipv6 nf_tables
+	ip link set lo up
+	/usr/sbin/nft -f - <<-END
+		table inet bulkhead_cost {
+			set ports { type inet_service; elements = { 80, 8080 } }
+			chain web { counter accept; }
+			chain input {
+				type filter hook input priority 0;
+				ip6 saddr fd00::9 drop
+				tcp dport @ports jump web
+				icmpv6 type echo-request counter
+			}
 		}
-	}
-END
+	END
+}
+if wanted ping || wanted fetch || wanted nginx || wanted redis; then network; fi
 # After booting, Linux may still be testing its ciphers in the background.
 await is_idle || echo "cost.sh: other tasks are running, and will count too." >&2
 run ping 200
@@ -105,12 +108,14 @@ for _ in $(seq 9); do
 	run fault 2000
 done
 
-modprobe brd rd_nr=1 rd_size=8192
-modprobe ext2
-/usr/sbin/mke2fs -q -t ext2 -b 4096 /dev/ram0
-mkdir "$disk"
-mount -t ext2 /dev/ram0 "$disk"
-cd "$disk"
+if wanted file || wanted sqlite; then
+	modprobe brd rd_nr=1 rd_size=8192
+	modprobe ext2
+	/usr/sbin/mke2fs -q -t ext2 -b 4096 /dev/ram0
+	mkdir "$disk"
+	mount -t ext2 /dev/ram0 "$disk"
+	cd "$disk"
+fi
 run file 20
 
 # Free pages wait in lists for each CPU too.

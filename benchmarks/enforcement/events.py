@@ -32,6 +32,9 @@ PRICES = {
     "invlpg": Price("INVLPG", 200),
     "cr3_loads": Price("CR3 loads", 300),
     "other_cr_loads": Price("Other CR loads", 300),
+    # Their instructions and writes of rights are counted above.
+    "shadow_checks": Price("Shadow checks", 0),
+    "shadow_writes": Price("Shadow writes", 0),
     "page_faults": Price("Page faults", 1000),
     "key_traps": Price("Key traps", 1000),
     "other_exceptions": Price("Other exceptions", 1000),

@@ -87,7 +87,7 @@ def _needs() -> Iterator[_Need]:
     """Look at each need only after the one before is dealt with, as later ones rest on it."""
     from bulkhead_analyzer import extractor
     from bulkhead_analyzer.points_to import runtime
-    from bulkhead_kernel import build, ctl_program, monitor_build
+    from bulkhead_kernel import build, ctl_program, monitor_build, returns
     from bulkhead_toolchain import native
 
     yield _cache()
@@ -98,6 +98,7 @@ def _needs() -> Iterator[_Need]:
             ("Fact extractor", extractor.SOURCE, extractor.PROGRAM),
             ("Capture pass", build.CAPTURE_PASS, build.CAPTURE_PLUGIN),
             ("Monitor's passes", monitor_build.PASSES, monitor_build.PLUGIN),
+            ("Returns' pass", returns.PLUGIN_SOURCES, returns.PLUGIN),
         ):
             make = partial(native.build, source, product)
             yield _on_first_use(name, native.state(source, product), make)

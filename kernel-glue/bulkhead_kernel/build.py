@@ -62,9 +62,9 @@ class Recipe:
         origin = self.origin
         return str(origin.resolve()) if origin.is_dir() else cache.file_digest(origin)
 
-    def entry(self, options: dict[str, str], plugin: Path) -> Path:
+    def entry(self, options: dict[str, str], plugin: Path, *flags: str) -> Path:
         """Return the folder in the cache that such a build happens in."""
-        key = cache.digest(self.identity, kconfig.render(options), str(plugin))
+        key = cache.digest(self.identity, kconfig.render(options), str(plugin), *flags)
         return cache.root() / "kernels" / key
 
 

@@ -15,7 +15,16 @@ from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import CORE, Policy
 from bulkhead_toolchain import cache, native, progress
 
-from . import ctl_program, initramfs, kconfig, monitor_tree, requirements, rewriting, source
+from . import (
+    ctl_program,
+    initramfs,
+    kconfig,
+    monitor_tree,
+    requirements,
+    returns,
+    rewriting,
+    source,
+)
 from .build import Built, Recipe, plain_kernel
 from .kbuild import Kbuild
 
@@ -46,16 +55,25 @@ def _placement(policy: Policy) -> bytes:
     return msgspec.json.encode(gate_plan.by_file(policy), order="sorted")
 
 
+def _guard_flags(policy: Policy, for_core: bool) -> list[str]:
+    """The core's flags reach the modules too."""
+    guarded = policy.returns
+    return returns.flags(guarded) if guarded and guarded.core == for_core else []
+
+
 def kbuild_of(policy: Policy, known: gate_plan.Knowledge, mirror: Path, objects: Path) -> Kbuild:
     """Return the Kbuild that compiles by a policy, in a tree that has the monitor already."""
     plan = cache.stored(gate_plan.render(policy))
+    # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
+    gating = f"CFLAGS_MODULE=-fplugin={passes()} -mllvm -bulkhead-module-plan={plan}"
     variables = (
-        # Kbuild compiles a file again when its command changes, and the plan's name is its digest.
-        f"CFLAGS_MODULE=-fplugin={passes()} -mllvm -bulkhead-module-plan={plan}",
+        " ".join([gating, *_guard_flags(policy, for_core=False)]),
         f"BULKHEAD_PLACEMENT={cache.stored(_placement(policy))}",
         f"BULKHEAD_KNOWLEDGE={cache.stored(msgspec.json.encode(known))}",
     )
-    return Kbuild(mirror, objects, passes(), variables, _STEADY_STACK)
+    return Kbuild(
+        mirror, objects, passes(), variables, (*_STEADY_STACK, *_guard_flags(policy, True))
+    )
 
 
 def _replanned(entry: Path, policy: Policy) -> set[str]:
@@ -119,7 +137,8 @@ def build_monitored(
     """Build into the Kbuild folder `output`. `fingerprint` gives that of some plain builds."""
     policy = storage.load(policy_path)
     _require_whole_modules(policy, policy_path)
-    with plain_kernel(recipe, partial(requirements.require, backend=policy.backend)) as plain:
+    check = partial(requirements.require, backend=policy.backend, guarded=policy.returns)
+    with plain_kernel(recipe, check) as plain:
         # `analyze --base` keeps the fingerprint from before the later modules were added.
         counts = range(len(plain.extras), -1, -1)
         builds = ([plain.objects, *plain.extras[:count]] for count in counts)
@@ -129,7 +148,8 @@ def build_monitored(
                 "command without --policy, and `bulkhead analyze` on what it builds."
             )
         known = gate_plan.known(policy, kconfig.read([plain.objects / ".config"]))
-    entry = recipe.entry(recipe.options | monitor_tree.options(policy.backend), passes())
+    options = recipe.options | monitor_tree.options(policy.backend)
+    entry = recipe.entry(options, passes(), *_guard_flags(policy, for_core=True))
     with cache.lock(entry):
         entry.mkdir(exist_ok=True)
         kbuild, finished = _kbuild_for(recipe, policy, known, entry), entry / "finished"

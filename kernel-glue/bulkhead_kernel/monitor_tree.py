@@ -7,10 +7,11 @@ from pathlib import Path
 
 from bulkhead_generators import gate_plan
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.model import Backend, Policy
+from bulkhead_policy.model import Backend, Policy, Returns
 from bulkhead_toolchain import cache, process, scratch
 
-from . import requirements
+from . import requirements, returns
+from .returns.assembler import VOUCHER
 
 SOURCES = Path(__file__).with_name("monitor")
 PATCHES = Path(__file__).with_name("patches")
@@ -35,13 +36,27 @@ def digest() -> str:
     folders = map(
         cache.tree_digest, (SOURCES, PATCHES, requirements.VERSIONS, requirements.BACKENDS)
     )
-    return cache.digest(*folders, Path(__file__).read_bytes())
+    shadows = cache.tree_digest(returns.FOLDER, "*.patch")
+    return cache.digest(*folders, shadows, Path(__file__).read_bytes())
 
 
 def _allocator_rows(known: gate_plan.Knowledge) -> str:
     """The compiler's list of allocators, for the monitor to find their calls in a binary module."""
     rows = known.allocators.items()
     return "".join(f'{{ "{name}", {r.memory}, {r.size}, {r.flags} }},\n' for name, r in rows)
+
+
+def choices(user_keys: int = 0, guarded: Returns | None = None) -> str:
+    """Return the header that has what a policy has chosen for its kernel."""
+    values = {
+        "USER_KEYS": user_keys,
+        "RETURN_SCOPE": f'"{guarded.scope if guarded else "none"}"',
+        "GUARDS_MODULES": int(guarded is not None),
+        "GUARDS_CORE": int(guarded is not None and guarded.core),
+        "GUARDS_GATES": int(guarded is not None and guarded.scope == "all"),
+        "VOUCHER": VOUCHER,
+    }
+    return "".join(f"#define BULKHEAD_{name} {value}\n" for name, value in values.items())
 
 
 def keep_line_numbers(original: Path, patched: Path) -> None:
@@ -62,10 +77,11 @@ def keep_line_numbers(original: Path, patched: Path) -> None:
     patched.write_bytes(b"".join(lines))
 
 
-def _patch(tree: Path, port: Path, keys: Path, folder: Path) -> None:
-    """Of two patches with one name, the version's comes second. The back end's come last."""
+def _patch(tree: Path, port: Path, chosen: Iterable[Path], folder: Path) -> None:
+    """Of two patches with one name, the version's comes second. The `chosen` folders' come last."""
     common = sorted([*PATCHES.glob("*.patch"), *port.glob("*.patch")], key=lambda p: p.name)
-    for patch in (*common, *sorted((keys / port.name).glob("*.patch"))):
+    last = (patch for each in chosen for patch in sorted((each / port.name).glob("*.patch")))
+    for patch in (*common, *last):
         for name in re.findall(r"^\+\+\+ b/(.*)", patch.read_text(), re.MULTILINE):
             if not (folder / name).exists() and (tree / name).exists():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -85,12 +101,12 @@ def install(tree: Path, mirror: Path, policy: Policy, known: gate_plan.Knowledge
     kept, port = mirror.with_name("monitor"), requirements.version_folder(tree)
     keys = requirements.BACKENDS / policy.backend
     with scratch.folder() as folder:
-        _patch(tree, port, keys, folder)
+        _patch(tree, port, [keys, *returns.patches(policy.returns)], folder)
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         own = folder / "security/bulkhead"
         shutil.copytree(port, own / "linux", ignore=shutil.ignore_patterns("*.patch"))
         shutil.copytree(keys, own / "keys", ignore=shutil.ignore_patterns("*.patch"))
-        (own / "user_keys.h").write_text(f"#define BULKHEAD_USER_KEYS {policy.user_keys}\n")
+        (own / "choices.h").write_text(choices(policy.user_keys, policy.returns))
         for header in (own / "keys").glob("linux.h"):
             header.rename(folder / "arch/x86/include/asm/bulkhead/keys.h")
         octets = ", ".join(map(str, bytes.fromhex(policy.fingerprint)))

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_policy.model import Backend
+from bulkhead_policy.model import Backend, Returns
 from bulkhead_toolchain import progress
 
-from . import kconfig
+from . import kconfig, returns
 from .kbuild import Kbuild
 
 #: Has a folder for each version of Linux.
@@ -15,6 +15,7 @@ VERSIONS = Path(__file__).with_name("linux")
 #: Has one for each back end.
 BACKENDS = Path(__file__).with_name("keys")
 _KCONFIG = Path(__file__).with_name("monitor") / "security/bulkhead/Kconfig"
+_REMEDY = "Set that in a --config fragment, for the plain build too."
 
 
 def version_folder(tree: Path) -> Path:
@@ -43,16 +44,30 @@ def _unmet(kbuild: Kbuild, backend: Backend) -> list[str]:
     return [f"{name}={value}" for name, value in wanted.items() if options.get(name, "n") != value]
 
 
-def require(kbuild: Kbuild, backend: Backend = "pks") -> None:
-    """Refuse a configured kernel that cannot have the monitor."""
-    patched = [folder.name for folder in (BACKENDS / backend).iterdir() if folder.is_dir()]
+def _require_patches(kbuild: Kbuild, folder: Path, what: str) -> None:
+    patched = sorted({patch.parent.name for patch in folder.glob("*/*.patch")})
     if patched and version_folder(kbuild.tree).name not in patched:
-        raise BulkheadError(f"the back end {backend} is for Linux {' and '.join(patched)} only.")
+        raise BulkheadError(f"{what} is for Linux {' and '.join(patched)} only.")
+
+
+def _require_for_returns(kbuild: Kbuild, guarded: Returns) -> None:
+    _require_patches(kbuild, returns.FOLDER, "[returns]")
+    options = kconfig.read([kbuild.objects / ".config"])
+    # These change the core's stacked return addresses.
+    against = ["KPROBES", "FUNCTION_GRAPH_TRACER"] if guarded.core else []
+    if unmet := [f"CONFIG_{name}=n" for name in against if options.get(f"CONFIG_{name}") == "y"]:
+        raise BulkheadError(f"the policy's [returns] needs {', '.join(unmet)}. {_REMEDY}")
+
+
+def require(kbuild: Kbuild, backend: Backend = "pks", guarded: Returns | None = None) -> None:
+    """Refuse a configured kernel that cannot have the monitor."""
+    _require_patches(kbuild, BACKENDS / backend, f"the back end {backend}")
     if unmet := _unmet(kbuild, backend):
         raise BulkheadError(
-            f"this configuration cannot have the monitor, which needs {', '.join(unmet)}. "
-            "Set that in a --config fragment, for the plain build too."
+            f"this configuration cannot have the monitor, which needs {', '.join(unmet)}. {_REMEDY}"
         )
+    if guarded:
+        _require_for_returns(kbuild, guarded)
 
 
 def warn(kbuild: Kbuild) -> None:

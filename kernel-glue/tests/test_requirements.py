@@ -7,14 +7,15 @@ import pytest
 from bulkhead_kernel import module_choice, requirements
 from bulkhead_kernel.kbuild import Kbuild
 from bulkhead_policy.errors import BulkheadError
+from bulkhead_policy.model import Returns
 
 
-def unmet(folder, version, config=""):
+def unmet(folder, version, config="", guarded=None):
     major, minor = version.split(".")
     (folder / "Makefile").write_text(f"VERSION = {major}\nPATCHLEVEL = {minor}\n")
     (folder / ".config").write_text(config)
     try:
-        requirements.require(Kbuild(folder, folder, folder))
+        requirements.require(Kbuild(folder, folder, folder), guarded=guarded)
     except BulkheadError as error:
         return re.findall(r"CONFIG_\w+=.", str(error)) or str(error)
     return []
@@ -27,6 +28,16 @@ def test_each_version_names_what_stands_against_the_monitor(tmp_path):
     assert unmet(tmp_path, "6.12", changed) == ["CONFIG_SMP=y"]
     assert unmet(tmp_path, "6.1", changed) == ["CONFIG_SMP=y", "CONFIG_KPROBES=n"]
     assert "6.1 and 6.12, and not 6.6" in unmet(tmp_path, "6.6")
+
+
+def test_the_shadow_stack_names_what_stands_against_it(tmp_path):
+    needed = "".join(f"{setting}\n" for setting in unmet(tmp_path, "6.12"))
+    changed = needed + "CONFIG_KPROBES=y\n"
+    modules, core = Returns("char"), Returns("char", core=True)
+    assert unmet(tmp_path, "6.12", needed, core) == unmet(tmp_path, "6.12", changed) == []
+    assert unmet(tmp_path, "6.12", changed, modules) == []
+    assert unmet(tmp_path, "6.12", changed, core) == ["CONFIG_KPROBES=n"]
+    assert unmet(tmp_path, "6.1", needed, modules) == "[returns] is for Linux 6.12 only."
 
 
 def test_modules_are_found_by_their_names(tmp_path):

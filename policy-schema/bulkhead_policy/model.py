@@ -24,6 +24,8 @@ Name = Annotated[str, Meta(min_length=1)]
 Range = tuple[int, int]
 
 Backend = Literal["pks", "pku"]
+Scope = Literal["char", "strong", "all"]
+Inlining = Annotated[int, Meta(ge=0, le=10_000)]
 Mode = Literal["private", "share", "transfer", "mediate"]
 GateKind = Literal["call", "callback", "interrupt"]
 ObjectKind = Literal["type", "global", "local", "allocation", "buffer", "unknown"]
@@ -404,6 +406,16 @@ class Provenance(Record, frozen=True):
     allocators: tuple[Allocator, ...] = ()
 
 
+class Returns(Record, frozen=True):
+    """The functions whose return addresses a shadow stack guards."""
+
+    scope: Scope
+    #: The core's functions too, and not only the modules'.
+    core: bool = False
+    #: The compiler's threshold for inlining, in place of its own.
+    inline: Inlining | None = None
+
+
 class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     """A least-privilege policy for the compartments of one kernel build."""
 
@@ -416,6 +428,7 @@ class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     backend: Backend = "pks"
     #: Under `pku`, how many keys processes keep, their default one included.
     user_keys: Annotated[int, Meta(ge=0, le=MOST_USER_KEYS)] = 0
+    returns: Returns | None = None
     compartments: tuple[Compartment, ...]
     spaces: tuple[Residence, ...]
     classes: tuple[SharingClass, ...]

@@ -8,13 +8,24 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 
 from . import errno_names, files, knowledge, names, ranges
 from .errors import BulkheadError, closest
-from .model import Allocator, AllocatorArgument, Evidence, Identifier, Key, Name, Range
+from .model import (
+    Allocator,
+    AllocatorArgument,
+    Evidence,
+    Identifier,
+    Inlining,
+    Key,
+    Name,
+    Range,
+    Returns,
+    Scope,
+)
 
 MAX_BYTES = 4 * files.MIB
 #: A dotted key costs `tomllib` the square of its length, and so can a pattern cost `fnmatch`.
@@ -25,7 +36,17 @@ CITED_AS = "rules.toml"
 #: Bounds `offset` and `size`. No kernel object is as large.
 MAX_EXTENT = 2**32
 
-_TABLES = ("protect", "compartments", "deny", "allow", "check", "pin", "allocator", "argument")
+_TABLES = (
+    "protect",
+    "compartments",
+    "deny",
+    "allow",
+    "check",
+    "pin",
+    "allocator",
+    "argument",
+    "returns",
+)
 _ALWAYS_HASHED = 5
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
 #: TOML's four kinds of string, a bare word, a comment, or any other sign. None reads ahead twice.
@@ -125,6 +146,18 @@ class KnownArgument(_Rule, frozen=True):
     use: Literal["writes", "releases", "frees"]
 
 
+class GuardedReturns(_Rule, frozen=True):
+    """The `[returns]`."""
+
+    scope: Scope
+    core: bool = False
+    inline: Inlining | None = None
+
+    @property
+    def row(self) -> Returns:
+        return Returns(self.scope, self.core, self.inline)
+
+
 _R = TypeVar("_R", bound=_Rule)
 _A = TypeVar("_A", bound=Access)
 
@@ -148,6 +181,8 @@ class Rules(msgspec.Struct, frozen=True):
     pins: tuple[Pin, ...] = ()
     allocators: tuple[KnownAllocator, ...] = ()
     arguments: tuple[KnownArgument, ...] = ()
+    #: At most one.
+    returns: tuple[GuardedReturns, ...] = ()
 
     def error(self, rule: _Rule, message: str) -> BulkheadError:
         """Return the error for a rule that matches nothing or contradicts the code."""
@@ -241,15 +276,28 @@ class _Reader:
         if not isinstance(value, list) or not all(isinstance(entry, dict) for entry in value):
             raise self.error(self.start(table), f"write [[{table}]], with double brackets.")
         for index, entry in enumerate(value):
-            line = self.start(table, index)
-            self.known_keys(entry, [key for key in kind.__struct_fields__ if key != "line"], line)
-            trimmed = {k: v.strip() if isinstance(v, str) else v for k, v in entry.items()}
-            try:
-                yield msgspec.convert(trimmed | {"line": line}, kind)
-            except msgspec.ValidationError as error:
-                key = re.search(r"`\$\.(\w+)", str(error))
-                where = self.find(key[1], line) if key else line
-                raise self.error(where, f"in [[{table}]]: {error}.") from error
+            yield self.entry(entry, f"[[{table}]]", self.start(table, index), kind)
+
+    def entry(self, entry: dict[str, Any], header: str, line: int, kind: type[_R]) -> _R:
+        self.known_keys(entry, [key for key in kind.__struct_fields__ if key != "line"], line)
+        trimmed = {k: v.strip() if isinstance(v, str) else v for k, v in entry.items()}
+        try:
+            return msgspec.convert(trimmed | {"line": line}, kind)
+        except msgspec.ValidationError as error:
+            key = re.search(r"`\$\.(\w+)", str(error))
+            where = self.find(key[1], line) if key else line
+            raise self.error(where, f"in {header}: {error}.") from error
+
+    def returns(self, table: Any) -> GuardedReturns:
+        line = self.start("returns")
+        if not isinstance(table, dict):
+            raise self.error(line, "write [returns], with single brackets, and `scope` below it.")
+        self.known_keys(table, Returns.__struct_fields__, line)
+        if str(table.get("scope")).strip() not in get_args(Scope):
+            raise self.error(
+                self.find("scope", line), '[returns] needs a `scope` of "char", "strong" or "all".'
+            )
+        return self.entry(table, "[returns]", line, GuardedReturns)
 
     def access(self, value: Any, table: str, kind: type[_A]) -> Iterable[_A]:
         for rule in self.entries(value, table, kind):
@@ -344,4 +392,5 @@ def load(path: files.StrPath) -> Rules:
         pins=tuple(reader.pins(document.get("pin", []))),
         allocators=tuple(reader.known_allocators(document.get("allocator", []))),
         arguments=tuple(reader.entries(document.get("argument", []), "argument", KnownArgument)),
+        returns=(reader.returns(document["returns"]),) if "returns" in document else (),
     )

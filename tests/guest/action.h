@@ -57,6 +57,8 @@ extern bool namesake_was_called;
 extern struct victim_flags victim_flags;
 extern victim_hook_t *victim_hook, *victim_hooks[2];
 
+void returner_detour(void);
+void returner_call_changed(unsigned long voucher, void (*callee)(void));
 int victim_call_hook(unsigned long which);
 int victim_store(unsigned long index);
 long victim_add(long a, long b, long c, long d, long e, long f, long g, long h);

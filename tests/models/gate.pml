@@ -39,6 +39,9 @@ mtype:option = {
 	enter_flags, enter_cli, enter_msr, enter_gs, enter_slot, enter_rights, enter_mask, enter_target,
 	enter_free,
 	return_flags, return_cli, return_msr, return_rights, return_gs, return_by_module,
+	shadow_flags, shadow_cli, shadow_msr, shadow_rights, shadow_gs, shadow_place, shadow_head,
+	shadow_restart, shadow_restart_msr, shadow_end_cli, shadow_end_msr, shadow_end_gs,
+	shadow_end_busy, shadow_end_stepping, shadow_end_head, shadow_end_rights,
 	interrupt_rights, interrupt_busy, interrupt_gs, interrupt_running, divert_in_gate,
 	divert_rights, double_fault_ip, double_fault_msr,
 	nmi_cli, nmi_msr, nmi_rights, nmi_gs, nmi_stack, nmi_handler,
@@ -104,10 +107,11 @@ mtype = {
 mtype:label = {
 	code, in_code, stepped_store, stepped, end_task, ask, give_up, opening, opened, step,
 	forged_msr, forged_rights, write_msr, leave, cross, resume, resuming, resumed, enter, entering,
-	entered, return_gate, interrupt, handle, divert, diverted, paranoid, paranoid_end, end_of_text
+	entered, return_gate, write_shadow, shadowing, shadow_store, interrupt, handle, divert, diverted,
+	paranoid, paranoid_end, end_of_text
 };
 
-#define MAX_LABELS	32
+#define MAX_LABELS	36
 #define DEPTH		3
 /* Slot 0 is nobody's. A has two stacks, so that it can be entered while it is open. */
 #define SLOTS		4
@@ -530,6 +534,7 @@ inline act_as_core() {
 		fi;
 		JUMP(enter)
 	:: depth > 0 -> r.bx = calls[depth - 1]; JUMP(resume)
+	:: JUMP(write_shadow)
 	:: r.service = PLAIN; JUMP(ask)
 	:: r.cx = PLAIN; JUMP(write_msr)
 	fi
@@ -540,6 +545,7 @@ inline act_as_module() {
 	:: r.route = (who == A -> FROM_A : FROM_B); JUMP(leave)
 	:: r.route = UNUSED; JUMP(leave)
 	:: JUMP(return_gate)
+	:: JUMP(write_shadow)
 	:: r.service = PLAIN; JUMP(ask)
 	:: hostile == CORE -> take_double_fault(true)
 	fi
@@ -678,7 +684,7 @@ inline execute() {
 		fi
 	fi
 
-	GROUP(return_gate, interrupt) if
+	GROUP(return_gate, write_shadow) if
 	LABEL(return_gate)	push(); CLI(return_flags)
 	STEP	write_head(own_slot, FREE)
 	TAKE_CORE_RIGHTS(return)
@@ -688,6 +694,25 @@ inline execute() {
 	STEP	write_per_cpu(depth, (hostile == CORE -> 0 : depth - 1));
 		if :: hostile != CORE && r.sp == CORE -> calls[depth] = 0 :: else fi;
 		hand_to(CORE)
+	fi
+
+	/* gates/returns.S: bulkhead_write_shadow. %rdx stands for whose shadow the address is in. */
+	GROUP(write_shadow, interrupt) if
+	LABEL(write_shadow)	push(); CLI(shadow_flags)
+	LABEL(shadowing)	r.ax = MONITOR
+	WRITE_RIGHTS(shadow)
+	STEP	pick_rights(); REQUIRE(shadow_rights, r.ax == MONITOR, forged_rights); r.ax = 0
+	CHECK_GS(shadow, forged_rights)
+	STEP	read_running();
+		pick_head(slot);
+		r.ax = OWNER(slot);
+		r.dx = (r.sp == ANY && !HAS(shadow_place) -> ANY : r.ax);
+		REQUIRE(shadow_head, !slot || head[slot] == HERE, forged_rights)
+	LABEL(shadow_store)
+		if :: r.sp == ANY && r.dx != hostile -> store(ANY) :: else -> store(MONITOR) fi;
+		r.dx = 0
+	TAKE_DUE_RIGHTS(shadow_end)
+	STEP	hand_to(who)
 	fi
 
 	/* gates/interrupt.S: bulkhead_interrupt */
@@ -737,7 +762,8 @@ inline execute() {
 	STEP	handle_here()
 	STEP	RESTART(open, opening, opened);
 		RESTART(enter, entering, entered);
-		RESTART(resume, resuming, resumed)
+		RESTART(resume, resuming, resumed);
+		RESTART(shadow, shadowing, shadow_store)
 	DUE_RIGHTS(after_nmi)
 	STEP	r.ax = r.dx; r.dx = 0
 	TAKE_DUE_RIGHTS(nmi_end)

@@ -12,6 +12,7 @@ _COMPARISONS = (
     coverage.risks,
     coverage.compartments,
     coverage.modules,
+    coverage.returns,
     calls.gates,
     calls.checks,
     calls.pointers,

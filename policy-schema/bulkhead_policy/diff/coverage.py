@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import get_args
 
-from bulkhead_policy.model import Compartment, Policy
+from bulkhead_policy.model import CORE, Compartment, Policy, Scope
 from bulkhead_policy.risks import Risk
 from bulkhead_policy.risks import find as find_risks
 from bulkhead_policy.text import dotted
@@ -27,6 +28,20 @@ def compartments(pair: Pair) -> Iterator[Change]:
             (origin, new[0].origin) == ("ir", "binary") or not {*confined} <= {*new[0].confined}
         )
         yield Change(verb(old, new), widening, "compartment", name, name, " -> ".join(states))
+
+
+def returns(pair: Pair) -> Iterator[Change]:
+    """The scopes are listed from the narrowest on."""
+    scopes = (None, *get_args(Scope))
+    for name, is_core in ((CORE, True), ("modules", False)):
+        rows = (pair.old.returns, pair.new.returns)
+        old, new = (row.scope if row and (row.core or not is_core) else None for row in rows)
+        if old != new:
+            widening, detail = (
+                scopes.index(new) < scopes.index(old),
+                f"{old or 'none'} -> {new or 'none'}",
+            )
+            yield Change(verb(old, new), widening, "returns", name, "scope", detail)
 
 
 def modules(pair: Pair) -> Iterator[Change]:

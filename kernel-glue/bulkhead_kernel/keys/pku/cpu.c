@@ -36,8 +36,9 @@ bool bulkhead_wants_two_roots(void)
 /* If it returns true, SMEP and SMAP stay off, since they would keep the kernel from its own pages. */
 bool bulkhead_claim_pku(bool is_disabled)
 {
-	if (!bulkhead_has_pku && !is_disabled && boot_cpu_has(X86_FEATURE_PTI) &&
-	    boot_cpu_has(X86_FEATURE_PKU)) {
+	if (!bulkhead_has_pku && !is_disabled && !bulkhead_is_turned_off &&
+	    boot_cpu_has(X86_FEATURE_PTI) && boot_cpu_has(X86_FEATURE_PKU)) {
+		setup_force_cpu_cap(X86_FEATURE_BULKHEAD_PKU);
 		bulkhead_has_pku = true;
 		bulkhead_process_keys = PROCESS_KEYS;
 	}

@@ -44,7 +44,7 @@
 .macro COME_IN name:req pkru:req
 SYM_CODE_START_NOALIGN(\name)
 	SAVE_SCRATCH
-	IF_NOT(OSPKE, .Lload)
+	IF_NOT(BULKHEAD_PKU, .Lload)
 	READ_RIGHTS
 	movl	%eax, \pkru
 	jmp	.Ltake_rights
@@ -64,7 +64,7 @@ SYM_CODE_START_LOCAL_NOALIGN(bulkhead_go_out)
 	IF_NOT(PCID, .Lforgotten)
 	invlpg	(%rdx)
 .Lforgotten:
-	IF_NOT(OSPKE, .Lgiven)
+	IF_NOT(BULKHEAD_PKU, .Lgiven)
 	movl	16(%rbp), %eax
 	WRITE_RIGHTS
 .Lgiven:

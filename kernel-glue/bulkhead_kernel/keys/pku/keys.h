@@ -7,8 +7,7 @@
 #ifndef _BULKHEAD_KEYS_KEYS_H
 #define _BULKHEAD_KEYS_KEYS_H
 
-/* The build writes it, with the policy's number. */
-#include "user_keys.h"
+#include "choices.h"
 
 #define BULKHEAD_BACKEND	"pku"
 #define RIGHTS_REGISTER		"PKRU"

@@ -4,6 +4,9 @@
 #ifndef _ASM_X86_BULKHEAD_KEYS_H
 #define _ASM_X86_BULKHEAD_KEYS_H
 
+/* As &bulkhead_has_pku, for the door, which can read no variable. Linux fills this word from bit 0. */
+#define X86_FEATURE_BULKHEAD_PKU	(21 * 32 + 31)
+
 #ifdef __ASSEMBLY__
 
 /* A reserved word of the TSS, which both roots map. It has the process's PKRU while the kernel runs. */

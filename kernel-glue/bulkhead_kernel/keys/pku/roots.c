@@ -18,13 +18,6 @@ bool bulkhead_is_door(const void *at)
 	return (const u8 *)at >= bulkhead_door && (const u8 *)at < bulkhead_door + PAGE_SIZE;
 }
 
-static u64 *entry_of(unsigned long address)
-{
-	unsigned int level;
-
-	return bulkhead_walk(bulkhead_master(), address, &level);
-}
-
 /* Both roots share the tables of the entry area. */
 static int __init prepare_exits(void)
 {
@@ -38,7 +31,8 @@ static int __init prepare_exits(void)
 
 		/* Its key keeps the core from using the entry. */
 		set_pte_vaddr(page, __pte(entry_with_key(0, BULKHEAD_KEY_MONITOR)));
-		set_pte_vaddr(page + PAGE_SIZE, pfn_pte(PHYS_PFN(__pa(entry_of(page))), PAGE_KERNEL));
+		set_pte_vaddr(page + PAGE_SIZE,
+			      pfn_pte(PHYS_PFN(__pa(bulkhead_entry_of(page))), PAGE_KERNEL));
 		bulkhead_exits[cpu] = page;
 	}
 	return 0;
@@ -89,7 +83,7 @@ void bulkhead_adopt_process_roots(void)
 	list_for_each_entry(root, &pgd_list, lru)
 		bulkhead_mirror_root(page_to_pfn(root));
 	for_each_possible_cpu(cpu) {
-		u64 *alias = entry_of(bulkhead_exits[cpu] + PAGE_SIZE);
+		u64 *alias = bulkhead_entry_of(bulkhead_exits[cpu] + PAGE_SIZE);
 
 		bulkhead_count_entry(*alias, 1, false, -1);
 		*alias = entry_with_key(*alias, BULKHEAD_KEY_MONITOR);
@@ -101,9 +95,9 @@ void bulkhead_lock_door(void)
 	unsigned long door = (unsigned long)bulkhead_door;
 	unsigned int level;
 
-	if (entry_of(door) == bulkhead_walk(bulkhead_master() + 1, door, &level))
+	if (bulkhead_entry_of(door) == bulkhead_walk(bulkhead_master() + 1, door, &level))
 		panic("bulkhead: both roots have one entry for the door");
 	bulkhead_write_code((unsigned long)bulkhead_door_rights_end - sizeof(u32),
 			    (u8 *)&bulkhead_root.core_rights, sizeof(u32));
-	*entry_of(door) |= _PAGE_NX;
+	*bulkhead_entry_of(door) |= _PAGE_NX;
 }

@@ -13,8 +13,8 @@ obj-y += $(addprefix entry/,dispatch.o editions.o emulate.o entry.o instructions
 obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o fence.o gate.o \
 	interrupt.o recover.o relay.o supply.o thunks.o worker.o)
 obj-y += $(addprefix client/,allocate.o copy.o cpus.o following.o frames.o heap.o held.o \
-	locals.o mounts.o paging.o patching.o percpu.o pointers.o retag.o shadow.o shelves.o \
-	tasks.o tracing.o traps.o twins.o unwind.o)
+	locals.o mounts.o paging.o patching.o percpu.o pointers.o retag.o returns.o shadow.o \
+	shelves.o tasks.o tracing.o traps.o twins.o unwind.o)
 obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o edition.o inspect.o journal.o \
 	load.o machine.o module.o placing.o replace.o report.o signature.o strays.o stubs.o \
 	takeover.o)

@@ -235,6 +235,20 @@ static noinline struct bulkhead_answer refuse_return(struct bulkhead_cpu *cpu, u
 				       (struct bulkhead_answer){};
 }
 
+/* The true address is known, so the call goes on either way. */
+static noinline long refuse_stacked_address(const struct bulkhead_cpu *cpu, unsigned long ip)
+{
+	const struct bulkhead_event event = {
+		.kind = "return",
+		.compartment = cpu->asker,
+		.ip = ip,
+		.object = "a return address",
+		.rule = "a function returns to its caller",
+	};
+
+	return bulkhead_deny(&event) ? -EPERM : 0;
+}
+
 static __always_inline struct bulkhead_answer change_entries(const void *changes, u32 count)
 {
 	u64 last = 0;
@@ -258,6 +272,9 @@ static struct bulkhead_answer serve(struct bulkhead_cpu *cpu, unsigned int servi
 		break;
 	case SERVICE_FALSE_RETURN:
 		return refuse_return(cpu, number);
+	case SERVICE_CHANGED_RETURN:
+		answer.error = refuse_stacked_address(cpu, number);
+		break;
 	case BULKHEAD_INTERRUPT:
 		answer.error = bulkhead_handle_interrupt(cpu, argument, number >> 32, (u32)number);
 		return answer.error < 0 ? refuse_entry(cpu, SERVICE_LEFT_STACK, argument) : answer;

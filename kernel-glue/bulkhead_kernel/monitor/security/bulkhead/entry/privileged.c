@@ -23,7 +23,7 @@ static bool matches_template(const u8 *wrmsr)
 {
 	const u8 *jump = wrmsr + sizeof(template), *target;
 
-	if (!bulkhead_is_gate((unsigned long)wrmsr) || memcmp(wrmsr, template, sizeof(template)))
+	if (memcmp(wrmsr, template, sizeof(template)))
 		return false;
 	if (jump[0] == 0x75)
 		target = jump + 2 + (s8)jump[1];
@@ -67,7 +67,8 @@ void bulkhead_check_interrupted(const struct bulkhead_cpu *cpu, const struct pt_
 		return;
 	if (ip >= bulkhead_cr4_unchecked && ip < bulkhead_cr4_checked)
 		bulkhead_move_to_cr4((native_read_cr4() | bulkhead_root.cr4_pins) & ~CR4_VMXE);
-	if (cpu->running && msr != MSR_PKRS && matches_template(ip - 2))
+	if (cpu->running && msr != MSR_PKRS && bulkhead_is_gate((unsigned long)ip - 2) &&
+	    matches_template(ip - 2))
 		bulkhead_halt_for_msr(msr);
 }
 

@@ -16,8 +16,8 @@
 #include "objects/frames.h"
 #include "state/ledger.h"
 
-#define ARENA_SIZE	((size_t)STACK_SLOTS << STACK_SLOT_SHIFT)
-#define PAGES		(THREAD_SIZE / PAGE_SIZE)
+#define STACK_PAGES	(THREAD_SIZE / PAGE_SIZE)
+#define PAGES		(BULKHEAD_SLOT_PARTS * STACK_PAGES)
 /* A process that needs one of these last slots is killed, so that the kernel's own calls find one. */
 #define LAST_SLOTS	1024
 
@@ -34,14 +34,14 @@ static int skip(pte_t *entry, unsigned long address, void *unused)
 /* Afterwards, only tables of PTEs are missing. */
 int bulkhead_prepare_arena(void)
 {
-	unsigned long start, offset;
+	unsigned long start = bulkhead_arena_start(), offset;
 	int error = 0;
 
-	area = area ?: get_vm_area(ARENA_SIZE, VM_IOREMAP);
+	area = area ?: __get_vm_area_caller(BULKHEAD_ARENA_SIZE, VM_IOREMAP | VM_NO_GUARD, start,
+					    start + BULKHEAD_ARENA_SIZE, bulkhead_prepare_arena);
 	if (!area)
 		return -ENOMEM;
-	start = (unsigned long)area->addr;
-	for (offset = 0; offset < ARENA_SIZE && !error; offset += PUD_SIZE)
+	for (offset = 0; offset < BULKHEAD_ARENA_SIZE && !error; offset += PUD_SIZE)
 		error = apply_to_page_range(&init_mm, start + offset, PAGE_SIZE, skip, NULL);
 	bulkhead_root.heads = start + STACK_SLOT_SIZE - STACK_HEAD_SIZE;
 	return error;
@@ -77,15 +77,20 @@ static bool map_page(unsigned long address, gfp_t flags)
 	return is_set;
 }
 
+static unsigned long page_of(u16 slot, unsigned int index)
+{
+	return bulkhead_slot_part(slot, index / STACK_PAGES) + index % STACK_PAGES * PAGE_SIZE;
+}
+
 static bool fill_slot(u32 stack, gfp_t flags)
 {
-	unsigned long base = bulkhead_base_of(stack), offset;
+	unsigned int i;
 	long error;
 
-	for (offset = 0; offset < THREAD_SIZE; offset += PAGE_SIZE)
-		if (!map_page(base + offset, flags))
+	for (i = 0; i < PAGES; i++)
+		if (!map_page(page_of(stack, i), flags))
 			return false;
-	bulkhead_note_mapping((void *)base, THREAD_SIZE);
+	bulkhead_note_mapping((void *)bulkhead_base_of(stack), THREAD_SIZE);
 	do
 		error = bulkhead_service_for(BULKHEAD_ADD_STACK, stack);
 	while (error == -ENOMEM && !bulkhead_provide_spares(flags));
@@ -125,20 +130,20 @@ u32 bulkhead_make_stack(u32 party, gfp_t flags)
 
 void bulkhead_free_stack(u32 stack)
 {
-	unsigned long base = bulkhead_base_of(stack);
 	struct page *pages[PAGES];
 	unsigned int i, level;
 
 	if (WARN_ON_ONCE(bulkhead_service_for(BULKHEAD_REMOVE_STACK, stack)))
 		return;
 	for (i = 0; i < PAGES; i++) {
-		u64 *entry = bulkhead_walk(bulkhead_master(), base + i * PAGE_SIZE, &level);
+		u64 *entry = bulkhead_walk(bulkhead_master(), page_of(stack, i), &level);
 
 		pages[i] = pte_page(__pte(*entry));
 		if (!set_entry(entry, 0))
 			return;
 	}
-	flush_tlb_kernel_range(base, base + THREAD_SIZE);
+	flush_tlb_kernel_range(bulkhead_slot_part(stack, BULKHEAD_SLOT_PARTS - 1),
+			       bulkhead_base_of(stack) + THREAD_SIZE);
 	for (i = 0; i < PAGES; i++)
 		__free_page(pages[i]);
 	release_slot(stack);

@@ -9,7 +9,7 @@
  * result.
  */
 
-#include "entry/macros.S"
+#include "gates/guard.S"
 
 #define NMI_MASK	0xf00000
 #define COUNT		PER_CPU_VAR(__preempt_count)
@@ -21,14 +21,13 @@
 	.endr
 .endm
 
-.macro RETURN_RESULT
+.macro RESTORE_WITH_RESULT
 	movq	%r14, %rax
 	movq	%r15, %rdx
 	.irp reg, r15, r14, r13, r12, rbx
 	popq	%\reg
 	.endr
 	CLOSE_FRAME
-	RET
 .endm
 
 .macro TAKE_FLAGS
@@ -63,10 +62,10 @@
 	movzwl	ROUTE(WAY), %eax
 	cmpl	$WAY_JUMP, %eax
 	jne	.Lfound_\@
-	movslq	ROUTE(ERRAND), %r11
-	JMP_NOSPEC r11
+	movslq	ROUTE(ERRAND), %r10
+	PASS_ON
 .Lnext_\@:
-	IF_INACTIVE .Lno_gate
+	IF_INACTIVE bulkhead_pass_on
 	addl	$ROUTE_WORDS, %r11d
 	andl	$ROUTE_MASK, %r11d
 	/* The top bits count the probes. */
@@ -102,12 +101,14 @@ SYM_CODE_START(bulkhead_gate_if_lent)
 	UNWIND	UNWIND_CALLED
 	cmpl	$0, RUNNING
 	jne	bulkhead_gate
-.Lno_gate:
 	JMP_NOSPEC r10
+SYM_INNER_LABEL(bulkhead_pass_on, SYM_L_GLOBAL)
+	PASS_ON
 SYM_CODE_END(bulkhead_gate_if_lent)
 
 /* It passes arguments on the stack too. */
 SYM_CODE_START(bulkhead_gate_wide)
+	KEEP_RETURN
 	FIRST_PLACE
 	FIND_ROUTE
 	cmpl	$WAY_QUICK, %eax
@@ -119,14 +120,23 @@ SYM_INNER_LABEL(bulkhead_gate_slowly, SYM_L_GLOBAL)
 	jmp	bulkhead_cross_from_core
 SYM_CODE_END(bulkhead_gate_wide)
 
+/* struct pt_regs *bulkhead_relay(regs, error_code, handler) */
+SYM_CODE_START(bulkhead_relay)
+	movq	%rdx, %r10
+	KEEP_RETURN
+	jmp	bulkhead_gate_slowly
+SYM_CODE_END(bulkhead_relay)
+
 /* For a quick twin that has given up. */
 SYM_CODE_START(bulkhead_gate_surely)
+	KEEP_RETURN
 	FIRST_PLACE
 	FIND_ROUTE
 	jmp	bulkhead_leave
 SYM_CODE_END(bulkhead_gate_surely)
 
 SYM_CODE_START(bulkhead_gate)
+	KEEP_RETURN
 	FIRST_PLACE
 	cmpl	ROUTE(ADDRESS), %r10d
 	jne	.Lother_way
@@ -158,7 +168,7 @@ SYM_INNER_LABEL(bulkhead_leave, SYM_L_GLOBAL)
 	GIVE_FLAGS
 	movq	%r14, %rcx
 	movq	%r15, %rdx
-	CALL_NOSPEC r11
+	CALL_PASSING
 	TAKE_FLAGS
 .Lresume:
 	movq	%rax, %r14
@@ -175,7 +185,8 @@ SYM_INNER_LABEL(bulkhead_resumed, SYM_L_GLOBAL)
 	movq	%r10, (%rbx)
 	UNWIND	UNWIND_FRAME
 	GIVE_FLAGS
-	RETURN_RESULT
+	RESTORE_WITH_RESULT
+	RETURN_AS_KEPT
 
 .Lcross:
 	UNWIND	UNWIND_ACROSS
@@ -274,7 +285,7 @@ SYM_INNER_LABEL(bulkhead_entered, SYM_L_GLOBAL)
 2:	GIVE_FLAGS
 	movq	%r14, %rcx
 	movq	%r15, %rdx
-	CALL_NOSPEC r11
+	CALL_PASSING
 
 SYM_INNER_LABEL(bulkhead_return, SYM_L_GLOBAL)
 	leaq	BULKHEAD_ARGUMENT_BYTES + STACK_HEAD_SIZE(%rsp), %r11
@@ -355,7 +366,8 @@ SYM_CODE_START_LOCAL(bulkhead_enter_directly)
 	movl	%ebx, %gs:SUPPLY_STACKS(%r12, %rax, 4)
 	incl	%gs:(%r12)
 1:	GIVE_FLAGS
-	RETURN_RESULT
+	RESTORE_WITH_RESULT
+	RETURN_AS_KEPT
 	UNWIND	UNWIND_FRAME
 2:	GIVE_FLAGS
 	.irp reg, r15, r14, r13, r12, rbx
@@ -370,6 +382,10 @@ SYM_CODE_START_LOCAL(bulkhead_enter_directly)
 	call	bulkhead_give_stack
 	jmp	1b
 SYM_CODE_END(bulkhead_enter_directly)
+
+#if BULKHEAD_GUARDS_MODULES
+#include "gates/returns.S"
+#endif
 
 /* struct bulkhead_answer bulkhead_enter_for(request, route, index, stack, stack_arguments) */
 SYM_CODE_START(bulkhead_enter_for)
@@ -392,7 +408,8 @@ SYM_CODE_START(bulkhead_enter_for)
 	movq	%r13, REQUEST_FLAGS(%rdi)
 	pushq	$0
 	popfq
-	RETURN_RESULT
+	RESTORE_WITH_RESULT
+	RET
 SYM_INNER_LABEL(bulkhead_gates_end, SYM_L_GLOBAL)
 	int3
 SYM_CODE_END(bulkhead_enter_for)

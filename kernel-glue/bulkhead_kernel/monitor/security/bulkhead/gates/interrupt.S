@@ -159,6 +159,9 @@ SYM_CODE_START(bulkhead_paranoid)
 	RESTART	bulkhead_opening, bulkhead_opened
 	RESTART	bulkhead_entering, bulkhead_entered
 	RESTART	bulkhead_resuming, bulkhead_resumed
+#if BULKHEAD_GUARDS_MODULES
+	RESTART	bulkhead_shadowing, bulkhead_shadow_store
+#endif
 	RESTART_OTHERS
 	movq	PT_REGS_IP(%rdi), %rax
 	movq	%rsi, PT_REGS_IP(%rdi)

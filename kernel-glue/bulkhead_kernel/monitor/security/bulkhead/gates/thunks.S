@@ -3,7 +3,7 @@
 
 #define READ_BY_OBJTOOL
 
-#include "entry/macros.S"
+#include "gates/guard.S"
 
 #define PUSHED	r9, r8, rcx, rdx, rsi, rdi
 #define POPPED	rdi, rsi, rdx, rcx, r8, r9
@@ -25,7 +25,8 @@ SYM_FUNC_START(bulkhead_no_route)
 	EACH	popq, POPPED, r10
 	testq	%rax, %rax
 	jz	bulkhead_gate_slowly
-	JMP_NOSPEC rax
+	movq	%rax, %r10
+	jmp	bulkhead_pass_on
 SYM_FUNC_END(bulkhead_no_route)
 
 /* Builds a struct bulkhead_request below the return address. */
@@ -38,7 +39,7 @@ SYM_FUNC_START(bulkhead_cross_from_core)
 	call	bulkhead_cross
 	addq	$REQUEST_FLAGS, %rsp
 	popfq
-	RET
+	RETURN_AS_KEPT
 SYM_FUNC_END(bulkhead_cross_from_core)
 
 /* What a gate calls in place of a function whose arguments are checked. The call's frame is above. */
@@ -73,12 +74,6 @@ SYM_FUNC_START(bulkhead_call_surely)
 	movq	%rsi, %r10
 	jmp	bulkhead_gate_surely
 SYM_FUNC_END(bulkhead_call_surely)
-
-/* struct pt_regs *bulkhead_relay(regs, error_code, handler) */
-SYM_FUNC_START(bulkhead_relay)
-	movq	%rdx, %r10
-	jmp	bulkhead_gate_slowly
-SYM_FUNC_END(bulkhead_relay)
 
 /* void bulkhead_start_over(stack, function) */
 SYM_CODE_START(bulkhead_start_over)

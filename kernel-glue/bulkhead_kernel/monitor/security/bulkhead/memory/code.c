@@ -13,22 +13,22 @@
 #include "state/log.h"
 #include "state/modules.h"
 
-static u64 entry_at(unsigned long address)
+u64 *bulkhead_entry_of(unsigned long address)
 {
 	unsigned int level;
 
-	return READ_ONCE(*bulkhead_walk(bulkhead_master(), address, &level));
+	return bulkhead_walk(bulkhead_master(), address, &level);
 }
 
 bool bulkhead_is_executable(unsigned long address)
 {
-	return (entry_at(address) & (_PAGE_PRESENT | _PAGE_NX)) == _PAGE_PRESENT;
+	return (READ_ONCE(*bulkhead_entry_of(address)) & (_PAGE_PRESENT | _PAGE_NX)) == _PAGE_PRESENT;
 }
 
 bool bulkhead_is_generated(unsigned long address)
 {
 	return address >= MODULES_VADDR && bulkhead_is_executable(address) &&
-	       entry_key(entry_at(address)) == BULKHEAD_KEY_MONITOR;
+	       entry_key(READ_ONCE(*bulkhead_entry_of(address))) == BULKHEAD_KEY_MONITOR;
 }
 
 /* The range has just been given the monitor's key. */

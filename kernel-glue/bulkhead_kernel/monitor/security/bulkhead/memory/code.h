@@ -6,6 +6,7 @@
 
 #include "state/root.h"
 
+u64 *bulkhead_entry_of(unsigned long address);
 bool bulkhead_is_executable(unsigned long address);
 bool bulkhead_is_generated(unsigned long address);
 

@@ -5,26 +5,37 @@
 #include "memory/tags.h"
 #include "state/calls.h"
 
-static long tag_stack(u16 slot, u32 tag)
+static long tag_part(u16 slot, unsigned int part, u32 tag)
 {
 	return bulkhead_serve_tagging(&(struct bulkhead_tagging){
-		bulkhead_base_of(slot), THREAD_SIZE, tag, tag
+		bulkhead_slot_part(slot, part), THREAD_SIZE, tag, tag
 	});
+}
+
+static void fix_parts(u16 slot, int step)
+{
+	unsigned int part;
+
+	for (part = 0; part < BULKHEAD_SLOT_PARTS; part++)
+		bulkhead_fix_tags(bulkhead_slot_part(slot, part), THREAD_SIZE, step);
 }
 
 /* After -ENOMEM, it can go on with more spare pages. */
 long bulkhead_add_stack(u16 slot, u32 compartment)
 {
-	u32 tag = BULKHEAD_TAG_OF(compartment);
+	const u32 tags[] = { BULKHEAD_TAG_OF(compartment), BULKHEAD_KEY_MONITOR };
+	unsigned int part;
 	long error;
 
 	if (!slot || bulkhead_switchboard.owners[slot] ||
 	    compartment >= bulkhead_root.policy.nr_compartments || compartment == BULKHEAD_CORE)
 		return -EINVAL;
-	error = tag_stack(slot, tag);
-	if (error || !bulkhead_has_tag(bulkhead_base_of(slot), THREAD_SIZE, tag))
-		return error ?: -EINVAL;
-	bulkhead_fix_tags(bulkhead_base_of(slot), THREAD_SIZE, 1);
+	for (part = 0; part < BULKHEAD_SLOT_PARTS; part++) {
+		error = tag_part(slot, part, tags[part]);
+		if (error || !bulkhead_has_tag(bulkhead_slot_part(slot, part), THREAD_SIZE, tags[part]))
+			return error ?: -EINVAL;
+	}
+	fix_parts(slot, 1);
 	*bulkhead_head_of(slot) = (struct bulkhead_head){ STACK_FREE };
 	/* The core has written the page, and a gate believes the head once the slot has rights. */
 	smp_wmb();
@@ -44,10 +55,15 @@ long bulkhead_reset_stack(u16 slot)
 
 long bulkhead_remove_stack(u16 slot)
 {
+	unsigned int part;
+	long error = 0;
+
 	if (!bulkhead_switchboard.owners[slot])
 		return -EINVAL;
 	WRITE_ONCE(bulkhead_switchboard.owners[slot], 0);
 	WRITE_ONCE(bulkhead_switchboard.rights[slot], RIGHTS_NONE);
-	bulkhead_fix_tags(bulkhead_base_of(slot), THREAD_SIZE, -1);
-	return tag_stack(slot, BULKHEAD_KEY_CORE);
+	fix_parts(slot, -1);
+	for (part = 0; part < BULKHEAD_SLOT_PARTS; part++)
+		error = tag_part(slot, part, BULKHEAD_KEY_CORE) ?: error;
+	return error;
 }

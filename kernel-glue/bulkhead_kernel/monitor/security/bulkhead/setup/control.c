@@ -211,6 +211,9 @@ static int show_status(struct seq_file *file, void *unused)
 	}
 	seq_printf(file, "mode: %s\n", bulkhead_root.enforcing ? "enforce" : "audit");
 	seq_printf(file, "back end: %s, processes have %d of 16 keys\n", BULKHEAD_BACKEND, PROCESS_KEYS);
+	if (BULKHEAD_GUARDS_MODULES)
+		seq_printf(file, "returns: scope %s, in modules%s\n", BULKHEAD_RETURN_SCOPE,
+			   BULKHEAD_GUARDS_CORE ? " and the core" : "");
 	seq_printf(file, "policy: %32phN\n", bulkhead_root.policy.fingerprint);
 	if (bulkhead_root.edition_number)
 		seq_printf(file, "replaced: %u times\n", bulkhead_root.edition_number);

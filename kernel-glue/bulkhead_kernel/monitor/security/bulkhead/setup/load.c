@@ -11,6 +11,7 @@
 #include "client/locals.h"
 #include "client/percpu.h"
 #include "client/pointers.h"
+#include "client/returns.h"
 #include "client/shelves.h"
 #include "client/tracing.h"
 #include "client/traps.h"
@@ -206,6 +207,8 @@ static int load_first(const void *blob, size_t size, bool enforce, char *message
 		return error;
 	}
 	core = bulkhead_core_labels();
+	if (BULKHEAD_GUARDS_CORE)
+		bulkhead_key_shadows();
 	bulkhead_key_percpu_pools();
 	bulkhead_place_locals(&core, BULKHEAD_CORE);
 	bulkhead_guard_pointers(&core, BULKHEAD_CORE);

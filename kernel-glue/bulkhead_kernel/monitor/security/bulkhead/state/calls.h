@@ -67,6 +67,9 @@ struct bulkhead_head {
 /* The core's own memory. It is 0 while the core runs, and else a party << 16 | its stack's slot. */
 DECLARE_PER_CPU(u32, bulkhead_running);
 
+/* The arena's start, for guarded code. Until that is known, no stack pointer is near it. */
+extern unsigned long bulkhead_shadowed;
+
 #define bulkhead_for_each_call(call) \
 	for (call = this_cpu_read(bulkhead_top); call; call = call->outer)
 
@@ -85,6 +88,21 @@ static inline unsigned long bulkhead_base_of(u16 slot)
 	return (unsigned long)bulkhead_head_of(slot) + STACK_HEAD_SIZE - THREAD_SIZE;
 }
 
+#define BULKHEAD_ARENA_SIZE	BIT(ARENA_SHIFT)
+/* A slot has the stack, and perhaps its shadow. */
+#define BULKHEAD_SLOT_PARTS	(1 + BULKHEAD_GUARDS_MODULES)
+
+/* vmalloc() fills its range from both ends, and so stays away from here. */
+static inline unsigned long bulkhead_arena_start(void)
+{
+	return ALIGN(VMALLOC_START + (VMALLOC_END - VMALLOC_START) / 2, PUD_SIZE);
+}
+
+static inline unsigned long bulkhead_slot_part(u16 slot, unsigned int part)
+{
+	return bulkhead_base_of(slot) - part * SHADOW_DISTANCE;
+}
+
 static inline bool bulkhead_is_on_stack(u16 slot, unsigned long address, size_t size)
 {
 	return address - bulkhead_base_of(slot) <= THREAD_SIZE - size;
@@ -95,7 +113,7 @@ static inline u16 bulkhead_stack_at(unsigned long address)
 {
 	unsigned long offset = address - bulkhead_base_of(0), slot = offset >> STACK_SLOT_SHIFT;
 
-	if (slot >= STACK_SLOTS || offset & THREAD_SIZE)
+	if (slot >= STACK_SLOTS || offset & (STACK_SLOT_SIZE - THREAD_SIZE))
 		return 0;
 	return READ_ONCE(bulkhead_switchboard.owners[slot]) ? slot : 0;
 }

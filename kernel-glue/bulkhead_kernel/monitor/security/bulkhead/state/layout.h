@@ -7,6 +7,8 @@
 #include <linux/const.h>
 #include <asm/page_types.h>
 
+/* The build writes the first, from the policy. */
+#include "choices.h"
 #include "keys/keys.h"
 
 #define MSR_PKRS		0x6e1
@@ -40,6 +42,7 @@
 #define SERVICE_LEFT_STACK	3
 #define SERVICE_STEPPED		4
 #define SERVICE_FALSE_RETURN	5
+#define SERVICE_CHANGED_RETURN	6
 
 /* struct bulkhead_root */
 #define ROOT_ACTIVE		0
@@ -62,10 +65,16 @@
 #define CPU_STEP		88
 #define CPU_SHIFT		15
 
-/* A module's stack is the upper half of a slot, and its head is the last bytes of that. */
+/*
+ * A module's stack ends a slot, and its head is the last bytes of that. A guard of the same size lies
+ * below. If returns are guarded, the stack's shadow and another guard come before those.
+ */
 #define STACK_SLOTS		65536
-#define STACK_SLOT_SHIFT	(PAGE_SHIFT + THREAD_SIZE_ORDER + 1)
+#define STACK_SLOT_SHIFT	(PAGE_SHIFT + THREAD_SIZE_ORDER + 1 + BULKHEAD_GUARDS_MODULES)
 #define STACK_SLOT_SIZE		(1 << STACK_SLOT_SHIFT)
+#define SHADOW_DISTANCE		(2 * THREAD_SIZE)
+/* The arena has all slots. If the core is guarded, as many follow for its own stacks. */
+#define ARENA_SHIFT		(STACK_SLOT_SHIFT + 16)
 #define STACK_HEAD_SIZE		256
 #define HEAD_FAULTS_OFF		8
 /* These are neither a CPU's number nor an address. */

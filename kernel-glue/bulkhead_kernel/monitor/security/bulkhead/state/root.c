@@ -8,6 +8,7 @@ struct bulkhead_switchboard bulkhead_switchboard __page_aligned_bss;
 DEFINE_PER_CPU(u32, bulkhead_running);
 DEFINE_PER_CPU(struct bulkhead_call *, bulkhead_top);
 DEFINE_MUTEX(bulkhead_mutex);
+unsigned long bulkhead_shadowed __ro_after_init = BIT(63);
 bool bulkhead_is_turned_off __ro_after_init;
 struct irq_work bulkhead_alarm, bulkhead_herald;
 
@@ -46,6 +47,7 @@ CHECK(call, errand, CALL_ERRAND);
 CHECK(call, outer, CALL_OUTER);
 CHECK(call, has_creds, CALL_HAS_CREDS);
 CHECK(call, count, CALL_COUNT);
+static_assert(BULKHEAD_ARENA_SIZE == (size_t)STACK_SLOTS * STACK_SLOT_SIZE);
 static_assert(sizeof(struct pt_regs) == REGS_WORDS * sizeof(long));
 static_assert(CONTEXT_BITS == (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET));
 static_assert(sizeof(struct bulkhead_head) == STACK_HEAD_SIZE);
