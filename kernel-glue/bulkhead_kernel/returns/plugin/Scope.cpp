@@ -19,6 +19,7 @@ using namespace llvm;
 namespace {
 
 cl::opt<std::string> Scope("bulkhead-returns", cl::desc("char, strong or all"));
+cl::opt<bool> IsProgram("bulkhead-returns-program", cl::desc("the code is not the kernel's"));
 
 /// The guard changes %rax, %r10 and %r11, which some other conventions keep.
 bool isOrdinary(const Function &F) {
@@ -62,9 +63,10 @@ struct Choose : PassInfoMixin<Choose> {
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
     // The vDSO and the boot code are built with the same flags, but are not linked into the kernel.
     bool IsMonitor = StringRef(M.getSourceFileName()).contains("security/bulkhead/");
-    if (M.getCodeModel() != CodeModel::Kernel || IsMonitor)
+    if (!IsProgram && (M.getCodeModel() != CodeModel::Kernel || IsMonitor))
       return PreservedAnalyses::all();
-    std::string Comments;
+    // A program's calls pass no address: %al counts variadic arguments, and the loader uses %r11.
+    std::string Comments = IsProgram ? "" : "# bulkhead scope " + Scope + "\n";
     for (Function &F : M)
       if (!isOrdinary(F)) {
         Comments += "# bulkhead spares " + F.getName().str() + "\n";
@@ -74,7 +76,7 @@ struct Choose : PassInfoMixin<Choose> {
         Build.CreateCall(InlineAsm::get(FunctionType::get(Build.getVoidTy(), false),
                                         "# bulkhead guards this", "", true));
       }
-    M.appendModuleInlineAsm("# bulkhead scope " + Scope + "\n" + Comments);
+    M.appendModuleInlineAsm(Comments);
     return PreservedAnalyses::none();
   }
 
