@@ -170,6 +170,15 @@ def guarded_core_kernel(cli):
 
 
 @pytest.fixture(scope="session")
+def narrow_kernel(cli, request, tmp_path_factory):
+    """The same with the modules guarded by the keys of `[returns]` in the parameter."""
+    rules = tmp_path_factory.mktemp("narrow") / "rules.toml"
+    rules.write_text(f"[returns]\n{request.param}\n")
+    options = ("--backend", "pku", "--user-keys", "4", "--rules", rules)
+    return _build_small(cli, "small-narrow", *options)
+
+
+@pytest.fixture(scope="session")
 def debian_kernel(cli):
     """Linux with Debian's own configuration, the monitor, and the modules that guests load."""
     config = ROOT / "build/debian.config"

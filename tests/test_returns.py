@@ -55,6 +55,21 @@ def test_a_changed_return_address_has_no_effect(boot):
     assert all(f"{name} done" in unguarded for name in CHANGES), unguarded
 
 
+@pytest.mark.optional
+@pytest.mark.returns
+@pytest.mark.parametrize(
+    "narrow_kernel", ['scope = "char"', 'scope = "strong"\ninline = 1000'], indirect=True
+)
+def test_a_narrow_scope_guards_a_function_with_an_array_and_no_leaf(narrow_kernel, tmp_path):
+    steps = "; ".join(f"try {name} act returner {name} 0" for name in ("array", "leaf"))
+    attempts = guests.run(
+        narrow_kernel, tmp_path, f"{ACTIONS}; modprobe returner; {steps}"
+    ).attempts
+    outcome, (record,) = attempts["array"]
+    assert (outcome, record["kind"], record["denied"]) == ("failed", "return", True)
+    assert attempts["leaf"] == ("done", [])
+
+
 def test_a_module_cannot_write_its_shadow(boot):
     script = f"{ACTIONS}; modprobe returner; try write act returner shadow {SHADOW_DISTANCE}"
     outcome, records = boot(script).attempts["write"]

@@ -37,15 +37,15 @@ class Case(NamedTuple):
 
 DEMO = Kernel("--config configs/demo.config --module tests/guest --module build/sample", OPERATIONS)
 SMALL = Kernel("--config configs/small.config --module tests/guest", ("syscall", "fork", "fault"))
-#: A case that docs/returns.md has no figure for has the limit of the scope `all`.
+#: Each limit is just above what the figures of docs/returns.md come to.
 CASES = {
     "none": Case(DEMO, "", 1.56),
-    "strong": Case(DEMO, 'scope = "strong"', 1.96),
-    "char": Case(DEMO, 'scope = "char"', 1.96),
+    "strong": Case(DEMO, 'scope = "strong"', 1.63),
+    "char": Case(DEMO, 'scope = "char"', 1.56),
     "all": Case(DEMO, 'scope = "all"', 1.96),
-    "all-inline": Case(DEMO, 'scope = "all"\ninline = 1000', 1.96),
+    "all-inline": Case(DEMO, 'scope = "all"\ninline = 1000', 1.92),
     "core-all": Case(SMALL, 'scope = "all"\ncore = true', 6.0, "pks"),
-    "core-strong": Case(SMALL, 'scope = "strong"\ncore = true', 6.0, "pks"),
+    "core-strong": Case(SMALL, 'scope = "strong"\ncore = true', 0.79, "pks"),
 }
 
 
