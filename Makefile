@@ -5,7 +5,7 @@ PYTEST_FLAGS ?=
 # For `enforcing`, `benchmark-enforcement` and `test-returns`.
 BACKEND ?= pks
 RULES ?= configs/returns.toml
-# A pattern of the kernels that `benchmark-returns` builds.
+# A pattern of the kernels that `benchmark-returns` builds, or of `benchmark-programs`' workloads.
 CASES ?= *
 
 INSTALL := sh toolchain/bulkhead_toolchain/install_packages.sh
@@ -26,7 +26,7 @@ LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/c
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
 	benchmark-modules benchmark-debian test-debian test-drivers test-faults test-kernels test-lockdep test-pku soak test-recovery enforcing \
-	benchmark-returns test-returns \
+	benchmark-returns test-returns benchmark-programs test-programs \
 	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -43,12 +43,14 @@ help:
 	@echo 'make benchmark-enforcement   count what enforcement costs, and what a module can write'
 	@echo 'make benchmark-debian        count what it costs with Debian'"'"'s options'
 	@echo 'make benchmark-returns       count what the shadow stack costs, by scope'
+	@echo 'make benchmark-programs      count what groups cost in nginx and Memcached'
 	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-faults   inject 10,000 seeded faults with the rights of real modules'
 	@echo 'make test-kernels  run the optional tests, on other kernels'
 	@echo 'make test-lockdep  unwind failed modules in a small kernel with lockdep'
 	@echo 'make test-pku      run the enforcing kernel'"'"'s tests with user keys'
+	@echo 'make test-programs build Memcached and SQLite with a policy, and run their tests'
 	@echo 'make test-returns  test the shadow stack in the core, and with all test drivers'
 	@echo 'make test-tutorial run docs/tutorial.md outside the checkout'
 	@echo 'make test-recovery run the optional tests of angr and Ghidra'
@@ -119,6 +121,10 @@ benchmark-returns: kernel
 	PYTHONPATH=tests $(RUN) drivers $(LINUX) build/sample
 	PYTHONPATH=benchmarks $(RUN) enforcement.returns $(LINUX) '$(CASES)'
 
+benchmark-programs: test-tools
+	@$(INSTALL) programs
+	PYTHONPATH=benchmarks $(RUN) enforcement.groups '$(CASES)'
+
 benchmark-debian: test-tools
 	@$(INSTALL) demo debian cost
 	$(PYTEST) -m debian -k test_no_option_is_turned_off
@@ -145,6 +151,10 @@ test-pku: test-tools
 	BULKHEAD_TEST_BACKEND=pku $(PYTEST) $(PARALLEL) -m 'enforcing and not optional'
 	BULKHEAD_TEST_BACKEND=pku $(PYTEST) -m drivers
 
+test-programs: test-tools
+	@$(INSTALL) programs cost
+	$(PYTEST) -m programs
+
 test-returns: test-tools
 	@$(INSTALL) demo drivers
 	BULKHEAD_TEST_BACKEND=$(BACKEND) BULKHEAD_TEST_RULES='$(RULES)' $(PYTEST) -m 'returns or drivers'
@@ -155,7 +165,7 @@ test-lockdep: test-tools
 
 test-kernels: test-tools
 	@$(INSTALL) demo kernels
-	$(PYTEST) -m 'optional and not (soak or drivers or debian or tutorial or lockdep or faults or returns)' \
+	$(PYTEST) -m 'optional and not (soak or drivers or debian or tutorial or lockdep or faults or returns or programs)' \
 		--ignore $(RECOVERY_TESTS)
 
 # angr demands an older z3 than the rewriter's tests run with, so it gets an environment of its own.

@@ -25,6 +25,7 @@ def analyze(
     recover: Literal["angr", "ghidra"] | None = None,
     backend: Literal["pks", "pku"] | None = None,
     user_keys: int | None = None,
+    program: bool = False,
 ) -> Policy:
     """Derive a policy, as `bulkhead analyze` does. Raises `BulkheadError` on bad input.
 
@@ -36,6 +37,7 @@ def analyze(
     `base` is a policy file to add the inputs to, and `recover` a tool for modules without IR.
     `like` is a policy file whose keys and spaces stay, so that no reboot is needed.
     `backend` is the kind of key, and `user_keys` how many processes keep under `pku`.
+    `program` says that IR is a program's, which a `[[group]]` in the rules does too.
     Set the `bulkhead` logger to INFO to see progress.
     """
     # Imported late, since reading a policy should not wait for z3 and networkx to load.
@@ -58,5 +60,6 @@ def analyze(
             recover=recover,
             backend=backend,
             user_keys=user_keys,
+            program=program,
         )
     )

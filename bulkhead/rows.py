@@ -252,6 +252,24 @@ class BlindSpot(TypedDict):
     sites: int
 
 
+class Grouped(TypedDict):
+    group: str
+    outside: model.Outside
+    kind: model.Grouping
+    name: str
+    file: str | None
+    evidence: Evidence
+
+
+class Opening(TypedDict):
+    function: str
+    file: str | None
+    group: str
+    right: model.GroupRight
+    via: str | None
+    evidence: Evidence
+
+
 class Proposal(TypedDict):
     """A rule that `learn` proposes or withholds."""
 

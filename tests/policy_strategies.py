@@ -87,7 +87,8 @@ def hostile(name):
 
     def rename(value):
         if isinstance(value, model.Record):
-            parts = asdict(value).items()
+            is_whole = isinstance(value, model.Policy)
+            parts = (p for p in asdict(value).items() if p[0] != "subject" or not is_whole)
             return replace(value, **{k: rename(part) for k, part in parts if k not in kept})
         if isinstance(value, tuple):
             return tuple(map(rename, value))

@@ -188,6 +188,19 @@ def sample(**tables):
     return replace(policy, **tables)
 
 
+def program():
+    """A program's policy."""
+    at = Evidence("main.c", 3, "main")
+    empty = ("spaces", "classes", "gates", "lent", "objects", "writes", "grants", "reads")
+    return sample(
+        **dict.fromkeys((*empty, "pointers", "checks", "findings", "denials", "blind_spots"), ()),
+        subject="program",
+        compartments=(model.Compartment("program", "ir", ("writes",), (), ("main.c",), ""),),
+        groups=(model.Grouped("key", "none", "global", "secret", None, at),),
+        openings=(model.Opening("main", None, "key", "read", None, at),),
+    )
+
+
 def crowded():
     """The sample policy with at least two rows in every table, and a cycle of parts."""
     policy = sample()

@@ -13,7 +13,7 @@ class Like:
     """Memory carries the keys that the loaded policy gave it, so those stay."""
 
     def __init__(self, path: StrPath) -> None:
-        self._path, self.policy = path, storage.load(path)
+        self._path, self.policy = path, storage.load_for("kernel", path)
         classes = {row.name: row for row in self.policy.classes}
         self._shared = {
             (row.object, row.file): classes[row.sharing_class]

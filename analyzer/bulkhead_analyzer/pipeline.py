@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 from bulkhead_policy import keys, module_list, names, validate
@@ -29,6 +30,7 @@ from . import (
     knowledge,
     lending,
     linking,
+    programs,
     workers,
 )
 from .base import merging
@@ -47,6 +49,7 @@ from .interface import Interface
 from .like import Like
 from .points_to import stage as points_to_stage
 from .program import Program
+from .programs import reach
 from .sharing import stage as sharing_stage
 from .summaries import Summaries
 from .workers import Workers
@@ -262,11 +265,22 @@ def analyze(
     recover: Tool | None = None,
     backend: Backend | None = None,
     user_keys: int | None = None,
+    program: bool = False,
 ) -> Policy:
     """Derive the policy of some `[NAME=]INPUT`s."""
     if base_path and like_path:
         raise BulkheadError("--base adds compartments, and --like keeps them. Give one of the two.")
     rules = Rules() if rules_path is None else rules_file.load(rules_path)
+    paths = [Path(path).expanduser() for path in given]
+    if program or rules.groups or any(p.is_file() and reach.is_program(p) for p in paths):
+        if not paths or any((base_path, like_path, crossings, loaded, recover, backend, user_keys)):
+            raise BulkheadError(
+                "A program's policy takes only its files and --rules. `run` chooses the back end."
+            )
+        return programs.analyze(paths, rules)
+    for rule in (*rules.allow, *rules.deny):
+        if rule.group:
+            raise rules.error(rule, f"there is no [[group]] {rule.group!r}.")
     profile = _read_profile(crossings, loaded)
     with _without_collection():
         base = None if base_path is None else Base(base_path)
@@ -282,11 +296,11 @@ def analyze(
         found = inputs.resolve(given, pool)
         if base:
             found = dataclasses.replace(found, exporters=found.exporters | base.exporters())
-        program = linking.link(found, rules, Choices(skip_damaged, recover), pool)
-        call_rules.check_known_functions(program, rules)
-        calls, points_to = _find_calls(program, rules, base, pool, use_svf)
+        linked = linking.link(found, rules, Choices(skip_damaged, recover), pool)
+        call_rules.check_known_functions(linked, rules)
+        calls, points_to = _find_calls(linked, rules, base, pool, use_svf)
         policy = _derive(
-            program, calls, points_to, rules, profile, base, like, use_svf, kept, returns
+            linked, calls, points_to, rules, profile, base, like, use_svf, kept, returns
         )
         problems = validate.problems(policy)
     if problems:

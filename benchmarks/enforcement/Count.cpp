@@ -39,12 +39,16 @@ enum Kind {
   OtherCrLoad,
   ShadowCheck,
   ShadowWrite,
+  AcWrite,
+  SystemCall,
+  VmExit,
   Kinds
 };
 /// As events.py has them.
-constexpr const char *Names[] = {"instructions",   "pkrs_writes",   "pkru_writes",  "other_wrmsr",
-                                 "rdmsr",          "lsl",           "invlpg",       "cr3_loads",
-                                 "other_cr_loads", "shadow_checks", "shadow_writes"};
+constexpr const char *Names[] = {"instructions",   "pkrs_writes",   "pkru_writes",   "other_wrmsr",
+                                 "rdmsr",          "lsl",           "invlpg",        "cr3_loads",
+                                 "other_cr_loads", "shadow_checks", "shadow_writes", "ac_writes",
+                                 "system_calls",   "vm_exits"};
 static_assert(std::size(Names) == Kinds);
 
 uint64_t Counts[Kinds];
@@ -72,8 +76,16 @@ std::optional<Kind> kindOf(std::string_view Code, uint64_t Address) {
   if (Code.size() < 2 || Code[0] != '\x0f')
     return {};
   uint8_t Next = Code.size() > 2 ? Code[2] : 0, Register = Next >> 3 & 7;
+  // The kernel's own stac and clac are not ours, and a client is linked statically, further down.
+  bool IsInLibrary = Address >> 32 && !(Address >> 63);
   switch (Code[1]) {
+  case 0x05:
+    return IsInLibrary ? std::optional(SystemCall) : std::nullopt;
   case 0x01:
+    if (Next == 0xca || Next == 0xcb)
+      return IsInLibrary ? std::optional(AcWrite) : std::nullopt;
+    if (Next == 0xd8) // VMRUN
+      return VmExit;
     if (Next == 0xef)
       return PkruWrite;
     return Register == 7 && Next < 0xc0 ? std::optional(Invlpg) : std::nullopt;

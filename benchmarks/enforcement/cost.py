@@ -72,7 +72,8 @@ _KEY_WRITES = ("pkrs_writes", "pkru_writes")
 _FURTHER = [
     name
     for name, price in PRICES.items()
-    if price.cycles and name not in ("instructions", "page_faults", *_KEY_WRITES)
+    if price.cycles
+    and name not in ("instructions", "page_faults", "ac_writes", "vm_exits", *_KEY_WRITES)
 ]
 
 

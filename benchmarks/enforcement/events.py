@@ -35,6 +35,10 @@ PRICES = {
     # Their instructions and writes of rights are counted above.
     "shadow_checks": Price("Shadow checks", 0),
     "shadow_writes": Price("Shadow writes", 0),
+    "system_calls": Price("System calls", 0),
+    # Wang et al. measured 8.6 and 542 on hardware.
+    "ac_writes": Price("stac and clac", 9),
+    "vm_exits": Price("VM exits", 542),
     "page_faults": Price("Page faults", 1000),
     "key_traps": Price("Key traps", 1000),
     "other_exceptions": Price("Other exceptions", 1000),

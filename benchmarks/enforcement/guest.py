@@ -18,7 +18,7 @@ _TOOLS = [Path("/usr/sbin", name) for name in ("ip", "nft", "mke2fs")]
 def compile_(compiler: str, source: str, flags: Sequence[str], product: Path) -> Path:
     """Build one of the C or C++ files in this folder."""
     strict = ("-O2", "-Wall", "-Wextra", "-Werror")
-    process.output([llvm.find().tool(compiler), *strict, *flags, HERE / source, "-o", product])
+    process.output([llvm.find().tool(compiler), *strict, HERE / source, *flags, "-o", product])
     return product
 
 

@@ -19,7 +19,7 @@ _MEMORY_MIB = 768
 #: The guest's clock follows its instructions, so the host's speed changes no count.
 #: With that, QEMU 7.2 never gives a second CPU its turn while the first is busy, and Linux cannot
 #: start it.
-_STEADY_CLOCK = ("-icount", "shift=0,sleep=off")
+STEADY_CLOCK = ("-icount", "shift=0,sleep=off")
 _DONE = re.compile(r"^(\w+): (\d+) times, .*\n", re.MULTILINE)
 _UNUSED_MEMORY = re.compile(r"page-cache memory: (\d+) KiB")
 #: Runs before and after a measured part, and then prints the rows of the stats that changed.
@@ -133,11 +133,11 @@ def measure(
     """
     first += f" && export OPERATIONS='{' '.join(operations)}'"
     if {*operations} & {*applications.NAMES}:
-        programs, setup = applications.prepare(work)
+        programs, setup = applications.prepare()
         first, added = f"{first} && {setup}", [*added, *programs]
     around = _AROUND.format(stats="bulkheadctl stats" if guest.has_monitor(build) else "true")
     with events.counting(work) as (counting, seen):
-        arguments = [*counting, "-m", str(_MEMORY_MIB), *(_STEADY_CLOCK if cpus == 1 else ())]
+        arguments = [*counting, "-m", str(_MEMORY_MIB), *(STEADY_CLOCK if cpus == 1 else ())]
         machine = vm.Guest(build, cpus, added, qemu_arguments=arguments, mode=mode)
         output = guest.run(machine, "cost.sh", ["1", around], work, first, "cat /run/stats")
     if not (unused := _UNUSED_MEMORY.search(output)):

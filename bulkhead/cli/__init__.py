@@ -12,7 +12,7 @@ import typer
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import printable
 
-from . import analyzing, doctor, generating, kernel, output, reading, reviewing, rewriting
+from . import analyzing, doctor, generating, kernel, output, programs, reading, reviewing, rewriting
 
 
 def _group(description: str) -> typer.Typer:
@@ -26,7 +26,7 @@ def _group(description: str) -> typer.Typer:
     )
 
 
-app = _group("Derive and review least-privilege policies for Linux kernel modules.")
+app = _group("Derive and review least-privilege policies for Linux kernel modules and programs.")
 for _command in (
     doctor.doctor,
     analyzing.capture,
@@ -43,6 +43,9 @@ for _command in (
     generating.generate,
     rewriting.scan,
     rewriting.rewrite,
+    programs.cc,
+    programs.run,
+    programs.library,
     kernel.vm,
 ):
     app.command()(_command)

@@ -35,7 +35,7 @@ def analyze(
         typer.Argument(
             metavar="[NAME=]INPUT...",
             help="Kbuild output folders, capture folders, folders of modules, .bc, .ll and .ko "
-            "files, vmlinuz, Module.symvers or modules.dep. "
+            "files, vmlinuz, Module.symvers or modules.dep; or a program and its libraries. "
             "NAME= puts an input into that compartment.",
         ),
     ],
@@ -85,8 +85,11 @@ def analyze(
         int | None,
         typer.Option(metavar="N", help="Under pku, leave processes N keys. Default: only key 0."),
     ] = None,
+    program: Annotated[
+        bool, typer.Option("--program", help="The IR is a program's, as a [[group]] implies.")
+    ] = False,
 ) -> None:
-    """Derive a policy from a kernel's IR, its modules, or both."""
+    """Derive a policy from a kernel's IR, its modules, or both; or from a program."""
     from bulkhead_analyzer import pipeline
 
     files.check_writable(destination)
@@ -112,6 +115,7 @@ def analyze(
         recover=recover,
         backend=backend,
         user_keys=user_keys,
+        program=program,
     )
     gc.freeze()
     storage.save(policy, destination)

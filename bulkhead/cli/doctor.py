@@ -76,6 +76,12 @@ def _keys() -> _Need:
     return _Need("Protection keys", "absent", f"{said} `vm` emulates them.")
 
 
+def _programs() -> _Need:
+    from bulkhead_programs import running
+
+    return _Need("Back ends for programs", "ok", ", ".join(running.available()))
+
+
 def _on_first_use(name: str, state: "State", make: Callable[[], object]) -> _Need:
     if state == "ready":
         return _Need(name, "ok")
@@ -87,7 +93,9 @@ def _needs() -> Iterator[_Need]:
     """Look at each need only after the one before is dealt with, as later ones rest on it."""
     from bulkhead_analyzer import extractor
     from bulkhead_analyzer.points_to import runtime
+    from bulkhead_analyzer.programs import reach
     from bulkhead_kernel import build, ctl_program, monitor_build, returns
+    from bulkhead_programs import compiling, library
     from bulkhead_toolchain import native
 
     yield _cache()
@@ -99,11 +107,15 @@ def _needs() -> Iterator[_Need]:
             ("Capture pass", build.CAPTURE_PASS, build.CAPTURE_PLUGIN),
             ("Monitor's passes", monitor_build.PASSES, monitor_build.PLUGIN),
             ("Returns' pass", returns.PLUGIN_SOURCES, returns.PLUGIN),
+            ("Programs' analysis", reach.SOURCE, reach.PROGRAM),
+            ("Groups' pass", compiling.PLUGIN_SOURCES, compiling.PLUGIN),
         ):
             make = partial(native.build, source, product)
             yield _on_first_use(name, native.state(source, product), make)
         yield _on_first_use("bulkheadctl", ctl_program.state(), ctl_program.build)
+        yield _on_first_use("libbulkhead", library.state(), library.build)
     yield _on_first_use("SVF's runtime", runtime.state(), runtime.command)
+    yield _programs()
     yield _keys()
 
 

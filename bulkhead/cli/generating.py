@@ -1,6 +1,7 @@
 """Commands that turn a policy into another file."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,11 +15,16 @@ from . import output
 from .reading import PolicyPath
 
 
-def _convert(policy: Path, render: Callable[[model.Policy], bytes], destination: Path) -> None:
+def _convert(
+    policy: Path,
+    load: Callable[[Path], model.Policy],
+    render: Callable[[model.Policy], bytes],
+    destination: Path,
+) -> None:
     files.check_writable(destination)
     files.check_distinct(destination, [policy])
     output.make_way(destination)
-    content = storage.load(policy)
+    content = load(policy)
     try:
         data = render(content)
     except BulkheadError as error:
@@ -32,7 +38,7 @@ def generate(
     destination: Annotated[Path, typer.Option("-o", "--output", metavar="PATH")],
 ) -> None:
     """Write a policy in another format, such as the monitor's tables."""
-    _convert(policy, formats.renderer(kind), destination)
+    _convert(policy, partial(storage.load_for, "kernel"), formats.renderer(kind), destination)
 
 
 def report(
@@ -42,4 +48,4 @@ def report(
     """Write one offline HTML page: what needs attention, and the compartment graph."""
     from bulkhead_generators.report import render
 
-    _convert(policy, render, destination)
+    _convert(policy, storage.load, render, destination)

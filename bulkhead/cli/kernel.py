@@ -70,7 +70,9 @@ def package(
 
 
 def vm(
-    build_dir: Annotated[Path, typer.Argument(metavar="DIR", help="A built kernel.")],
+    build_dir: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A built kernel, or an unpacked package of one.")
+    ],
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
     cpus: Annotated[int, typer.Option(min=1, max=255, metavar="N")] = 1,
     cpu: Annotated[
@@ -97,6 +99,9 @@ def vm(
     append: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="A word for the kernel's command line.")
     ] = None,
+    module: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A module of that package to add.")
+    ] = None,
 ) -> None:
     """Run a command in a kernel under QEMU, and pass on its output and exit status."""
     from bulkhead_kernel.vm import Guest, run
@@ -111,6 +116,7 @@ def vm(
         mode=mode,
         audit_log=audit_log,
         cpu=cpu,
+        modules=module or (),
     )
     out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))
     raise typer.Exit(run(guest, command, out, err))

@@ -60,8 +60,26 @@ def _tally(counts: Counter[str]) -> str:
     return f"{counts.total():>7,}" + (f"  ({parts})" if parts else "")
 
 
+def _print_program(content: model.Policy, path: Path) -> None:
+    lines, file = [f"{path}: a policy for a program"], shlex.quote(str(path))
+    for group, count in Counter(row.group for row in content.groups).items():
+        openers = {(row.function, row.file) for row in content.openings if row.group == group}
+        objects, functions = text.counted(count, "object"), text.counted(len(openers), "function")
+        lines.append(f"  group {group}: {objects}" + f", reached by {functions}" * bool(openers))
+    lines += ["  no group, but those that it makes with libbulkhead"] * (not content.groups)
+    lines += [f"  returns: scope {content.returns.scope}"] if content.returns else []
+    lines += [f"  {text.counted(len(content.blind_spots), 'blind spot')}", "Try next:"]
+    if content.openings or content.returns:
+        lines.append(f"  bulkhead query {file} openings")
+        lines.append(f"  make CC={shlex.quote(f'bulkhead cc --policy {file} -- clang-19')}")
+    output.print_lines([*lines, f"  bulkhead run {file} --mode audit -- PROGRAM"])
+
+
 def print_summary(content: model.Policy, path: Path) -> None:
     """Print a policy's size, and commands that show more of it."""
+    if content.subject == "program":
+        _print_program(content, path)
+        return
     kernel = f" for Linux {content.made_by.kernel}" if content.made_by.kernel else ""
     tallies: dict[str, Counter[str]] = {
         "compartments": Counter(f"from {row.origin}" for row in content.compartments),

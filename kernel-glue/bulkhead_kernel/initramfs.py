@@ -11,6 +11,8 @@ from pathlib import Path
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import process
 
+from . import packaged
+
 _INIT = Path(__file__).with_name("guest_init.sh")
 #: The guest mounts over these, or keeps its own start-up files there.
 _RESERVED = ("/dev", "/proc", "/sys", "/init", "/.bulkhead")
@@ -121,14 +123,22 @@ def archive(root: Path, path: Path) -> None:
 
 
 def pack(
-    build: Path, added: Sequence[Path], command: Sequence[str], monitor: Monitor | None, work: Path
+    build: Path,
+    added: Sequence[Path],
+    command: Sequence[str],
+    monitor: Monitor | None,
+    work: Path,
+    modules: Sequence[str] = (),
 ) -> Path:
     """Return an initramfs, made in the empty folder `work`, that runs `command` and reboots."""
     root, packed = work / "root", work / "initramfs"
     for path in added:
         _add(path, root)
     _copy(process.find("busybox"), root, Path("/.bulkhead/busybox"))
-    install_modules(build, root)
+    if package := packaged.find(build):
+        package.install_modules(modules, root)
+    else:
+        install_modules(build, root)
     if monitor:
         _install_monitor(build, monitor, root)
     (root / ".bulkhead/command").write_bytes(os.fsencode(_command_script(command, added)))

@@ -45,7 +45,7 @@ def write_blob(build: Path, policy_path: Path | None, path: Path) -> None:
     if policy_path is None:
         path.write_bytes(built_with)
         return
-    policy = storage.load(policy_path)
+    policy = storage.load_for("kernel", policy_path)
     if policy.fingerprint != blob.fingerprint(built_with):
         raise BulkheadError(
             f"{policy_path}: was made for another kernel than {build}. "

@@ -135,7 +135,7 @@ def build_monitored(
     recipe: Recipe, policy_path: Path, output: Path, fingerprint: Callable[[Sequence[Path]], str]
 ) -> None:
     """Build into the Kbuild folder `output`. `fingerprint` gives that of some plain builds."""
-    policy = storage.load(policy_path)
+    policy = storage.load_for("kernel", policy_path)
     _require_whole_modules(policy, policy_path)
     check = partial(requirements.require, backend=policy.backend, guarded=policy.returns)
     with plain_kernel(recipe, check) as plain:

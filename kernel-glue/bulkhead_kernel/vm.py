@@ -18,7 +18,7 @@ from bulkhead_policy import files, streams
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_toolchain import limits, process, scratch
 
-from . import initramfs, kconfig
+from . import initramfs, kconfig, packaged
 from .build import IMAGE
 
 Sink = Callable[[bytes], object]
@@ -43,7 +43,7 @@ _REPORT = re.compile(
 class Guest:
     """A machine to boot."""
 
-    #: A Kbuild output folder.
+    #: A Kbuild output folder, or an unpacked package of a kernel.
     build: Path
     cpus: int = 1
     #: Files, programs and folders that appear at the same path in the guest.
@@ -61,6 +61,16 @@ class Guest:
     cpu: str = "max"
     #: At most this many NMIs arrive each second while the command runs. Linux takes them on CPU 0.
     nmis_per_second: int = 0
+    #: Those of a package that the guest gets. It gets all of a build's.
+    modules: Sequence[str] = ()
+
+    @property
+    def image(self) -> Path:
+        return found.image if (found := packaged.find(self.build)) else self.build / IMAGE
+
+    @property
+    def config(self) -> Path:
+        return found.config if (found := packaged.find(self.build)) else self.build / ".config"
 
 
 class _Report(NamedTuple):
@@ -117,14 +127,15 @@ def _monitor(guest: Guest) -> initramfs.Monitor | None:
 
 
 def _check(guest: Guest) -> None:
-    if not (guest.build / IMAGE).is_file():
+    if not guest.image.is_file():
         raise BulkheadError(
-            f"{guest.build}: has no {IMAGE}. Give a folder that `bulkhead kernel build` wrote."
+            f"{guest.build}: has no {IMAGE}. Give a folder that `bulkhead kernel build` wrote, "
+            "or an unpacked package of a kernel."
         )
     wanted = {f"CONFIG_{name}": "y" for name in _OPTIONS.split()}
     if guest.cpus > 1:
         wanted["CONFIG_SMP"] = "y"
-    if missing := kconfig.dropped(wanted, guest.build / ".config"):
+    if missing := kconfig.dropped(wanted, guest.config):
         raise BulkheadError(
             f"{guest.build}: this kernel cannot run the guest. Build it with {', '.join(missing)}."
         )
@@ -141,14 +152,14 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
     memory = _BASE_MEMORY_MIB + 3 * archive.stat().st_size // files.MIB
     boot = ["console=ttyS0", "8250.nr_uarts=4", "panic=-1", *guest.kernel_arguments]
     # Without ACPI, Linux learns of one CPU in each socket.
-    has_acpi = kconfig.read([guest.build / ".config"]).get("CONFIG_ACPI") == "y"
+    has_acpi = kconfig.read([guest.config]).get("CONFIG_ACPI") == "y"
     cpus = f"{guest.cpus}" if has_acpi else f"{guest.cpus},sockets={guest.cpus}"
     command: list[str | Path] = [
         process.find("qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # With a thread for each CPU, even a stock kernel oopses when a static key flips.
         *("-accel", "tcg,thread=single", "-cpu", guest.cpu, "-smp", cpus),
-        *("-m", str(memory), "-kernel", (guest.build / IMAGE).resolve(), "-initrd", archive.name),
+        *("-m", str(memory), "-kernel", guest.image.resolve(), "-initrd", archive.name),
         *("-append", " ".join(boot)),
     ]
     for port in _PORTS:
@@ -228,7 +239,7 @@ def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int
     _check(guest)
     monitor = _monitor(guest)
     with scratch.folder("bulkhead-vm-") as work:
-        archive = initramfs.pack(guest.build, guest.added, command, monitor, work)
+        archive = initramfs.pack(guest.build, guest.added, command, monitor, work, guest.modules)
         for port in _PORTS:
             (work / port).touch()
         with _started(_qemu_command(guest, archive), work) as qemu:

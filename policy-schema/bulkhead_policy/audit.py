@@ -8,7 +8,7 @@ import msgspec
 
 from . import files, json_lines, names
 from .errors import BulkheadError
-from .model import Count, Name, Policy
+from .model import PROGRAM, Count, Name, Policy
 from .text import counted, dotted
 
 _FORMAT = json_lines.Format("an audit log", "bulkheadctl log")
@@ -41,6 +41,9 @@ class Record(msgspec.Struct, frozen=True):
     rule: str | None = None
     denied: bool = False
     count: Count = 1
+    #: In a program, where `symbol` made the access.
+    file: str | None = None
+    line: Count | None = None
 
     @property
     def callee(self) -> str | None:
@@ -50,6 +53,12 @@ class Record(msgspec.Struct, frozen=True):
 
     def summary(self) -> str:
         """Say what happened."""
+        if self.line is not None and self.compartment == PROGRAM:
+            verb = {"write": "wrote", "read": "read"}.get(self.kind)
+            subject = f"the group {self.object}" if self.object else "Bulkhead's own memory"
+            deed = f"{verb} {subject}" if verb else "found its return address changed"
+            through = f", through {self.function}" if self.function else ""
+            return f"{self.symbol or 'code with no source lines'} {deed}{through}"
         who, function = self.compartment, self.function or "a function"
         what = dotted(self.object, self.field) if self.object else "memory with no label"
         at = "" if self.offset is None or not self.object else f" at offset {self.offset}"
@@ -76,7 +85,8 @@ class Record(msgspec.Struct, frozen=True):
     def circumstances(self) -> str:
         """Say where it happened, how often, and whether the monitor stopped it."""
         outcome = "denied" if self.denied else "let through"
-        where = f", at {self.symbol}" if self.symbol else ""
+        place = f"{self.file}:{self.line}" if self.file else self.symbol
+        where = f", at {place}" if place else ""
         return f"{outcome} {counted(self.count, 'time')}{where}"
 
 

@@ -15,6 +15,8 @@ VERSION = 2
 
 #: The compartment of vmlinux.
 CORE = "core"
+#: The one compartment of a program's policy.
+PROGRAM = "program"
 #: The object of a write whose target the analysis could not name.
 UNKNOWN = "unknown"
 
@@ -39,6 +41,13 @@ Right = Literal["hand", "free"]
 Memory = Literal[
     "plain", "other", "percpu", "cached", "range", "order", "pages", "device", "devices"
 ]
+#: What is in a group: a variable, a site's memory, OpenSSL's private keys, or a JIT's code.
+Grouping = Literal["global", "allocation", "keys", "code"]
+Outside = Literal["none", "read"]
+GroupRight = Literal["read", "write"]
+GroupName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]+(?!\n)$", max_length=63)]
+#: Each group of a policy keeps one of the CPU's keys.
+MOST_GROUPS = 12
 Identifier = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*(?!\n)$", max_length=256)]
 AllocatorArgument = Annotated[int, Meta(ge=0, le=4)]
 GateArgument = Annotated[int, Meta(ge=0, le=7)]
@@ -416,11 +425,39 @@ class Returns(Record, frozen=True):
     inline: Inlining | None = None
 
 
+class Grouped(Record, frozen=True):
+    """One object of a program, and the group that it is in."""
+
+    group: GroupName
+    #: What code that has not opened the group may do.
+    outside: Outside
+    kind: Grouping
+    #: The variable, or the function that allocates.
+    name: Name
+    #: The source file of a static one, and otherwise null.
+    file: str | None
+    evidence: Evidence
+
+
+class Opening(Record, frozen=True):
+    """Permission for one function of a program to reach a group. Its callees do not inherit it."""
+
+    function: Name
+    #: The source file of a static one, and otherwise null.
+    file: str | None
+    group: GroupName
+    right: GroupRight
+    #: The library's function that it hands the memory to; null for its own code.
+    via: Name | None
+    evidence: Evidence
+
+
 class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
-    """A least-privilege policy for the compartments of one kernel build."""
+    """A least-privilege policy for the compartments of one kernel build, or for one program."""
 
     format: Literal["bulkhead-policy"] = FORMAT
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
+    subject: Literal["kernel", "program"] = "kernel"
     made_by: Provenance
     #: A digest of the struct layouts that the offsets belong to.
     fingerprint: Annotated[str, Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
@@ -443,3 +480,7 @@ class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     findings: tuple[Finding, ...]
     denials: tuple[Denial, ...]
     blind_spots: tuple[BlindSpot, ...]
+    groups: tuple[Grouped, ...] = ()
+    openings: tuple[Opening, ...] = ()
+    #: A program's functions that a library calls. They start with every group closed.
+    callbacks: tuple[Target, ...] = ()

@@ -134,6 +134,14 @@ def _blind_spots(policy: Policy, want: Filter) -> Iterable[Record]:
     )
 
 
+def _groups(policy: Policy, want: Filter) -> Iterable[Record]:
+    return (row for row in policy.groups if want.subject in (None, row.group))
+
+
+def _openings(policy: Policy, want: Filter) -> Iterable[Record]:
+    return (row for row in policy.openings if want.subject in (None, row.group))
+
+
 @dataclass(frozen=True)
 class Table:
     """One kind of query."""
@@ -180,10 +188,14 @@ TABLES = {
     "blind-spots": Table(
         model.BlindSpot, _blind_spots, "subject", "kind compartment subject evidence detail"
     ),
+    "groups": Table(model.Grouped, _groups, "group", "group outside kind name evidence"),
+    "openings": Table(model.Opening, _openings, "group", "group function right via evidence"),
 }
 
 
 def _subjects(policy: Policy, what: str) -> set[str]:
+    if what == "group":
+        return {row.group for row in policy.groups}
     objects = {row.object for row in policy.objects}
     if what == "object":
         return objects | {row.object for row in policy.pointers}

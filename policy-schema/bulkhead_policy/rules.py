@@ -15,13 +15,18 @@ import msgspec
 from . import errno_names, files, knowledge, names, ranges
 from .errors import BulkheadError, closest
 from .model import (
+    MOST_GROUPS,
     Allocator,
     AllocatorArgument,
     Evidence,
+    Grouping,
+    GroupName,
+    GroupRight,
     Identifier,
     Inlining,
     Key,
     Name,
+    Outside,
     Range,
     Returns,
     Scope,
@@ -46,6 +51,7 @@ _TABLES = (
     "allocator",
     "argument",
     "returns",
+    "group",
 )
 _ALWAYS_HASHED = 5
 _HEADER = re.compile(r"""\s*\[\[?\s*["']?([\w-]+)["']?\s*\]\]?\s*(#.*)?""")
@@ -84,13 +90,17 @@ class Member(_Rule, frozen=True):
 
 
 class Access(_Rule, frozen=True):
-    """An `[[allow]]` or `[[deny]]`: of writes if it has an `object`, and else of calls."""
+    """An `[[allow]]` or `[[deny]]`: of writes if it has an `object`, and else of calls.
+
+    With a `group` it is about a program: `source` is a function, and `function` a library's.
+    """
 
     source: Name
     target: Name | None = None
     function: Name | None = None
     object: Name | None = None
     field: Name | None = None
+    group: Name | None = None
 
 
 class Allow(Access, frozen=True):
@@ -103,6 +113,7 @@ class Allow(Access, frozen=True):
     owner: Name | None = None
     #: The bytes are only an example: the rule is for the array, tail or allocation that has them.
     widen: bool = False
+    right: GroupRight | None = None
 
 
 class ValueCheck(_Rule, frozen=True):
@@ -158,13 +169,35 @@ class GuardedReturns(_Rule, frozen=True):
         return Returns(self.scope, self.core, self.inline)
 
 
+class Group(_Rule, frozen=True):
+    """A `[[group]]`."""
+
+    name: GroupName
+    objects: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)]
+    outside: Outside = "none"
+
+    @property
+    def members(self) -> list[tuple[Grouping, str]]:
+        """Return the kind and the name of each object."""
+        return [
+            (_UNCHANGED[text.lower()], text.lower())
+            if text.lower() in _UNCHANGED
+            else ("allocation" if text.startswith(_SITE) else "global", text.removeprefix(_SITE))
+            for text in self.objects
+        ]
+
+
+_SITE = "allocation in "
+#: The objects of code that is not built again.
+_UNCHANGED: dict[str, Grouping] = {"keys in openssl": "keys", "generated code": "code"}
+
 _R = TypeVar("_R", bound=_Rule)
 _A = TypeVar("_A", bound=Access)
 
 
 def _meaning(rule: _Rule) -> dict[str, Any]:
     # A key that is not in use stays out, so that adding one to the syntax changes no digest.
-    unused = set(Allow.__struct_fields__) - set(Access.__struct_fields__)
+    unused = (set(Allow.__struct_fields__) - set(Access.__struct_fields__)) | {"group"}
     keys = msgspec.structs.asdict(rule) | {"line": 0}
     return {k: v for k, v in keys.items() if k not in unused or not (v is None or v is False)}
 
@@ -183,6 +216,7 @@ class Rules(msgspec.Struct, frozen=True):
     arguments: tuple[KnownArgument, ...] = ()
     #: At most one.
     returns: tuple[GuardedReturns, ...] = ()
+    groups: tuple[Group, ...] = ()
 
     def error(self, rule: _Rule, message: str) -> BulkheadError:
         """Return the error for a rule that matches nothing or contradicts the code."""
@@ -302,7 +336,10 @@ class _Reader:
     def access(self, value: Any, table: str, kind: type[_A]) -> Iterable[_A]:
         for rule in self.entries(value, table, kind):
             calls, writes = rule.target or rule.function, rule.object or rule.field
-            if bool(calls) == bool(writes) or (rule.field and not rule.object):
+            if rule.group:
+                if rule.target or writes:
+                    raise self.error(rule.line, "`group` takes no `target`, `object` or `field`.")
+            elif bool(calls) == bool(writes) or (rule.field and not rule.object):
                 raise self.error(
                     rule.line,
                     f"[[{table}]] takes `target` or `function` for calls, "
@@ -316,6 +353,8 @@ class _Reader:
 
     def allowances(self, value: Any) -> Iterable[Allow]:
         for rule in self.access(value, "allow", Allow):
+            if rule.right and not rule.group:
+                raise self.error(rule.line, "`right` needs a `group`.")
             if (rule.offset is None) != (rule.size is None):
                 raise self.error(rule.line, "[[allow]] takes `offset` and `size` together.")
             if rule.widen and rule.size is None:
@@ -357,6 +396,20 @@ class _Reader:
             spelt = tuple(sorted(set(map(names.module_pattern, rule.compartments))))
             yield msgspec.structs.replace(rule, compartments=spelt)
 
+    def groups(self, value: Any) -> Iterable[Group]:
+        for entry in value if isinstance(value, list) else ():
+            if isinstance(entry, dict) and isinstance(entry.get("objects"), str):
+                entry["objects"] = [entry["objects"]]
+        seen: set[str] = set()
+        for rule in self.entries(value, "group", Group):
+            if rule.name in seen:
+                raise self.error(rule.line, f"there is a group {rule.name!r} already.")
+            if len(seen) == MOST_GROUPS:
+                raise self.error(rule.line, f"a policy has at most {MOST_GROUPS} groups.")
+            seen.add(rule.name)
+            spelt = (" ".join(text.split()).removesuffix("()") for text in rule.objects)
+            yield msgspec.structs.replace(rule, objects=tuple(dict.fromkeys(spelt)))
+
     def known_allocators(self, value: Any) -> Iterable[KnownAllocator]:
         known = {row.function for row in knowledge.allocators()}
         for rule in self.entries(value, "allocator", KnownAllocator):
@@ -393,4 +446,5 @@ def load(path: files.StrPath) -> Rules:
         allocators=tuple(reader.known_allocators(document.get("allocator", []))),
         arguments=tuple(reader.entries(document.get("argument", []), "argument", KnownArgument)),
         returns=(reader.returns(document["returns"]),) if "returns" in document else (),
+        groups=tuple(reader.groups(document.get("group", []))),
     )

@@ -11,6 +11,11 @@ from .model import FORMAT, VERSION, Policy
 MAX_BYTES = 1024 * files.MIB
 
 _ROWS_AT_ONCE = 256
+#: The keys that mean nothing for each subject, and are not written.
+_UNUSED = {
+    "kernel": ("subject", "groups", "openings", "callbacks"),
+    "program": ("backend", "user_keys"),
+}
 
 
 class InvalidPolicyError(BulkheadError):
@@ -33,6 +38,8 @@ def _encode(policy: Policy) -> bytearray:
     """A distribution's policy has hundreds of megabytes, so they are not copied about."""
     encoder, text = msgspec.json.Encoder(), bytearray(b"{\n")
     for name, value in msgspec.structs.asdict(policy).items():
+        if name in _UNUSED[policy.subject]:
+            continue
         text += b' "%s": ' % name.encode()
         if isinstance(value, tuple) and value:
             text += b"[\n  "
@@ -79,6 +86,14 @@ def load(path: files.StrPath) -> Policy:
         raise InvalidPolicyError(path, [str(error)]) from error
     if problems := validate.problems(policy):
         raise InvalidPolicyError(path, problems)
+    return policy
+
+
+def load_for(subject: str, path: files.StrPath) -> Policy:
+    """Read a policy that has to be a kernel's, or a program's."""
+    policy = load(path)
+    if policy.subject != subject:
+        raise BulkheadError(f"{path}: is the policy of a {policy.subject}. Give a {subject}'s.")
     return policy
 
 

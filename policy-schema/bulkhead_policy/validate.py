@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from . import errno_names, keys, ranges
-from .model import CORE, Policy
+from .model import CORE, MOST_GROUPS, PROGRAM, Policy
 
 _T = TypeVar("_T", bound=Hashable)
 
 
 def problems(policy: Policy) -> list[str]:
     """Return each way in which the policy contradicts itself."""
-    checks = (_compartments, _gates, _keys, _objects, _writes, _grants, _checks)
+    checks = (_compartments, _gates, _keys, _objects, _writes, _grants, _checks, _groups)
     return list(dict.fromkeys(problem for check in checks for problem in check(policy)))
 
 
@@ -79,6 +79,8 @@ def _gates(policy: Policy) -> Iterator[str]:
 
 
 def _keys(policy: Policy) -> Iterator[str]:
+    if policy.subject == "program":
+        return
     if (policy.backend == "pku") != bool(policy.user_keys):
         yield f"the back end {policy.backend} cannot have user_keys {policy.user_keys}"
     class_keys = [row.key for row in policy.classes]
@@ -172,3 +174,23 @@ def _checks(policy: Policy) -> Iterator[str]:
         else:
             continue
         yield f"the check on {check.value!r} of {check.function!r} {fault}"
+
+
+def _groups(policy: Policy) -> Iterator[str]:
+    if policy.subject == "kernel":
+        if policy.groups or policy.openings or policy.callbacks:
+            yield "a kernel's policy has a program's groups"
+        return
+    if [row.name for row in policy.compartments] != [PROGRAM] or policy.gates or policy.objects:
+        yield f"a program's policy has only the compartment {PROGRAM!r}, and no gates or objects"
+    outsides = {(row.group, row.outside) for row in policy.groups}
+    for name in _repeated(name for name, _ in sorted(outsides)):
+        yield f"the group {name!r} is both readable and not readable outside"
+    if len(outsides) > MOST_GROUPS:
+        yield f"there are more than {MOST_GROUPS} groups"
+    owners = {(row.kind, row.name, row.file, row.group) for row in policy.groups}
+    for _, name, _ in _repeated(row[:3] for row in sorted(owners, key=str)):
+        yield f"{name!r} is in two groups"
+    built = {row.group for row in policy.groups if row.kind in ("global", "allocation")}
+    for name in sorted({row.group for row in policy.openings} - built):
+        yield f"a function opens {name!r}, which is no group with a global or an allocation"

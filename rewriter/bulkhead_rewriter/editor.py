@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from . import liveness, orc, prover, views
 from .assembly import JUMP_SIZE
@@ -19,6 +20,10 @@ _EDITED = Pin("the instruction was just rewritten")
 
 class Refused(Exception):
     """A hit stays, for the reason in the message."""
+
+
+class Doubted(Refused):
+    """The bytes may be data."""
 
 
 class Editor:
@@ -42,7 +47,25 @@ class Editor:
         if self._drop_placeholders(hit):
             return "target"
         if doubt := self._flow.doubt(hit.address):
-            raise Refused(doubt)
+            raise Doubted(doubt)
+        try:
+            return self._edit(hit)
+        except Refused:
+            if not self._make_room(hit):
+                raise
+        return self._edit(hit)
+
+    def _make_room(self, hit: Match) -> bool:
+        """Move some instructions out of line, so that a stub can have their place."""
+        for edit in islice(self._proposer.clearings(hit.address), _MOST_PROOFS):
+            rows, site = self._changed_rows(edit), edit.site.patch
+            if rows is not None and self._helps(edit, rows, None) and not self._objection(edit):
+                self._commit(edit, rows)
+                self._space.give(range(site.address + JUMP_SIZE, site.end))
+                return True
+        return False
+
+    def _edit(self, hit: Match) -> str:
         #: By the instructions, since the same ones in another place fare no better.
         objections: dict[tuple[str, ...], str] = {}
         for edit in self._proposer.edits(hit.address, hit.address + hit.pattern.size):
@@ -106,7 +129,8 @@ class Editor:
         if edit.outside:
             yield edit.outside.patch
 
-    def _helps(self, edit: Edit, rows: list[tuple[Site, Site]], hit: Match) -> bool:
+    def _helps(self, edit: Edit, rows: list[tuple[Site, Site]], hit: Match | None) -> bool:
+        """Return whether an edit adds no hit, and removes this one."""
         parts = [part.patch for part in (edit.site, edit.outside) if part]
         extents = [(part.address, part.end) for part in parts]
 
@@ -117,7 +141,7 @@ class Editor:
         undoing = [self.program.write(patch) for patch in self._patches(edit)]
         for old, new in rows:
             self.tables.change(old, new)
-        helps = hits() <= before - {hit} and not self.holds(hit)
+        helps = hits() <= before - {hit} and not (hit and self.holds(hit))
         for old, new in rows:
             self.tables.change(new, old)
         for patch in undoing:

@@ -23,6 +23,7 @@ METHODS = ("encoding", "register", "order", "target", "padding", "stub", "trampo
 #: How many instructions on each side of a hit an edit may take in.
 _NEIGHBOURS = 4
 _USER_RED_ZONE = 128
+_SHORT_REACH = 120
 #: A distance that changes each byte of a displacement.
 _FAR = 0x01111111
 _MOVABLE = (FlowControl.NEXT, FlowControl.CONDITIONAL_BRANCH, *ENDS_RUN)
@@ -52,6 +53,10 @@ def _size(window: Window) -> int:
 
 def _is_nop(op: Op) -> bool:
     return bool(op.instruction.mnemonic == Mnemonic.NOP) and not op.relocations
+
+
+def _is_short(op: Op) -> bool:
+    return bool(op.instruction.is_jmp_short or op.instruction.is_jcc_short)
 
 
 def _separator(origin: int) -> Op:
@@ -267,10 +272,11 @@ class Proposer:
             if done and len(done.patch.code) == len(here.patch.code):
                 yield done
 
-    def _stubs(self, op: Op) -> Iterator[Edit]:
+    def _stubs(self, op: Op, is_last_resort: bool = False) -> Iterator[Edit]:
         """Branch by way of one more jump."""
         instruction, target = op.instruction, op.instruction.near_branch_target
         is_near = instruction.is_call_near or instruction.is_jmp_near or instruction.is_jcc_near
+        is_near |= is_last_resort and _is_short(op)
         # A branch within an alternative's replacement is copied with it, and is not adjusted.
         is_fixed = any(
             site.is_placeholder
@@ -317,8 +323,8 @@ class Proposer:
                 patch = Patch(site.address, views.jump(moved), {})
                 yield Edit("stub", Assembled(patch, []), stub, label=(site, moved))
 
-    def _trampolines(self, op: Op, windows: list[Window]) -> Iterator[Edit]:
-        roomy = (window for window in windows if _size(window) >= JUMP_SIZE)
+    def _trampolines(self, op: Op, windows: list[Window], room: int = JUMP_SIZE) -> Iterator[Edit]:
+        roomy = (window for window in windows if _size(window) >= room)
         for window in islice(roomy, 6):
             start, end = window[0].origin, window[-1].instruction.next_ip
             back = [] if window[-1].instruction.flow_control in ENDS_RUN else [jump_to(end, end)]
@@ -359,3 +365,16 @@ class Proposer:
                 yield from self._label_stubs(site)
         for op, around in windows:
             yield from self._trampolines(op, around)
+        for op in filter(_is_short, found.values()):
+            yield from self._stubs(op, is_last_resort=True)
+
+    def clearings(self, address: int) -> Iterator[Edit]:
+        """Yield edits that leave room for a stub where the short branch at an address reaches."""
+        branch = self.holder(address)
+        if not branch or not _is_short(branch):
+            return
+        starts = range(branch.origin - _SHORT_REACH, branch.origin + _SHORT_REACH - 2 * JUMP_SIZE)
+        for start in sorted(filter(self._flow.is_start, starts), key=lambda s: abs(s - address)):
+            if op := decode(self._program, start):
+                windows = [w for w in self._windows(op) if w[0].origin == start]
+                yield from islice(self._trampolines(op, windows, 2 * JUMP_SIZE + 1), _NEIGHBOURS)

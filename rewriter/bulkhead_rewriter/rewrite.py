@@ -13,7 +13,7 @@ from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import counted
 
 from . import container, elf, strays, writer
-from .editor import Editor, Refused
+from .editor import Doubted, Editor, Refused
 from .profiles import Profile
 from .program import Program
 from .proposals import METHODS
@@ -31,6 +31,7 @@ class Finding(msgspec.Struct, frozen=True):
     #: How it was removed, or else why it stays.
     method: str | None = None
     reason: str | None = None
+    may_be_data: bool = False
 
     @property
     def excuse(self) -> str:
@@ -76,7 +77,7 @@ def _round(editor: Editor, hits: dict[Match, Hit]) -> Iterator[Finding]:
                 method = editor.remove(match)
             yield Finding(hit, method)
         except Refused as refusal:
-            yield Finding(hit, reason=str(refusal))
+            yield Finding(hit, reason=str(refusal), may_be_data=isinstance(refusal, Doubted))
 
 
 def _check_rewritable(file: elf.Elf) -> None:

@@ -1,6 +1,6 @@
 """The free bytes that trampolines go into: padding, and the end of a section that can grow."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Iterator
 
 from .flow import Flow
@@ -43,6 +43,9 @@ class Space:
         if fitting:
             longest = max(fitting, key=len)
             yield from (longest.start + skip for skip in _SKIPS if skip + size <= len(longest))
+
+    def give(self, free: range) -> None:
+        insort(self._free, free, key=lambda extent: extent.start)
 
     def take(self, start: int, end: int) -> None:
         """Use up a range, if it was free."""

@@ -187,6 +187,19 @@ def _split_address(op: Op, scratch: Any) -> Iterator[list[Op]]:
         ]
 
 
+def _split_condition(op: Op, scratch: Any) -> Iterator[list[Op]]:
+    """The opcode of `setge` is that of `popf`. This takes the opposite, and leaves the flags."""
+    if op.instruction.mnemonic == Mnemonic.SETGE:
+        low, origin = _sized(scratch, 8), op.origin
+        store = op.changed(code=Code.MOV_RM8_R8, op1_kind=OpKind.REGISTER, op1_register=low)
+        yield [
+            Op(Instruction.create_reg(Code.SETL_RM8, low), origin),
+            Op(Instruction.create_reg(Code.NOT_RM8, low), origin),
+            _lea(scratch, scratch, 2, origin, 32),
+            store,
+        ]
+
+
 def biased(op: Op) -> Iterator[list[Op]]:
     """Add to a register of the address for just this instruction, and take it off the displacement.
 
@@ -232,6 +245,7 @@ def splits(op: Op, scratch: Sequence[Any]) -> Iterator[list[Op]]:
     if len(scratch) == 1:
         yield from _split_address(op, scratch[0])
         yield from _split_immediate(op, scratch[0])
+        yield from _split_condition(op, scratch[0])
         return
     for first, access in _split_address(op, scratch[0]):
         for rest in _split_immediate(access, scratch[1]):

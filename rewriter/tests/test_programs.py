@@ -262,3 +262,19 @@ def test_the_command_lists_what_stays(cli, build, tmp_path):
     result = cli("rewrite", build("f: invlpg 0x300f(%rax); ret"), "-o", tmp_path / "new")
     assert result.returncode == 1
     assert "a system instruction must keep its place" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        # Both of its neighbours are entered from elsewhere, and no padding is near.
+        f"jmp 8f; 7: jmp 9f; {fillers(89)}; 6: ret; 8: call 6b; jmp 7b; 9: {fillers(200)}",
+        "cmp %rsi, %rdx; setge %al; adc %ebx, %ecx",
+        "cmp %rsi, %rdx; setge (%rdi); adc %ebx, %ecx",
+    ],
+)
+def test_a_popf_in_a_tight_place_goes(build, code):
+    old = program(build, f"{fillers(200)}; {code}")
+    new, findings = rewritten(old, profiles.load("smap"))
+    assert any(finding.hit.within.startswith(("jmp", "setge")) for finding in findings)
+    assert output(new) == output(old)

@@ -15,7 +15,7 @@ class Base:
     """The policy that modules are added to."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path, self.policy = path, storage.load(path)
+        self.path, self.policy = path, storage.load_for("kernel", path)
         self._rows: dict[CellName, list[Pointer]] = defaultdict(list)
         for row in self.policy.pointers:
             self._rows[row.object, row.field].append(row)

@@ -70,6 +70,8 @@ def _overview(policy: Policy) -> dict[str, Any]:
 
 def render(policy: Policy) -> bytes:
     """Return the report of a valid policy: one page that needs nothing else."""
+    if policy.subject == "program":
+        return _fill("program", **_overview(policy)).encode()
     return _page("report", policy, fingerprint=policy.fingerprint, **_overview(policy))[0].encode()
 
 

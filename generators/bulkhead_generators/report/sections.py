@@ -225,8 +225,38 @@ def _blind_spots(policy: Policy, only: str | None) -> Section:
     )
 
 
+def _groups(policy: Policy) -> list[Section]:
+    members: list[tuple[Cell, ...]] = [
+        (r.group, r.outside, r.kind, r.name, str(r.evidence)) for r in policy.groups
+    ]
+    openings: list[tuple[Cell, ...]] = [
+        (r.group, r.function, r.right, r.via or "its own code", str(r.evidence))
+        for r in policy.openings
+    ]
+    return [
+        Section(
+            "openings",
+            "Functions that open a group",
+            "A bug in one of these can reach the group. Their callees run with it closed.",
+            ("Group", "Function", "Right", "For", "Source line"),
+            openings,
+            "openings",
+        ),
+        Section(
+            "groups",
+            "Objects in groups",
+            "Outside is what all other code may do.",
+            ("Group", "Outside", "Kind", "Name", "Source line"),
+            members,
+            "groups",
+        ),
+    ]
+
+
 def needing_attention(policy: Policy, only: str | None = None) -> list[Section]:
     """Return the tables that a report opens with, or the rows of them that concern `only`."""
+    if policy.subject == "program":
+        return [*_groups(policy), _blind_spots(policy, only)]
     return [
         _risks(policy, only),
         _protected(policy, only),
@@ -257,6 +287,8 @@ def neighbours(policy: Policy, name: str) -> Section:
 
 def totals(policy: Policy) -> dict[str, int]:
     """Return the size of a policy."""
+    if policy.subject == "program":
+        return {"group": len({row.group for row in policy.groups}), "opening": len(policy.openings)}
     return {
         "compartment": len(policy.compartments),
         "address space": len({row.space for row in policy.spaces}),

@@ -2,7 +2,7 @@
 
 from bulkhead_policy.model import Policy
 
-from . import calls, coverage, memory
+from . import calls, coverage, groups, memory
 from .change import Change, Pair
 
 __all__ = ["Change", "compare"]
@@ -13,6 +13,8 @@ _COMPARISONS = (
     coverage.compartments,
     coverage.modules,
     coverage.returns,
+    groups.members,
+    groups.openings,
     calls.gates,
     calls.checks,
     calls.pointers,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import get_args
 
-from bulkhead_policy.model import CORE, Compartment, Policy, Scope
+from bulkhead_policy.model import CORE, PROGRAM, Compartment, Policy, Scope
 from bulkhead_policy.risks import Risk
 from bulkhead_policy.risks import find as find_risks
 from bulkhead_policy.text import dotted
@@ -33,7 +33,8 @@ def compartments(pair: Pair) -> Iterator[Change]:
 def returns(pair: Pair) -> Iterator[Change]:
     """The scopes are listed from the narrowest on."""
     scopes = (None, *get_args(Scope))
-    for name, is_core in ((CORE, True), ("modules", False)):
+    others = PROGRAM if pair.new.subject == "program" else "modules"
+    for name, is_core in ((CORE, True), (others, False)):
         rows = (pair.old.returns, pair.new.returns)
         old, new = (row.scope if row and (row.core or not is_core) else None for row in rows)
         if old != new:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from bulkhead_policy import extents, knowledge, names, ranges
 from bulkhead_policy.audit import Record
-from bulkhead_policy.model import CORE, Denial, Placement, Policy, Write
+from bulkhead_policy.model import CORE, Denial, GroupRight, Placement, Policy, Write
 from bulkhead_policy.names import is_about, matches
 from bulkhead_policy.rules import MAX_EXTENT, Allow
 from bulkhead_policy.stores import Stores
@@ -91,6 +91,8 @@ class Remedies:
 
     def find(self, record: Record) -> Remedy:
         """Return the remedy for a record."""
+        if self._policy.subject == "program":
+            return self._opening(record)
         if advice := _NO_RULE.get(record.kind) or _BEYOND_RULES.get(record.rule or ""):
             return Remedy(None, advice)
         if record.callee:
@@ -100,6 +102,33 @@ class Remedies:
         if not record.object or not record.object.strip():
             return Remedy(None, "A rule cannot name such memory, so keep this workload in audit")
         return self._access(record, record.object)
+
+    def _opening(self, record: Record) -> Remedy:
+        kinds = {row.kind for row in self._policy.groups if row.group == record.object}
+        if record.kind not in ("read", "write") or not record.object:
+            return Remedy(None, _NO_RULE["return"])
+        if not kinds:
+            return Remedy(None, "The policy has no such group. If the code made it, add bh_begin")
+        if not record.symbol or kinds & {"keys", "code"}:
+            return Remedy(None, "Only code from `bulkhead cc` can open a group, so look for a bug")
+        right: GroupRight = "write" if record.kind == "write" else "read"
+        # The log has the library's inner function, and not the one that was called.
+        rule = Allow(
+            glob.escape(record.symbol),
+            function=record.function and "*",
+            group=record.object,
+            right=right,
+        )
+        if not record.function and any(
+            (row.function, row.group, row.via) == (record.symbol, record.object, None)
+            and right in ("read", row.right)
+            for row in self._policy.openings
+        ):
+            return Remedy(None, "This policy allows it, so the build had another", is_allowed=True)
+        for denial in self._policy.denials:
+            if denial.object == record.object and matches(denial.source, record.symbol):
+                return Remedy(rule, _denied(denial))
+        return Remedy(rule, caution="an overrun looks the same, so see that the code means it")
 
     def _denials(self, record: Record) -> list[Denial]:
         source = self._compartments[record.compartment]

@@ -23,6 +23,8 @@ _KEYS = (
     "size",
     "widen",
     "free",
+    "group",
+    "right",
 )
 
 

@@ -4,7 +4,7 @@ from bulkhead_policy import extents, names
 from bulkhead_policy.errors import BulkheadError, closest
 from bulkhead_policy.model import Policy
 
-from . import calls, writes
+from . import calls, groups, writes
 from .explanation import Answer, Explanation, describe_denial, unseen
 
 __all__ = ["Explanation", "explain"]
@@ -12,6 +12,8 @@ __all__ = ["Explanation", "explain"]
 
 def explain(policy: Policy, compartment: str, subject: str) -> Explanation:
     """Explain `subject`, which is `FUNCTION` or `OBJECT[.FIELD]`, as a person types them."""
+    if policy.subject == "program":
+        return Explanation((groups.answer(policy, compartment, subject),))
     name = names.compartment(policy, compartment)
     asker = next(row for row in policy.compartments if row.name == name)
     functions, objects = calls.known(policy), writes.known(policy)

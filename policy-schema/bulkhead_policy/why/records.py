@@ -9,7 +9,7 @@ from bulkhead_policy.model import Policy
 from bulkhead_policy.ranges import describe
 from bulkhead_policy.text import listed
 
-from . import calls, writes
+from . import calls, groups, writes
 from .explanation import Answer, Explanation, Step
 
 
@@ -42,7 +42,11 @@ def _remedy_steps(remedy: Remedy) -> Iterator[Step]:
 def _policy_steps(
     policy: Policy, objects: set[str], record: Record, remedy: Remedy
 ) -> Iterator[Step]:
-    if record.kind == "value":
+    if policy.subject == "program":
+        if record.symbol and any(row.group == record.object for row in policy.groups):
+            answer = groups.answer(policy, record.symbol, record.object or "")
+            yield from (Step("policy", answer.summary), *answer.steps)
+    elif record.kind == "value":
         yield from _check_steps(policy, record)
     elif record.kind == "pointer":
         yield from _pointer_steps(policy, record)

@@ -1,0 +1,1 @@
+"""Enforces a policy in an ordinary program: `cc`, `run`, and the library behind both."""
