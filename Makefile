@@ -22,11 +22,11 @@ CHECKPATCH := build/checkpatch/checkpatch.pl
 # C in these folders has Linux's style, and all other C and C++ has LLVM's.
 LINUX_STYLE := kernel-glue/bulkhead_kernel/monitor kernel-glue/bulkhead_kernel/ctl \
 	kernel-glue/bulkhead_kernel/linux kernel-glue/bulkhead_kernel/keys \
-	kernel-glue/tests/fuzz tests/guest tests/drivers
+	kernel-glue/tests/fuzz programs/bulkhead_programs/modules tests/guest tests/drivers
 
 .PHONY: help demo test quick lint fuzz benchmark benchmark-distribution benchmark-enforcement \
 	benchmark-modules benchmark-debian test-debian test-drivers test-faults test-kernels test-lockdep test-pku soak test-recovery enforcing \
-	benchmark-returns test-returns benchmark-programs test-programs \
+	benchmark-returns test-returns benchmark-programs benchmark-signing test-programs \
 	test-tutorial notebooks examples tools test-tools kernel
 # apt takes one caller at a time, and the long steps use every CPU themselves.
 .NOTPARALLEL:
@@ -44,6 +44,7 @@ help:
 	@echo 'make benchmark-debian        count what it costs with Debian'"'"'s options'
 	@echo 'make benchmark-returns       count what the shadow stack costs, by scope'
 	@echo 'make benchmark-programs      count what groups cost in nginx and Memcached'
+	@echo 'make benchmark-signing       count what signed returns cost on arm64'
 	@echo 'make test-debian   install the packages on a Debian machine under QEMU, and live with them'
 	@echo 'make test-drivers  run the optional tests of more drivers, from SCSI to XFS'
 	@echo 'make test-faults   inject 10,000 seeded faults with the rights of real modules'
@@ -124,6 +125,10 @@ benchmark-returns: kernel
 benchmark-programs: test-tools
 	@$(INSTALL) programs
 	PYTHONPATH=benchmarks $(RUN) enforcement.groups '$(CASES)'
+
+benchmark-signing: test-tools
+	@$(INSTALL) programs
+	PYTHONPATH=benchmarks $(RUN) enforcement.signing
 
 benchmark-debian: test-tools
 	@$(INSTALL) demo debian cost

@@ -24,6 +24,7 @@ class Recipe(NamedTuple):
     configure: str
     #: Make's target, which is the program too.
     program: str
+    compiler: tuple[str, ...] = ("clang-19",)
 
 
 MEMCACHED = Recipe(
@@ -50,13 +51,16 @@ def _configured(recipe: Recipe) -> Path:
 
     def fill(folder: Path) -> None:
         _copy(source, folder)
-        process.output(["env", "CC=clang-19", "sh", "-c", recipe.configure], cwd=folder / "tree")
+        process.output(
+            ["env", f"CC={shlex.join(recipe.compiler)}", "sh", "-c", recipe.configure],
+            cwd=folder / "tree",
+        )
 
     return cache.folder("programs", cache.digest(str(source), recipe.configure), fill) / "tree"
 
 
-def make(tree: Path, options: list[str], *targets: str) -> None:
-    compiler = shlex.join([*BULKHEAD, "cc", *options, "--", "clang-19"])
+def make(tree: Path, recipe: Recipe, options: list[str], *targets: str) -> None:
+    compiler = shlex.join([*BULKHEAD, "cc", *options, "--", *recipe.compiler])
     process.output(["make", f"-j{process.default_jobs()}", f"CC={compiler}", *targets], cwd=tree)
 
 
@@ -66,7 +70,7 @@ def plain(recipe: Recipe) -> Path:
 
     def fill(folder: Path) -> None:
         _copy(tree, folder)
-        make(folder / "tree", [], recipe.program)
+        make(folder / "tree", recipe, [], recipe.program)
 
     return (
         cache.folder("programs", cache.digest(str(tree), recipe.program), fill)
@@ -87,7 +91,7 @@ def protected(recipe: Recipe, rules: str) -> tuple[Path, Path]:
             [*BULKHEAD, "analyze", given, "--rules", "rules.toml", "-o", "policy.json"], cwd=folder
         )
         _copy(tree, folder)
-        make(folder / "tree", ["--policy", str(folder / "policy.json")], recipe.program)
+        make(folder / "tree", recipe, ["--policy", str(folder / "policy.json")], recipe.program)
 
     ours = (
         cache.tree_digest(ROOT / name, pattern)

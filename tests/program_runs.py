@@ -41,21 +41,14 @@ def pack(cli, folder, backend, program="./protected", *options, policy="policy.j
     return shlex.join([f"{name}/run", str(program)])
 
 
-def run_all(folder, backend, commands, added=(), seconds=300):
-    """Run some named shell commands in the folder, and return each one's result."""
-    script = f"cd {shlex.quote(str(folder))}; ulimit -c 0\n" + "".join(
-        f"echo '<<< {name}'; ({command}) 2>&1; echo \">>> $?\"\n"
-        for name, command in commands.items()
+def _script(folder, commands):
+    steps = (
+        f"echo '<<< {name}'; ({words}) 2>&1; echo \">>> $?\"\n" for name, words in commands.items()
     )
-    if backend == "mprotect":
-        output = subprocess.run(
-            ["sh", "-c", script], capture_output=True, text=True, timeout=seconds
-        ).stdout
-    else:
-        machine = vm.Guest(debian_files.kernel(), 2, [folder, *added], seconds, modules=["kvm_amd"])
-        output = guests.capture(
-            machine, ["sh", "-c", f"ip link set lo up; modprobe kvm_amd; {script}"]
-        )[1]
+    return f"cd {shlex.quote(str(folder))}; ulimit -c 0\n{''.join(steps)}"
+
+
+def _results(output, commands):
     found = re.findall(r"<<< ([^\n]+)\n(.*?)>>> (\d+)\n", output, re.DOTALL)
     assert len(found) == len(commands), output
     # Some shells say how a command ended.
@@ -63,6 +56,22 @@ def run_all(folder, backend, commands, added=(), seconds=300):
         name: Result(int(status), text.replace("Segmentation fault\n", ""))
         for name, text, status in found
     }
+
+
+def in_guest(machine, folder, commands, first="true"):
+    script = f"ip link set lo up; {first}; {_script(folder, commands)}"
+    return _results(guests.capture(machine, ["sh", "-c", script])[1], commands)
+
+
+def run_all(folder, backend, commands, added=()):
+    """Run some named shell commands in the folder, and return each one's result."""
+    if backend != "mprotect":
+        machine = vm.Guest(debian_files.kernel(), 2, [folder, *added], 900, modules=["kvm_amd"])
+        return in_guest(machine, folder, commands, "modprobe kvm_amd")
+    command = ["sh", "-c", _script(folder, commands)]
+    return _results(
+        subprocess.run(command, capture_output=True, text=True, timeout=300).stdout, commands
+    )
 
 
 def line_of(source, comment):

@@ -36,7 +36,9 @@ def test_memcached_passes_its_own_tests(tmp_path):
     """They take many minutes even without an emulator. Without keys, mprotect is chosen."""
     program, policy = real_programs.protected(MEMCACHED_DEBUG, ITEMS)
     tree = shutil.copytree(program.parent, tmp_path / "tree", symlinks=True)
-    real_programs.make(tree, ["--policy", str(policy)], "sizes", "testapp", "timedrun")
+    real_programs.make(
+        tree, MEMCACHED_DEBUG, ["--policy", str(policy)], "sizes", "testapp", "timedrun"
+    )
     backend = next(name for name in running.available() if name != "smap")
     words = [
         *real_programs.BULKHEAD,

@@ -142,7 +142,7 @@ def test_rules_as_people_save_them_mean_the_same(tmp_path):
         (GROUP + GROUP, ":4: there is a group 'key' already"),
         (GROUP + GROUP.replace("key", "two"), "'secret' is in two groups"),
         (GROUP + 'outside = "write"', r":4: in \[\[group\]\]"),
-        (GROUP.replace("key", 'a\\"b'), r":2: in \[\[group\]\]"),
+        (GROUP.replace("key", 'a\\"b'), ":2: a group's name has"),
         ("".join(GROUP.replace("key", f"g{n}") for n in range(13)), "at most 12 groups"),
         (GROUP.replace("secret", "generated code"), 'needs outside = "read"'),
         (

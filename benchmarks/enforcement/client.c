@@ -17,6 +17,15 @@ static void must(int fact, const char *what) {
     fprintf(stderr, "client: %s failed\n", what), exit(1);
 }
 
+/// On arm64 no plugin counts, and the module's own counts are printed.
+static void mark(void) {
+#ifdef __x86_64__
+  asm volatile(".byte 0x0f, 0x1f, 0x80; .ascii \"BULK\"");
+#else
+  must(!system("cd /sys/module/bulkhead_pac/parameters && echo counts $(cat traps served)"), "cat");
+#endif
+}
+
 static int connected(void) {
   struct sockaddr_un address = {AF_UNIX, "socket"};
   int link = socket(AF_UNIX, SOCK_STREAM, 0);
@@ -70,10 +79,10 @@ int main(int count, char **words) {
   for (int number = 0; number < WARM_UP + requests; number++) {
     if (number == WARM_UP) {
       before = run_time(words[4]);
-      asm volatile(".byte 0x0f, 0x1f, 0x80; .ascii \"BULK\"");
+      mark();
     }
     strcmp(words[1], "tls") ? use_cache(number) : fetch(number % servers);
   }
-  asm volatile(".byte 0x0f, 0x1f, 0x80; .ascii \"BULK\"");
+  mark();
   printf("ran %ld\n", run_time(words[4]) - before);
 }

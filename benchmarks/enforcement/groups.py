@@ -64,6 +64,8 @@ def _boot(work: Path, script: str) -> tuple[str, list[Counter[str]]]:
             seconds=3600,
             qemu_arguments=[*counting, *STEADY_CLOCK, "-m", "2048"],
             modules=["kvm_amd"],
+            # Otherwise copies use `rep movsb`, which the guest's clock counts by the byte.
+            cpu="max,-erms,-fsrm",
         )
         steps = f"exec 2>&1; modprobe kvm_amd; cd {shlex.quote(str(work))}; {script}"
         if vm.run(machine, ["sh", "-c", steps], out.extend, out.extend):

@@ -46,6 +46,7 @@ for _command in (
     programs.cc,
     programs.run,
     programs.library,
+    programs.module,
     kernel.vm,
 ):
     app.command()(_command)

@@ -3,7 +3,7 @@
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -102,6 +102,11 @@ def vm(
     module: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A module of that package to add.")
     ] = None,
+    arch: Literal["x86-64", "arm64"] = "x86-64",
+    root: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Unpacked packages, to lie at the root."),
+    ] = None,
 ) -> None:
     """Run a command in a kernel under QEMU, and pass on its output and exit status."""
     from bulkhead_kernel.vm import Guest, run
@@ -116,6 +121,8 @@ def vm(
         mode=mode,
         audit_log=audit_log,
         cpu=cpu,
+        arch=arch,
+        roots=root or (),
         modules=module or (),
     )
     out, err = (partial(output.write_bytes, stream) for stream in (sys.stdout, sys.stderr))

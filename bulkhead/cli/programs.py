@@ -57,6 +57,10 @@ def run(
         list[Path] | None,
         typer.Option(metavar="FILE", help="A library that it loads, or a program that it starts."),
     ] = None,
+    signer: Annotated[
+        Literal["trap", "core"],
+        typer.Option(help="For arm64. A service core is the weaker choice."),
+    ] = "trap",
     stats: Annotated[bool, typer.Option("--stats", help="Print counts at the end.")] = False,
     pack: Annotated[
         Path | None,
@@ -64,23 +68,44 @@ def run(
     ] = None,
 ) -> None:
     """Run a program under its policy."""
-    from bulkhead_programs import running
+    from bulkhead_programs import launching, running, signing
 
     content, program = storage.load_for("program", policy), running.find_program(command[0])
-    chosen = running.choose(content) if backend == "auto" else backend
-    if not pack and chosen not in running.available():
-        has = " or ".join(running.available())
-        raise BulkheadError(f"This machine cannot run {chosen}. Give --backend {has}.")
     if audit_log and not pack:
         files.check_writable(audit_log)
         files.check_distinct(audit_log, [policy, program])
+    if signing.is_for_arm(program):
+        if backend != "auto":
+            raise BulkheadError(f"{program}: is for arm64, and --backend for x86. Leave it out.")
+        chosen, promise = f"the signer {signer}", signing.PROMISES[signer]
+        folder = signing.prepare(content, signer, program)
+    else:
+        if signer != "trap":
+            raise BulkheadError(f"{program}: is for x86, and --signer for arm64. Leave it out.")
+        chosen = running.choose(content) if backend == "auto" else backend
+        if not pack and chosen not in running.available():
+            has = " or ".join(running.available())
+            raise BulkheadError(f"This machine cannot run {chosen}. Give --backend {has}.")
+        promise = running.PROMISES[chosen]
+        folder = running.prepare(content, chosen, program, also or ())
     if backend == "auto":
-        print(f"bulkhead: using {chosen}: {running.PROMISES[chosen]}", file=sys.stderr)
-    choices = running.Choices(chosen, mode, audit_log, stats)
-    script = running.lay_out(content, choices, program, also or (), pack)
+        print(f"bulkhead: using {chosen}: {promise}", file=sys.stderr)
+    script = launching.lay_out(folder, mode, audit_log, stats, pack)
     if not pack:
         _become([str(script), *command])
     output.print_lines([f"{script}: runs {program} under {chosen}"])
+
+
+def module(
+    name: Annotated[Literal["pac", "sync"], typer.Argument(metavar="pac|sync")],
+    destination: Annotated[Path, typer.Option("-o", "--output", metavar="FILE.deb")],
+) -> None:
+    """Package a kernel module for DKMS: arm64's signer, or libbulkhead's optional one."""
+    from bulkhead_programs import dkms
+
+    output.make_way(destination)
+    dkms.package(name, destination)
+    output.print_lines([f"{destination}: builds bulkhead_{name} when it is installed"])
 
 
 def library(

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ProfileName = Annotated[
     str,
     typer.Option(
-        "--profile", metavar="pks|pku|pku-kernel|smap", help="The instructions to look for."
+        "--profile", metavar="pks|pku|pku-kernel|smap|pac", help="The instructions to look for."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON array.")]
@@ -49,15 +49,21 @@ def scan(
 ) -> None:
     """List the privileged instructions at every byte offset. Exit 1 if there are any."""
     limits.check_room_for_numpy()
-    from bulkhead_rewriter import profiles
+    from bulkhead_rewriter import container, pac, profiles
     from bulkhead_rewriter.scan import kernel_files, scan_file
     from bulkhead_rewriter.scan import scan as as_stored
     from bulkhead_rewriter.strays import with_latent
 
-    patterns = profiles.load(profile)
+    patterns = None if profile == pac.PROFILE else profiles.load(profile)
     files = [file for path in paths for file in (kernel_files(path) if path.is_dir() else [path])]
-    search = with_latent if latent else as_stored
-    hits = [hit for file in files for hit in scan_file(file, patterns, search)]
+    hits = []
+    for file in files:
+        if patterns:
+            hits += scan_file(file, patterns, with_latent if latent else as_stored)
+            continue
+        data = container.read(file)
+        with container.named(file):
+            hits += pac.scan(str(file), data)
     strays = [hit for hit in hits if not hit.intended]
     shown = strays if unintended else hits
     if as_json:
@@ -78,7 +84,7 @@ def scan(
         output.print_lines(
             [*(output.table((*_PLACE, "KIND", "WITHIN"), rows) if rows else ()), total]
         )
-    raise typer.Exit(bool(shown))
+    raise typer.Exit(any(patterns or hit.intended for hit in shown))
 
 
 def rewrite(
@@ -93,12 +99,15 @@ def rewrite(
     """Remove the unintended privileged instructions, with proofs. Exit 1 if any stay."""
     limits.check_room_for_numpy()
     from bulkhead_policy import files
-    from bulkhead_rewriter import profiles
-    from bulkhead_rewriter.rewrite import rewrite_file
+    from bulkhead_rewriter import pac, profiles
+    from bulkhead_rewriter.rewrite import replace_file, rewrite_file
 
     files.check_distinct(destination, [path])
     output.make_way(destination)
-    outcome = rewrite_file(path, destination, profiles.load(profile), drop_signature)
+    if profile == pac.PROFILE:
+        outcome = replace_file(path, destination, pac.rewrite, drop_signature)
+    else:
+        outcome = rewrite_file(path, destination, profiles.load(profile), drop_signature)
     if as_json:
         output.print_json([finding.row() for finding in outcome.findings])
     else:

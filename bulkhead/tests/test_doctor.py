@@ -35,7 +35,8 @@ def test_what_first_use_sets_up_is_no_failure_and_looking_changes_nothing(cli, t
     assert status == 0
     pending = [name for name, state in needs.items() if state.startswith("pending")]
     assert pending == [
-        *("Fact extractor", "Capture pass", "Monitor's passes", "Returns' pass", "bulkheadctl"),
+        *("Fact extractor", "Capture pass", "Monitor's passes", "Returns' pass"),
+        *("Programs' analysis", "Groups' pass", "bulkheadctl", "libbulkhead"),
         *("SVF's runtime", "Protection keys"),
     ]
     assert not (tmp_path / "cache").exists()

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,19 +33,24 @@ class Monitor:
     send_log: bool
 
 
-def _libraries(path: Path) -> list[Path]:
+def _libraries(path: Path, beside: Collection[str]) -> list[Path]:
     with path.open("rb") as stream:
         if stream.read(4) != b"\x7fELF":
             return []
     listing = process.run(["ldd", path]).stdout
-    if missing := re.search(r"(\S+) => not found", listing):
-        raise BulkheadError(f"{path}: needs {missing[1]}, which is not installed. Install it.")
+    if missing := sorted(set(re.findall(r"(\S+) => not found", listing)).difference(beside)):
+        raise BulkheadError(f"{path}: needs {missing[0]}, which is not installed. Install it.")
     return [Path(name) for name in re.findall(r"(?:=> |^\s+)(/.*) \(0x", listing, re.MULTILINE)]
 
 
-def _copy(path: Path, root: Path, guest_path: Path | None = None) -> None:
+def _copy(
+    path: Path, root: Path, guest_path: Path | None = None, beside: Collection[str] = ()
+) -> None:
     """Copy a file with its libraries. Links are followed, so the guest holds none that dangle."""
-    for origin, place in [(path, guest_path or path), *((lib, lib) for lib in _libraries(path))]:
+    for origin, place in [
+        (path, guest_path or path),
+        *((lib, lib) for lib in _libraries(path, beside)),
+    ]:
         copy = root / os.path.abspath(place).lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         # An earlier copy may be read-only.
@@ -63,15 +68,35 @@ def _add(given: Path, root: Path) -> None:
         raise BulkheadError(f"{given}: holds the guest's own files. Add a folder below it.")
     if path.is_dir():
         (root / path.relative_to("/")).mkdir(parents=True, exist_ok=True)
-        for entry in sorted(path.rglob("*")):
+        entries = sorted(path.rglob("*"))
+        names = {entry.name for entry in entries}
+        for entry in entries:
             if entry.is_dir():
                 (root / entry.relative_to("/")).mkdir(exist_ok=True)
             elif entry.is_file():
-                _copy(entry, root)
+                _copy(entry, root, beside=names)
     elif path.is_file():
         _copy(path, root)
     else:
         raise BulkheadError(f"{given}: no such file or folder. Give --add the path of one.")
+
+
+def _unpack(given: Path, root: Path) -> None:
+    """Links become relative, so that nothing written through one can leave the root."""
+    if not given.is_dir():
+        raise BulkheadError(f"{given}: is no folder. Give --root one with unpacked packages.")
+    for entry in sorted(given.rglob("*")):
+        inside = Path("/", entry.relative_to(given))
+        copy = root / inside.relative_to("/")
+        if any(inside.is_relative_to(name) for name in _RESERVED) or copy.is_symlink():
+            continue
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if entry.is_symlink() and not copy.exists():
+            target = os.path.normpath(inside.parent / entry.readlink()).lstrip("/")
+            copy.symlink_to(os.path.relpath(root.resolve() / target, copy.parent.resolve()))
+        elif entry.is_file() and not entry.is_symlink():
+            copy.unlink(missing_ok=True)
+            shutil.copy(entry, copy)
 
 
 def release(build: Path) -> str:
@@ -129,12 +154,16 @@ def pack(
     monitor: Monitor | None,
     work: Path,
     modules: Sequence[str] = (),
+    roots: Sequence[Path] = (),
+    busybox: Path | None = None,
 ) -> Path:
     """Return an initramfs, made in the empty folder `work`, that runs `command` and reboots."""
     root, packed = work / "root", work / "initramfs"
+    for path in roots:
+        _unpack(path, root)
     for path in added:
         _add(path, root)
-    _copy(process.find("busybox"), root, Path("/.bulkhead/busybox"))
+    _copy(busybox or process.find("busybox"), root, Path("/.bulkhead/busybox"))
     if package := packaged.find(build):
         package.install_modules(modules, root)
     else:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from bulkhead_policy import files, streams
 from bulkhead_policy.errors import BulkheadError
@@ -59,6 +59,9 @@ class Guest:
     audit_log: Path | None = None
     #: QEMU's CPU model and features, such as "max,-pks".
     cpu: str = "max"
+    arch: Literal["x86-64", "arm64"] = "x86-64"
+    #: Folders whose files the guest gets at its root, such as a distribution's unpacked packages.
+    roots: Sequence[Path] = ()
     #: At most this many NMIs arrive each second while the command runs. Linux takes them on CPU 0.
     nmis_per_second: int = 0
     #: Those of a package that the guest gets. It gets all of a build's.
@@ -132,6 +135,10 @@ def _check(guest: Guest) -> None:
             f"{guest.build}: has no {IMAGE}. Give a folder that `bulkhead kernel build` wrote, "
             "or an unpacked package of a kernel."
         )
+    is_arm = kconfig.read([guest.config]).get("CONFIG_ARM64") == "y"
+    if is_arm != (guest.arch == "arm64"):
+        right = "arm64" if is_arm else "x86-64"
+        raise BulkheadError(f"{guest.build}: is no kernel for {guest.arch}. Give --arch {right}.")
     wanted = {f"CONFIG_{name}": "y" for name in _OPTIONS.split()}
     if guest.cpus > 1:
         wanted["CONFIG_SMP"] = "y"
@@ -147,6 +154,21 @@ def _check(guest: Guest) -> None:
         raise BulkheadError(f"{guest.audit_log}: is also the --console file. Choose another path.")
 
 
+def _busybox(guest: Guest) -> Path:
+    if guest.arch != "arm64":
+        return process.find("busybox")
+    places = (
+        root / name
+        for root in (guest.build, *guest.roots)
+        for name in ("bin/busybox", "usr/bin/busybox")
+    )
+    if found := next(filter(Path.is_file, places), None):
+        return found
+    raise BulkheadError(
+        f"{guest.build}: has no bin/busybox. Unpack arm64's busybox-static there too."
+    )
+
+
 def _qemu_command(guest: Guest, archive: Path) -> process.Command:
     # The archive and its unpacked files are in memory together, and tmpfs may take only half.
     memory = _BASE_MEMORY_MIB + 3 * archive.stat().st_size // files.MIB
@@ -154,8 +176,9 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
     # Without ACPI, Linux learns of one CPU in each socket.
     has_acpi = kconfig.read([guest.config]).get("CONFIG_ACPI") == "y"
     cpus = f"{guest.cpus}" if has_acpi else f"{guest.cpus},sockets={guest.cpus}"
+    is_arm = guest.arch == "arm64"
     command: list[str | Path] = [
-        process.find("qemu-system-x86_64"),
+        process.find("qemu-system-aarch64" if is_arm else "qemu-system-x86_64"),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
         # With a thread for each CPU, even a stock kernel oopses when a static key flips.
         *("-accel", "tcg,thread=single", "-cpu", guest.cpu, "-smp", cpus),
@@ -163,7 +186,13 @@ def _qemu_command(guest: Guest, archive: Path) -> process.Command:
         *("-append", " ".join(boot)),
     ]
     for port in _PORTS:
-        command += ["-serial", f"file:{port}"]
+        command += (
+            ["-chardev", f"file,id={port},path={port}"] if is_arm else ["-serial", f"file:{port}"]
+        )
+    if is_arm:
+        # That board has one port of its own, of another kind.
+        ports = ",".join(f"chardev{number}={port}" for number, port in enumerate(_PORTS, 1))
+        command += ["-machine", "virt", "-device", f"pci-serial-4x,{ports}"]
     # Two cards on a hub of their own carry real traffic, none of which can leave.
     for card in ("a", "b"):
         command += ["-netdev", f"hubport,id={card},hubid=0"]
@@ -239,7 +268,16 @@ def run(guest: Guest, command: Sequence[str], stdout: Sink, stderr: Sink) -> int
     _check(guest)
     monitor = _monitor(guest)
     with scratch.folder("bulkhead-vm-") as work:
-        archive = initramfs.pack(guest.build, guest.added, command, monitor, work, guest.modules)
+        archive = initramfs.pack(
+            guest.build,
+            guest.added,
+            command,
+            monitor,
+            work,
+            guest.modules,
+            guest.roots,
+            _busybox(guest),
+        )
         for port in _PORTS:
             (work / port).touch()
         with _started(_qemu_command(guest, archive), work) as qemu:

@@ -172,7 +172,7 @@ class GuardedReturns(_Rule, frozen=True):
 class Group(_Rule, frozen=True):
     """A `[[group]]`."""
 
-    name: GroupName
+    name: str
     objects: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)]
     outside: Outside = "none"
 
@@ -402,6 +402,11 @@ class _Reader:
                 entry["objects"] = [entry["objects"]]
         seen: set[str] = set()
         for rule in self.entries(value, "group", Group):
+            try:
+                msgspec.convert(rule.name, GroupName)
+            except msgspec.ValidationError as error:
+                advice = "a group's name has 1 to 63 ASCII letters, digits, `_`, `.` and `-`."
+                raise self.error(self.find("name", rule.line), advice) from error
             if rule.name in seen:
                 raise self.error(rule.line, f"there is a group {rule.name!r} already.")
             if len(seen) == MOST_GROUPS:

@@ -10,33 +10,47 @@ from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import Policy
 from bulkhead_toolchain import cache, llvm, native, process
 
-from . import library, plan
+from . import library, plan, signing
 
 PLUGIN_SOURCES, PLUGIN = Path(__file__).with_name("plugin"), "bulkhead-groups.so"
 _STOPS_EARLY = {"-c", "-S", "-E", "-M", "-MM", "-r", "-fsyntax-only"}
 
 
-def _check(command: Sequence[str]) -> None:
+def _is_for_arm(command: Sequence[str]) -> bool:
+    """Refuse a command that cannot be served, too."""
     major = llvm.find().major
-    if f"clang version {major}." not in process.run([command[0], "--version"]).stdout:
+    said = process.run([*command, "--version"]).stdout
+    if f"clang version {major}." not in said:
         raise BulkheadError(f"{command[0]}: is not clang {major}. Give clang-{major} after `--`.")
+    is_for_arm = "Target: aarch64" in said
     for word in command:
-        if word in ("-static", "-static-pie") or word.partition("=")[0] == "-flto":
-            raise BulkheadError(f"{word}: `bulkhead cc` builds dynamic programs without LTO.")
+        if word.partition("=")[0] == "-flto":
+            raise BulkheadError(f"{word}: `bulkhead cc` builds without LTO.")
+        if word in ("-static", "-static-pie") and not is_for_arm:
+            raise BulkheadError(f"{word}: `bulkhead cc` builds dynamic programs.")
+    return is_for_arm
 
 
-def _protecting(policy: Policy, is_to_assembly: bool) -> list[str]:
-    lowered = cache.stored(msgspec.json.encode(plan.lower(policy)))
-    flags = ["-mllvm", f"-bulkhead-plan={lowered}"]
-    if policy.returns:
-        if is_to_assembly:
+def _protecting(policy: Policy, is_for_arm: bool, is_to_assembly: bool) -> list[str]:
+    if is_for_arm:
+        flags = returns.choosing(signing.returns_of(policy))
+    else:
+        lowered = cache.stored(msgspec.json.encode(plan.lower(policy)))
+        flags = [*_loading(), "-mllvm", f"-bulkhead-plan={lowered}"]
+        if policy.returns and is_to_assembly:
             raise BulkheadError("-S: returns are guarded as the code is assembled. Use -c.")
-        flags += [*returns.flags(policy.returns), "-mllvm", "-bulkhead-returns-program"]
+        flags += returns.flags(policy.returns) if policy.returns else []
+    flags += ["-mllvm", "-bulkhead-returns-program"] if policy.returns else []
     # The assembler of a `.s` file loads no plugin, and would refuse their options.
     return [
         f"-Xclang={word}" if "-mllvm" in flags[max(n - 1, 0) : n + 1] else word
         for n, word in enumerate(flags)
     ]
+
+
+def _loading() -> list[str]:
+    plugin = native.build(PLUGIN_SOURCES, PLUGIN)
+    return [f"-fplugin={plugin}", f"-fpass-plugin={plugin}"]
 
 
 def _linking(policy: Policy) -> list[str]:
@@ -51,13 +65,10 @@ def _linking(policy: Policy) -> list[str]:
 
 def command_for(policy: Policy | None, command: Sequence[str]) -> list[str]:
     """Our words come first, so that the build's own can override them."""
-    _check(command)
-    compiler, *given = command
-    plugin = native.build(PLUGIN_SOURCES, PLUGIN)
+    is_for_arm, (compiler, *given) = _is_for_arm(command), command
     # A denial is named by the debug information.
-    ours = ["-g", f"-fplugin={plugin}", f"-fpass-plugin={plugin}"]
-    ours += _protecting(policy, "-S" in given) if policy else []
+    ours = ["-g", *(_protecting(policy, is_for_arm, "-S" in given) if policy else _loading())]
     has_input = any(word == "-" or not word.startswith("-") for word in given)
-    if policy and has_input and _STOPS_EARLY.isdisjoint(given):
+    if policy and not is_for_arm and has_input and _STOPS_EARLY.isdisjoint(given):
         ours += [part for word in _linking(policy) for part in ("-Xlinker", word)]
     return [compiler, "-Qunused-arguments", *ours, *given]

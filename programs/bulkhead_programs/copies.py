@@ -1,6 +1,7 @@
 """Copies of a program's files that have no stray way to change rights."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -62,16 +63,20 @@ def _cleaned(path: Path, profile_name: str, is_trusted: bool) -> bytes:
     return b"" if edited == original else bytes(edited)
 
 
+def kept(write: Callable[[Path], None], *key: str | bytes) -> Path | None:
+    """Return what the rewriter has made for a key. `write` leaves it empty if no copy is needed."""
+    sources = Path(bulkhead_rewriter.__file__).parent
+    rewriter = (cache.tree_digest(sources, pattern) for pattern in ("*.py", "*.toml"))
+    copy = cache.Store(cache.root() / "copies").make(cache.digest(*key, *rewriter), write)
+    return copy if copy.stat().st_size else None
+
+
 def clean(path: Path, profile: str, is_trusted: bool = False) -> Path | None:
     """Return a copy, unless none is needed. A trusted file keeps its intended instructions."""
-    sources = Path(bulkhead_rewriter.__file__).parent
-    rewriter = cache.tree_digest(sources, "*.py") + cache.tree_digest(sources, "*.toml")
-    key = cache.digest(
-        cache.file_digest(path), profile, str(is_trusted), rewriter, Path(__file__).read_bytes()
-    )
 
     def write(draft: Path) -> None:
         draft.write_bytes(_cleaned(path, profile, is_trusted))
 
-    copy = cache.Store(cache.root() / "copies").make(key, write)
-    return copy if copy.stat().st_size else None
+    return kept(
+        write, cache.file_digest(path), profile, str(is_trusted), Path(__file__).read_bytes()
+    )

@@ -40,7 +40,7 @@ def read(path: Path) -> File | None:
             return File(
                 path, loader, build_id, elf["e_type"] == "ET_EXEC", uses_library, frozenset(lines)
             )
-    except ELFError:
+    except (ELFError, ValueError, OverflowError, MemoryError):
         return None
     except OSError as error:
         raise BulkheadError(f"{path}: cannot be read: {error.strerror}.") from error
@@ -49,7 +49,8 @@ def read(path: Path) -> File | None:
 def libraries(path: Path) -> dict[str, Path]:
     """Return those that a file needs, by the names that it asks for. Ours is left out."""
     listing = process.run(["ldd", path.absolute()]).stdout
-    found = dict(re.findall(r"^\s+(\S+) => (.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE))
+    rows = re.findall(r"^\s+(?:(\S+) => |(?=\S*/))(.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE)
+    found = {name or Path(place).name: place for name, place in rows if "/ld-linux" not in place}
     found.pop(library.NAME, None)
     for name, place in found.items():
         if place == "not found":

@@ -1,25 +1,16 @@
-"""Lays out the folder from which a program runs under a policy.
-
-Its script `run` sets the environment and becomes the program, so signals and the exit status need
-no passing on. The folder needs neither Python nor LLVM, and can be taken to another machine.
-"""
+"""What an x86 program needs to run under a policy."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from bulkhead_policy import files
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.model import Policy
 from bulkhead_policy.text import listed
-from bulkhead_toolchain import cache
 
-from . import copies, library, linked, plan
+from . import copies, launching, library, linked, plan
 
-SCRIPT = "run"
 #: What holds under each back end.
 PROMISES = {
     "pkeys": "each thread opens each group for itself",
@@ -32,14 +23,6 @@ _VARIABLES = {"keys": "BULKHEAD_KEYS", "code": "BULKHEAD_CODE"}
 _NO_FMA = "glibc.cpu.hwcaps=-FMA,-FMA4"
 
 
-@dataclass(frozen=True)
-class Choices:
-    backend: str
-    mode: str = "enforce"
-    audit_log: Path | None = None
-    stats: bool = False
-
-
 def available() -> list[str]:
     """Return the back ends that this machine has, the best first."""
     flags = set(Path("/proc/cpuinfo").read_text().split())
@@ -49,10 +32,9 @@ def available() -> list[str]:
 
 def choose(policy: Policy) -> str:
     """smap tells no two groups apart, and the shadow stack is one."""
-    built_in = {row.group for row in plan.built_in(policy)}
-    suits_smap = len(built_in) + bool(policy.returns) == 1 and len(plan.built_in(policy)) == len(
-        policy.groups
-    )
+    groups = {row.group for row in policy.groups}
+    is_built = len(plan.built_in(policy)) == len(policy.groups)
+    suits_smap = is_built and len(groups) + bool(policy.returns) == 1
     return next(name for name in available() if name != "smap" or suits_smap)
 
 
@@ -116,64 +98,31 @@ def _contents(policy: Policy, backend: str, program: Path, also: Sequence[Path])
             raise BulkheadError(f"{file.path}: smap needs a program that is linked with -pie.")
         others[f"programs/{file.build_id or 'none'}"] = file.path
         others |= {"lib/loader": Path(file.loader)} if backend == "smap" else {}
-    contents = {}
+    cleaned = {}
     for name, path in (ours | others).items():
         # Under pkeys the runtime disables the C library's own, once the loader has no use for them.
         is_trusted = name in ours or (backend == "pkeys" and name == "lib/libc.so.6")
-        copy = copies.clean(path, _PROFILES[backend], is_trusted)
-        if copy and name == "programs/none":
-            raise BulkheadError(f"{path}: has no build ID. Link it with --build-id.")
-        if copy or name in ours or backend == "smap":
-            contents[name] = copy or path
-    return contents
+        if copy := copies.clean(path, _PROFILES[backend], is_trusted):
+            cleaned[name] = copy
+    if "programs/none" in cleaned:
+        raise BulkheadError(f"{others['programs/none']}: has no build ID. Link it with --build-id.")
+    # The copy of a program would not find the libraries that lie beside the original.
+    needs_all = backend == "smap" or any(name.startswith("programs/") for name in cleaned)
+    return ours | (others if needs_all else {}) | cleaned
 
 
-def _script(policy: Policy, choices: Choices) -> str:
+def _lines(policy: Policy, backend: str) -> list[str]:
     taken = {row.kind: row.group for row in policy.groups if row.kind in library.TAKEOVERS}
-    settings = {
-        "BULKHEAD_BACKEND": choices.backend,
-        "BULKHEAD_MODE": choices.mode,
-        "BULKHEAD_LOG": str(choices.audit_log.absolute()) if choices.audit_log else "",
-        "BULKHEAD_STATS": "1" * choices.stats,
-        "LD_BIND_NOW": "1",
-    } | {_VARIABLES[kind]: group for kind, group in taken.items()}
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
-    lines += [
-        'BULKHEAD_FOLDER=$(CDPATH= cd -- "${0%/*}" && pwd) || exit 2',
-        "case $BULKHEAD_FOLDER in *:* | *';'*)",
-        '\techo "bulkhead: $BULKHEAD_FOLDER: the loader takes no : or ; in a path." >&2 && exit 2',
-        "esac",
-        "export BULKHEAD_FOLDER",
-        'export LD_LIBRARY_PATH="$BULKHEAD_FOLDER/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"',
-        '[ -z "$BULKHEAD_LOG" ] || : >>"$BULKHEAD_LOG" || exit 2',
-    ]
+    settings = {"BULKHEAD_BACKEND": backend, "LD_BIND_NOW": "1"}
+    lines = launching.exports(settings | {_VARIABLES[kind]: name for kind, name in taken.items()})
+    lines.append(launching.prepending("LD_LIBRARY_PATH", "$BULKHEAD_FOLDER/lib"))
     if taken:
         preloaded = ":".join([*(library.TAKEOVERS[kind] for kind in taken), library.NAME])
-        lines.append(f'export LD_PRELOAD="{preloaded}${{LD_PRELOAD:+:$LD_PRELOAD}}"')
-    if choices.backend == "smap":
+        lines.append(launching.prepending("LD_PRELOAD", preloaded))
+    if backend == "smap":
         lines.append(f'export GLIBC_TUNABLES="${{GLIBC_TUNABLES:+$GLIBC_TUNABLES:}}{_NO_FMA}"')
-    return "\n".join(["#!/bin/sh", "# Usage: run PROGRAM [ARGUMENT...]", *lines, 'exec "$@"\n'])
+    return lines
 
 
-def lay_out(
-    policy: Policy, choices: Choices, program: Path, also: Sequence[Path], output: Path | None
-) -> Path:
-    """Return the script, in the folder `output` or else in the cache."""
-    if output:
-        files.check_replaceable(output, f"lib/{library.NAME}")
-    contents, script = _contents(policy, choices.backend, program, also), _script(policy, choices)
-
-    def fill(folder: Path) -> None:
-        for name, path in contents.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(path, folder / name)
-        (folder / SCRIPT).write_bytes(os.fsencode(script))
-        for name in (*contents, SCRIPT):
-            (folder / name).chmod(0o755)
-
-    if output:
-        with files.replace_folder(output, f"lib/{library.NAME}") as draft:
-            fill(draft)
-        return output / SCRIPT
-    digests = (f"{name} {cache.file_digest(path)}" for name, path in sorted(contents.items()))
-    return cache.folder("runs", cache.digest(script, *digests), fill) / SCRIPT
+def prepare(policy: Policy, backend: str, program: Path, also: Sequence[Path]) -> launching.Folder:
+    return launching.Folder(_contents(policy, backend, program, also), _lines(policy, backend))

@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
+import debian_files
 import program_runs as runs
+from bulkhead_programs import dkms
 from program_runs import BACKENDS, DENIED, SOURCES
 
 NESTING = "before --;twice rw;once rw;after --;reading r-;"
@@ -130,3 +132,14 @@ def test_no_other_code_can_change_rights(results, backend):
         )
     else:
         assert results["make_code"] == (0, "ran\n")
+
+
+def test_the_module_narrows_a_sleepers_rights_without_mprotect(folder):
+    module = debian_files.module(debian_files.kernel(), dkms.SOURCES / "sync")
+    commands = {
+        "without": "./library protect_asleep",
+        "with": f"insmod {module} && ./library protect_asleep",
+    }
+    results = runs.run_all(folder, "pkeys", commands, [module])
+    story = "before r-\nwoken late\nafter --\nsignals 0, mprotects {}\n"
+    assert (results["without"], results["with"]) == ((0, story.format(1)), (0, story.format(0)))

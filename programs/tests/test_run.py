@@ -90,7 +90,6 @@ def test_a_program_that_would_run_unprotected_is_refused(cli, folder, tmp_path):
     for rules, cause in (
         (GROUP + 'outside = "read"', "built with another policy"),
         ('[[group]]\nname = "tls"\nobjects = "keys in OpenSSL"', "does not use libcrypto"),
-        ("", "makes no group"),
     ):
         (tmp_path / "rules").write_text(rules)
         cli.ok(
@@ -99,6 +98,10 @@ def test_a_program_that_would_run_unprotected_is_refused(cli, folder, tmp_path):
         assert cause in refusal(
             tmp_path / "policy", "./protected" if "another" in cause else "./plain"
         )
+
+
+def test_a_policy_that_protects_nothing_is_refused(cli, folder):
+    assert "Give --rules with" in cli.refuses("analyze", "plain", "-o", "empty.json", cwd=folder)
 
 
 def test_a_script_can_start_the_program(cli, folder):
@@ -148,9 +151,10 @@ def test_the_ir_comes_through_an_archive(cli, folder, tmp_path):
 
 def test_a_library_that_another_tool_has_linked_can_start_first(cli, folder, tmp_path):
     compiler = ("cc", "--policy", folder / "policy.json", "--", "clang-19")
-    cli.ok(*compiler, "-c", "-fPIC", "-Dmain=work", folder / "a b.c", "-o", "one.o", cwd=tmp_path)
+    (tmp_path / "one.c").write_text("int secret = 7;")
+    (tmp_path / "main.c").write_text(SOURCE.replace("int secret = 7", "extern int secret"))
+    cli.ok(*compiler, "-c", "-fPIC", "one.c", cwd=tmp_path)
     subprocess.run(["gcc", "-shared", "one.o", "-o", "libone.so"], cwd=tmp_path, check=True)
-    (tmp_path / "main.c").write_text("int work(); int main(int n, char **v) { return work(n, v); }")
-    cli.ok(*compiler, "-w", "main.c", "./libone.so", "-o", "main", cwd=tmp_path)
+    cli.ok(*compiler, "main.c", "./libone.so", "-o", "main", cwd=tmp_path)
     words = ("--backend", "mprotect", "--", "./main", "x")
     assert cli("run", folder / "policy.json", *words, cwd=tmp_path).returncode == 7

@@ -31,7 +31,7 @@ class Label(NamedTuple):
 
 
 @lru_cache(maxsize=1)
-def _frames(file: Elf) -> list[tuple[int, int]]:
+def frames(file: Elf) -> list[tuple[int, int]]:
     """Return the address and size of each function that has unwinding data."""
     section = file.section(".eh_frame")
     if not section or not section.is_loaded:
@@ -74,7 +74,7 @@ class Area:
             for name, info, _, _, value, size in rows.tolist()
         ]
         if file.is_linked and file.is_stripped:
-            labels += [Label(start - base, elf.STT_FUNC, size, 0) for start, size in _frames(file)]
+            labels += [Label(start - base, elf.STT_FUNC, size, 0) for start, size in frames(file)]
         inside = (label for label in labels if 0 <= label.offset < section.size)
         return sorted(inside, key=lambda label: (label.offset, label.is_function, label.name > 0))
 

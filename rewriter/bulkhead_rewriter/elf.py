@@ -1,4 +1,4 @@
-"""Reads the tables of an x86-64 ELF file as arrays.
+"""Reads the tables of a 64-bit ELF file as arrays.
 
 A distribution has millions of symbols and relocations, and pyelftools makes an object of each.
 """
@@ -21,7 +21,11 @@ SHF_ALLOC, SHF_EXECINSTR = 2, 4
 STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE, STT_TLS, STT_GNU_IFUNC = 1, 2, 3, 4, 6, 10
 PT_LOAD, PT_PHDR = 1, 6
 PF_X, PF_R = 1, 4
-_EM_X86_64, _SHN_LORESERVE = 62, 0xFF00
+EM_X86_64, EM_AARCH64, _SHN_LORESERVE = 62, 183, 0xFF00
+_MACHINES = {
+    EM_X86_64: "64-bit x86, or for arm64 --profile pac",
+    EM_AARCH64: "arm64, or for x86 another --profile",
+}
 #: `__START_KERNEL_map`.
 KERNEL_MAP = 0xFFFFFFFF80000000
 
@@ -101,15 +105,17 @@ def align_up(value: int, alignment: int) -> int:
 class Elf:
     """A file whose headers all point inside it. Errors leave its name to the caller."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, machine: int = EM_X86_64) -> None:
         if not data.startswith(b"\x7fELF"):
             raise BulkheadError(
                 "is not an ELF file. Give a module, a program, or vmlinux rather than bzImage."
             )
         self.data = data
         self.header = header = Header(*next(self._rows(HEADER, 0, 1, "the header")))
-        if header.ident[4:6] != b"\2\1" or header.machine != _EM_X86_64:
-            raise BulkheadError("is for another architecture. Give a file for 64-bit x86.")
+        if header.ident[4:6] != b"\2\1" or header.machine != machine:
+            raise BulkheadError(
+                f"is for another architecture. Give a file for {_MACHINES[machine]}."
+            )
         if header.type not in (ET_REL, ET_EXEC, ET_DYN):
             raise BulkheadError("is neither an object file nor a program. Give one of those.")
         if header.shoff and not 0 < header.shnum < _SHN_LORESERVE:
@@ -191,3 +197,10 @@ class Elf:
         """Each symbol's row, by its name."""
         names = map(self.symbol_name, self.symbols["name"].tolist())
         return {name: number for number, name in enumerate(names)}
+
+
+def require_sections(file: Elf) -> None:
+    if not file.sections:
+        raise BulkheadError(
+            "has no section table, so code and data look alike. Give a file with one."
+        )

@@ -93,7 +93,7 @@ def load(name: str) -> Profile:
     text = Path(__file__).with_name("profiles.toml").read_bytes()
     known = msgspec.toml.decode(text, type=dict[str, Profile])
     if name not in known:
-        raise BulkheadError(f"{name!r} is not a profile. Give --profile {', '.join(known)}.")
+        raise BulkheadError(f"{name!r} is not a profile. Give --profile {', '.join(known)} or pac.")
     own = known[name]
     included = [pattern for other in own.includes for pattern in known[other].patterns]
     return Profile([*included, *own.patterns], own.kaslr, own.harmless)

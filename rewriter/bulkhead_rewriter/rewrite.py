@@ -2,8 +2,9 @@
 
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -50,6 +51,7 @@ class Outcome:
     #: The bytes of stubs and trampolines, and by how much the executable memory grew.
     added: int = 0
     growth: int = 0
+    noun: str = "unintended hit"
 
     @property
     def left(self) -> list[Finding]:
@@ -58,9 +60,9 @@ class Outcome:
     @property
     def summary(self) -> str:
         counts = Counter(finding.method for finding in self.findings if finding.method)
-        total = counted(len(self.findings), "unintended hit")
+        total = counted(len(self.findings), self.noun)
         methods = ", ".join(f"{counts[name]:,} by {name}" for name in METHODS if counts[name])
-        how = f" ({methods}); the text grew by {counted(self.growth, 'byte')}" if counts else ""
+        how = f" ({methods}); the text grew by {counted(self.growth, 'byte')}" if methods else ""
         return f"removed {counts.total():,} of {total}{how}"
 
 
@@ -81,10 +83,7 @@ def _round(editor: Editor, hits: dict[Match, Hit]) -> Iterator[Finding]:
 
 
 def _check_rewritable(file: elf.Elf) -> None:
-    if not file.sections:
-        raise BulkheadError(
-            "has no section table, so code and data look alike. Give a file with one."
-        )
+    elf.require_sections(file)
     if file.is_stripped and (file.is_kernel or not file.is_linked):
         raise BulkheadError(
             "has no symbols, which are needed to find what refers to its code. Give it unstripped."
@@ -127,12 +126,20 @@ def rewrite_file(
     drop_signature: bool = False,
     kernel: Program | None = None,
 ) -> Outcome:
+    return replace_file(
+        path, output, partial(rewrite, profile=profile, kernel=kernel), drop_signature
+    )
+
+
+def replace_file(
+    path: Path, output: Path, change: Callable[[str, bytes], Outcome], drop_signature: bool = False
+) -> Outcome:
     """Write the rewritten file, compressed as the name of `output` asks."""
     files.check_writable(output)
     whole = container.read(path)
     data = container.unsigned(whole)
     with container.named(path):
-        outcome = rewrite(str(path), data, profile, kernel)
+        outcome = change(str(path), data)
     changed = outcome.data != data
     if changed and len(data) < len(whole) and not drop_signature:
         raise BulkheadError(

@@ -147,6 +147,10 @@ def analyze(given: Sequence[Path], rules: Rules) -> Policy:
     """Only globals and allocations need the inputs' IR."""
     _check_tables(rules)
     paths, members = reach.expand(given), list(_unchanged(rules))
+    if not (rules.groups or rules.returns or any(map(reach.makes_groups, paths))):
+        raise BulkheadError(
+            f"{paths[0]}: is a program, and no kernel. Give --rules with a [[group]] or [returns]."
+        )
     wanted = [
         (rule, kind, name)
         for rule in rules.groups

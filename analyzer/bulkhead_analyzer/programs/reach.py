@@ -1,6 +1,7 @@
 """Has native/ read a program's IR, and say what reaches some objects."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,9 @@ from bulkhead_toolchain import native, process, scratch
 
 SOURCE, PROGRAM = Path(__file__).with_name("native"), "bulkhead-reach"
 MAX_BYTES = 2048 * files.MIB
+#: A kernel lies in the upper half.
+_KERNEL = 1 << 63
+_DAMAGE = (OSError, ELFError, ValueError, OverflowError, MemoryError)
 
 
 class Place(Struct, frozen=True):
@@ -69,19 +73,23 @@ def is_program(path: Path) -> bool:
     try:
         with path.open("rb") as stream:
             elf = ELFFile(stream)
-            return elf["e_type"] in ("ET_DYN", "ET_EXEC") and any(elf.iter_segments("PT_DYNAMIC"))
-    except (OSError, ELFError):
+            loads = (segment["p_vaddr"] for segment in elf.iter_segments("PT_LOAD"))
+            return elf["e_type"] in ("ET_DYN", "ET_EXEC") and max(loads, default=_KERNEL) < _KERNEL
+    except _DAMAGE:
         return False
+
+
+def makes_groups(path: Path) -> bool:
+    return b"bh_group" in files.read_bytes(path, "IR or a program", MAX_BYTES)
 
 
 def _ir(path: Path) -> bytes:
     if not is_program(path):
         return files.read_bytes(path, "IR or a program", MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
-    with path.open("rb") as stream:
-        section = ELFFile(stream).get_section_by_name(".bulkhead.ir")
-        if not section:
-            raise BulkheadError(f"{path}: carries no IR. Build it with `bulkhead cc -- clang-19`.")
-        return bytes(section.data())
+    with path.open("rb") as stream, suppress(*_DAMAGE):
+        if section := ELFFile(stream).get_section_by_name(".bulkhead.ir"):
+            return bytes(section.data())
+    raise BulkheadError(f"{path}: carries no IR. Build it with `bulkhead cc -- clang-19`.")
 
 
 def expand(given: Sequence[Path]) -> list[Path]:

@@ -34,8 +34,8 @@ def patches(returns: Returns | None) -> list[Path]:
     return [FOLDER, *[FOLDER / "core"] * returns.core] if returns else []
 
 
-def flags(returns: Returns) -> list[str]:
-    """Return clang's flags for code that is to be guarded. They follow any other plugin's."""
+def choosing(returns: Returns) -> list[str]:
+    """Return clang's flags that choose the functions. They follow any other plugin's."""
     plugin, settings = native.build(PLUGIN_SOURCES, PLUGIN), [f"-bulkhead-returns={returns.scope}"]
     if returns.inline is not None:
         cold = min(returns.inline, _COLD)
@@ -43,5 +43,14 @@ def flags(returns: Returns) -> list[str]:
     return [
         *(f"-fplugin={plugin}", f"-fpass-plugin={plugin}"),
         *(word for setting in settings for word in ("-mllvm", setting)),
-        *("-fno-integrated-as", "-fbinutils-version=none", f"-B{_assembler()}"),
+    ]
+
+
+def flags(returns: Returns) -> list[str]:
+    """Return those, and the ones that guard the functions on x86."""
+    return [
+        *choosing(returns),
+        "-fno-integrated-as",
+        "-fbinutils-version=none",
+        f"-B{_assembler()}",
     ]

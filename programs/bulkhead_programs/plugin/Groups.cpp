@@ -190,11 +190,36 @@ private:
            find("functions", *Callee);
   }
 
+  /// Returns a function that calls bh_open only for a change. No access moves across it.
+  Function *opener() {
+    if (Function *Made = M.getFunction("bulkhead.open"))
+      return Made;
+    FunctionCallee Slow = M.getOrInsertFunction("bh_open", Int, Int);
+    Function *Made =
+        Function::Create(Slow.getFunctionType(), GlobalValue::InternalLinkage, "bulkhead.open", M);
+    Made->addFnAttr(Attribute::AlwaysInline);
+    Made->setDoesNotThrow();
+    auto Block = [&] { return BasicBlock::Create(M.getContext(), "", Made); };
+    BasicBlock *Start = Block(), *Change = Block(), *End = Block();
+    IRBuilder<> In(Start);
+    auto *Thread = cast<GlobalVariable>(M.getOrInsertGlobal("bh_thread", Int));
+    Thread->setThreadLocalMode(GlobalValue::InitialExecTLSModel);
+    Value *Earlier = In.CreateLoad(Int, In.CreateThreadLocalAddress(Thread), true);
+    In.CreateCondBr(In.CreateICmpEQ(Earlier, Made->getArg(0)), End, Change);
+    In.SetInsertPoint(Change);
+    In.CreateCall(Slow, Made->getArg(0));
+    In.CreateBr(End);
+    In.SetInsertPoint(End);
+    In.CreateCall(InlineAsm::get(FunctionType::get(In.getVoidTy(), false), "", "~{memory}", true));
+    In.CreateRet(Earlier);
+    return Made;
+  }
+
   Value *open(Instruction *Before, Value *Rights) {
     Build.SetInsertPoint(Before);
     if (DISubprogram *In = Before->getFunction()->getSubprogram(); In && !Before->getDebugLoc())
       Build.SetCurrentDebugLocation(DILocation::get(M.getContext(), 0, 0, In));
-    CallInst *Call = Build.CreateCall(M.getOrInsertFunction("bh_open", Int, Int), Rights);
+    CallInst *Call = Build.CreateCall(opener(), Rights);
     Call->setDoesNotThrow();
     return Call;
   }

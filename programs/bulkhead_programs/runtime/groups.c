@@ -136,10 +136,11 @@ int bh_protect(int group, int outside) {
 }
 
 int bh_group_of(const void *memory) {
-  if (is_within(memory, config.tables, ARENA_SIZE))
-    return ((char *)memory - region(0)) >> REGION_BITS;
-  return config.tables ? INSIDE(group_of(memory)) : 0;
+  return is_within(memory, config.tables, ARENA_SIZE) ? ((char *)memory - region(0)) >> REGION_BITS
+                                                      : 0;
 }
+
+bool is_grouped(const void *memory) { return config.tables && INSIDE(group_of(memory)); }
 
 void bh_retire(int number) {
   enter();

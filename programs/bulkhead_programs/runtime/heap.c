@@ -134,15 +134,32 @@ EXPORTED size_t malloc_usable_size(void *memory) {
   return class_size(header.size_class) - header.offset;
 }
 
-void bh_wiping(int by) { self.wiping += by; }
+/// One comparison sends most of `free` on: the C library's heap lies above the arena. This is out
+/// of reach until the next function is known, and while any thread wipes.
+#define OUT_OF_REACH (1ul << 47)
+static _Atomic uintptr_t lowest_plain = OUT_OF_REACH;
+static void (*next_free)(void *);
 
-EXPORTED void free(void *memory) {
+void start_heap(void) {
+  next_free = NEXT(free);
+  lowest_plain += (uintptr_t)config.tables + ARENA_SIZE - OUT_OF_REACH;
+}
+
+void bh_wiping(int by) { self.wiping += by, lowest_plain += by * OUT_OF_REACH; }
+
+__attribute__((noinline)) static void free_slowly(void *memory) {
   if (is_in_arena(memory))
     return bh_free(memory);
-  if (self.wiping && memory)
+  if (self.wiping)
     explicit_bzero(memory, malloc_usable_size(memory));
-  if (memory)
-    NEXT(free)(memory);
+  NEXT(free)(memory);
+}
+
+EXPORTED void free(void *memory) {
+  if ((uintptr_t)memory >= lowest_plain)
+    next_free(memory);
+  else if (memory)
+    free_slowly(memory);
 }
 
 /// Group 0 is the C library's heap.

@@ -7,6 +7,7 @@
 
 #include <cpuid.h>
 #include <dirent.h>
+#include <sys/ioctl.h>
 #include <sys/single_threaded.h>
 
 #define DENY_ACCESS 0x55555555u
@@ -14,8 +15,10 @@
 #define XSAVE_HEADER 512
 /// The others are kept for groups that are closed outside.
 #define MOST_RAISED 6
-#define MOST_THREADS 16384
 
+#define NARROW _IO('b', 1)
+
+_Atomic unsigned changes;
 static unsigned answers;
 
 uint32_t key_bits(int key, int right) {
@@ -36,25 +39,47 @@ bool take_keys(void) {
   while (count)
     config.all_bits |= key_bits(keys[--count], BH_WRITE);
   config.tables->closed = config.all_bits & ~key_bits(config.own_key, BH_READ);
+  config.tables->has_module = !access(SYNC_DEVICE, R_OK);
   unsigned size, unused;
   __cpuid_count(0xd, XSAVE_PKRU, size, config.pkru_offset, unused, unused);
   return true;
 }
 
+static uint32_t planned_bits(uint32_t rights) {
+  return config.planned_bits[0][(uint8_t)rights] | config.planned_bits[1][(uint8_t)(rights >> 8)] |
+         config.planned_bits[2][(uint8_t)(rights >> 16)];
+}
+
+void plan_key(int index, int key) {
+  for (int byte = 0; byte < 256; byte++)
+    config.planned_bits[index / 4][byte] |= key_bits(key, byte >> index % 4 * 2 & ACCESS);
+  config.planned_closed = config.tables->closed;
+}
+
 static uint32_t due(uint32_t pkru) {
-  uint32_t closed = config.tables->closed & ~self.opened & ~(self.is_inside ? config.own_bits : 0);
-  for (uint32_t rights = self.derived, *bits = config.planned_bits; rights; rights >>= 2, bits++)
-    closed &= ~(rights & BH_WRITE ? *bits : rights & BH_READ ? *bits & DENY_ACCESS : 0);
-  return (pkru & ~config.all_bits) | closed;
+  uint32_t opened =
+      self.opened | planned_bits(self.derived) | (self.is_inside ? config.own_bits : 0);
+  return (pkru & ~config.all_bits) | (config.tables->closed & ~opened);
 }
 
 static void put(uint32_t pkru) { asm volatile("wrpkru" ::"a"(pkru), "c"(0), "d"(0) : "memory"); }
 
+/// For bh_open. The plan's groups keep their keys, so only those bits change.
+void switch_planned(uint32_t earlier) {
+  uint32_t pkru, unused;
+  unsigned seen = changes;
+  asm volatile("rdpkru" : "=a"(pkru), "=d"(unused) : "c"(0) : "memory");
+  put((pkru | planned_bits(earlier) & config.planned_closed & ~self.opened) &
+      ~planned_bits(self.derived));
+  if (seen != changes)
+    write_pkru();
+}
+
 void write_pkru(void) {
-  unsigned changes;
+  unsigned seen;
   do {
     uint32_t pkru, unused;
-    changes = self.changes;
+    seen = changes;
     asm volatile("rdpkru" : "=a"(pkru), "=d"(unused) : "c"(0) : "memory");
     // A handler starts like that, and so does a thread that is older than the keys.
     if (pkru & config.own_bits & DENY_ACCESS)
@@ -62,7 +87,7 @@ void write_pkru(void) {
     if (due(pkru) != pkru)
       put(due(pkru));
     asm volatile("" ::: "memory");
-  } while (changes != self.changes);
+  } while (seen != changes);
 }
 
 void patch_pkru(ucontext_t *context) {
@@ -80,7 +105,6 @@ void patch_pkru(ucontext_t *context) {
 void on_sync(int number, siginfo_t *info, void *context) {
   (void)number;
   patch_pkru(context);
-  self.changes++;
   __atomic_store_n(&answers, info->si_value.sival_int, __ATOMIC_SEQ_CST);
 }
 
@@ -99,32 +123,37 @@ static bool interrupt(pid_t thread) {
   return false;
 }
 
-/// Goes over the threads until none is new, since one may start another meanwhile.
+/// A thread that starts meanwhile brings itself up to date.
 static bool interrupt_all(void) {
-  static pid_t done[MOST_THREADS];
-  int count = 1, before = 0, folder = open("/proc/self/task", O_RDONLY | O_CLOEXEC);
-  bool is_whole = folder >= 0;
-  for (done[0] = gettid(); is_whole && before != count; lseek(folder, 0, SEEK_SET)) {
-    char entries[1024] __attribute__((aligned(8)));
-    before = count;
-    for (ssize_t size; is_whole && (size = getdents64(folder, entries, sizeof(entries)));) {
-      is_whole = size > 0;
-      for (char *at = entries; is_whole && at < entries + size;) {
-        struct dirent64 *entry = (struct dirent64 *)at;
-        pid_t thread = atoi(entry->d_name), index = 0;
-        while (index < count && done[index] != thread)
-          index++;
-        if (thread && index == count)
-          is_whole = count < MOST_THREADS && interrupt(done[count++] = thread);
-        at += entry->d_reclen;
-      }
+  char entries[1024] __attribute__((aligned(8)));
+  int folder = open("/proc/self/task", O_RDONLY | O_CLOEXEC);
+  bool is_whole = true;
+  for (ssize_t size; is_whole && (size = getdents64(folder, entries, sizeof(entries)));) {
+    is_whole = size > 0;
+    for (char *at = entries; is_whole && at < entries + size;
+         at += ((struct dirent64 *)at)->d_reclen) {
+      pid_t thread = atoi(((struct dirent64 *)at)->d_name);
+      is_whole = !thread || thread == gettid() || interrupt(thread);
     }
   }
   close(folder);
   return is_whole;
 }
 
-static bool can_lower(void) { return __libc_single_threaded || config.tables->options.may_signal; }
+/// The module cannot start a write of the shadow stack again, as the signal's handler does.
+static bool has_module(void) { return config.tables->has_module && !config.shadow; }
+
+static bool narrow_all(uint32_t bits) {
+  int device = has_module() ? open(SYNC_DEVICE, O_RDONLY | O_CLOEXEC) : -1;
+  bool is_done = device >= 0 && !ioctl(device, NARROW, (unsigned long)bits);
+  if (device >= 0)
+    close(device);
+  return is_done || (config.tables->options.may_signal && interrupt_all());
+}
+
+static bool can_lower(void) {
+  return __libc_single_threaded || has_module() || config.tables->options.may_signal;
+}
 
 static void grant(int key, int outside) {
   struct tables *tables = config.tables;
@@ -138,8 +167,12 @@ static bool change_outside(int key, int outside) {
   if (outside < earlier && !can_lower())
     return false;
   grant(key, outside);
-  self.changes += outside != earlier;
-  if (outside >= earlier || __libc_single_threaded || interrupt_all())
+  changes += outside != earlier;
+  // A system call cannot fault to catch up, so those who allow signals get them here too.
+  if (outside > earlier && config.tables->options.may_signal)
+    interrupt_all();
+  if (outside >= earlier || __libc_single_threaded ||
+      narrow_all(config.tables->closed & key_bits(key, BH_WRITE)))
     return true;
   grant(key, earlier);
   return false;

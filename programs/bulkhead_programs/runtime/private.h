@@ -26,7 +26,7 @@ int bh_fresh_group(const char *name, int outside);
 void bh_retire(int group);
 /// Puts pages that are mapped already into a group.
 int bh_enclose(int group, void *start, size_t size);
-/// Returns 0 for memory that is in none.
+/// Returns 0 for memory that is from no group's heap.
 int bh_group_of(const void *memory);
 /// As bh_begin, but waits for a key, and ends the process if it cannot go on.
 void bh_await(int group, int right);

@@ -159,7 +159,7 @@ uint32_t bh_open(uint32_t rights) {
     leave();
   } else {
     self.derived = rights;
-    apply();
+    config.backend == PKEYS ? switch_planned(earlier) : apply();
   }
   return earlier;
 }
@@ -188,14 +188,31 @@ void resume(struct suspended earlier) {
   self.stepping = earlier.stepping;
 }
 
+struct beginning {
+  void *(*run)(void *), *argument;
+};
+
+static void *begin_thread(void *given) {
+  struct beginning beginning = *(struct beginning *)given;
+  free(given);
+  apply();
+  return beginning.run(beginning.argument);
+}
+
 // A new thread gets its creator's rights from the CPU.
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
                             void *(*run)(void *), void *argument) {
+  struct beginning *beginning = malloc(sizeof(*beginning));
+  if (!beginning)
+    return EAGAIN;
+  *beginning = (struct beginning){run, argument};
   struct suspended earlier = suspend();
-  pthread_t made, *result = bh_group_of(thread) ? &made : thread;
-  int error = NEXT(pthread_create)(result, attributes, run, argument);
+  pthread_t made, *result = is_grouped(thread) ? &made : thread;
+  int error = NEXT(pthread_create)(result, attributes, begin_thread, beginning);
   resume(earlier);
-  if (!error && result == &made)
+  if (error)
+    free(beginning);
+  else if (result == &made)
     *thread = made;
   return error;
 }

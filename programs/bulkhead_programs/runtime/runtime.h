@@ -41,6 +41,7 @@
 #define SIZE_CLASSES 120
 #define ACCESS (BH_READ | BH_WRITE)
 #define SYNC_SIGNAL SIGRTMAX
+#define SYNC_DEVICE "/dev/bulkhead-sync"
 
 /// It is read-only but while the runtime starts.
 struct settings {
@@ -54,9 +55,9 @@ struct settings {
   struct machine *machine;
   bool is_audit, has_stats;
   char digest[65];
-  /// The plan's groups, and the bits in PKRU of their keys.
+  /// The plan's groups; their bits in PKRU when closed; and those that each byte of rights clears.
   int planned[MOST_PLANNED];
-  uint32_t planned_bits[MOST_PLANNED];
+  uint32_t planned_closed, planned_bits[MOST_PLANNED / 4][256];
   /// That of `bulkhead run`, the audit log, and the program's file. Each may be empty.
   char folder[PATH_MAX], log[PATH_MAX], program[PATH_MAX];
 } __attribute__((aligned(PAGE)));
@@ -88,6 +89,8 @@ struct range {
 struct tables {
   pthread_mutex_t lock;
   struct bh_options options;
+  /// The optional module is loaded.
+  bool has_module;
   int group_count, range_count;
   uint64_t clock, misses;
   /// Our keys' bits in the PKRU of a thread that has nothing open.
@@ -100,7 +103,7 @@ struct tables {
 };
 
 struct thread {
-  /// The argument of the last bh_open.
+  /// The argument of the last bh_open. It comes first, since compiled code reads it to save a call.
   uint32_t derived;
   /// The bits in PKRU that `held` clears.
   uint32_t opened;
@@ -115,8 +118,6 @@ struct thread {
   bool is_inside, is_known;
   /// The signals that came while it was inside.
   uint64_t deferred;
-  /// How often another thread has changed its rights.
-  unsigned changes;
 };
 
 /// What a signal's handler or a new thread must not inherit.
@@ -127,8 +128,11 @@ struct suspended {
 
 EXPORTED extern struct settings bh_config;
 #define config bh_config
-extern __thread struct thread self;
+EXPORTED extern __thread struct thread bh_thread;
+#define self bh_thread
 extern struct bh_counts counts;
+/// How often the rights of all threads have changed.
+extern _Atomic unsigned changes;
 
 static inline struct group *group_at(int group) { return &config.tables->groups[group]; }
 static inline char *region(int group) {
@@ -158,7 +162,8 @@ void hold_or_wait(int group, int right);
 void release(int index);
 bool has_right(int group, int right);
 
-// groups.c, between `enter` and `leave`
+// groups.c. All but the first are for use between `enter` and `leave`.
+bool is_grouped(const void *memory);
 bool is_group(int group);
 int find_group(const char *name, int outside);
 int group_of(const void *memory);
@@ -167,11 +172,16 @@ int enclose(int group, char *start, size_t size);
 int tag(struct group *group, void *start, size_t size);
 void retag(struct group *group);
 
+// heap.c
+void start_heap(void);
+
 // pkeys.c
 bool take_keys(void);
 uint32_t key_bits(int key, int right);
 bool find_key(int group);
 int protect_with_key(int group, int outside);
+void plan_key(int index, int key);
+void switch_planned(uint32_t earlier);
 void write_pkru(void);
 void patch_pkru(ucontext_t *context);
 void on_sync(int number, siginfo_t *info, void *context);

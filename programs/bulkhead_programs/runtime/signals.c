@@ -52,11 +52,11 @@ void pass_on(int number, siginfo_t *info, void *context) {
     return end_by(number);
   if (action.sa_flags & SA_RESETHAND)
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-  unsigned changes = self.changes;
+  unsigned seen = changes;
   struct suspended earlier = suspend();
   action.sa_sigaction(number, info, context);
   resume(earlier);
-  if (changes != self.changes)
+  if (seen != changes)
     apply_to(context);
 }
 

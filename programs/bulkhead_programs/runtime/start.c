@@ -84,6 +84,7 @@ static void set_up(void) {
     search_code();
   if (*config.folder)
     filter_system_calls();
+  start_heap();
   prepare_reports();
   catch_signals();
 }
@@ -108,7 +109,7 @@ static void adopt(const char *plan) {
     if (group < 0 || (config.backend == PKEYS && !find_key(group)))
       bh_stop("no key is left for the group %s", name);
     group_at(group)->is_pinned = true;
-    config.planned_bits[index] = key_bits(group_at(group)->key, BH_WRITE);
+    plan_key(index, group_at(group)->key);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <bulkhead.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -239,6 +240,27 @@ static void protect_with(struct bh_options options) {
 static void protect(void) { protect_with((struct bh_options){0}); }
 static void protect_by_signal(void) { protect_with((struct bh_options){1, 100}); }
 
+static void *sleep_through(void *wake) {
+  show("before");
+  pthread_barrier_wait(&turn);
+  printf("woken %s\n",
+         poll(&(struct pollfd){(intptr_t)wake, POLLIN}, 1, -1) == 1 ? "late" : "early");
+  show("after");
+  return NULL;
+}
+
+static void protect_asleep(void) {
+  int wake[2];
+  struct bh_counts before, after;
+  make(BH_READ);
+  MUST(!pipe(wake));
+  pthread_t sleeper = start(sleep_through, wake[0]);
+  pthread_barrier_wait(&turn), bh_stats(&before);
+  MUST(!bh_protect(group, BH_NONE) && write(wake[1], "", 1) == 1);
+  pthread_join(sleeper, NULL), bh_stats(&after);
+  printf("signals %lu, mprotects %lu\n", after.signals, after.mprotects - before.mprotects);
+}
+
 static void execute_only(void) {
   MUST((group = bh_group("code", BH_EXECUTE)) > 0 && (memory = bh_map(group, 1)));
   MUST(!bh_begin(group, BH_WRITE));
@@ -382,16 +404,17 @@ int main(int count, char **words) {
   static const struct {
     const char *name;
     void (*run)(void);
-  } cases[] = {CASE(nesting),      CASE(older_thread),
-               CASE(newer_thread), CASE(handler),
-               CASE(child),        CASE(others),
-               CASE(many),         CASE(exhaustion),
-               CASE(protect),      CASE(protect_by_signal),
-               CASE(execute_only), CASE(heap),
-               CASE(storm),        CASE(view),
-               CASE(tables),       CASE(other_ways),
-               CASE(open_keys),    CASE(set_flags),
-               CASE(make_code),    CASE(own_faults)};
+  } cases[] = {CASE(nesting),       CASE(older_thread),
+               CASE(newer_thread),  CASE(handler),
+               CASE(child),         CASE(others),
+               CASE(many),          CASE(exhaustion),
+               CASE(protect),       CASE(protect_by_signal),
+               CASE(execute_only),  CASE(heap),
+               CASE(storm),         CASE(view),
+               CASE(tables),        CASE(other_ways),
+               CASE(open_keys),     CASE(set_flags),
+               CASE(make_code),     CASE(own_faults),
+               CASE(protect_asleep)};
   MUST(count == 2 && !pipe(probe) && !pthread_barrier_init(&turn, NULL, 2));
   for (size_t index = 0; index < sizeof(cases) / sizeof(*cases); index++)
     if (!strcmp(words[1], cases[index].name))

@@ -350,7 +350,7 @@ void Pointers::callLibrary(const CallBase &Call, const Function &Callee) {
     copy(special(nullptr, PerThread), node(&Call));
 
   Id Given = fresh();
-  bool IsNew = Call.returnDoesNotAlias() && !Name.contains("realloc");
+  bool Moves = Name.contains("realloc"), IsNew = Call.returnDoesNotAlias();
   if (!Kind)
     point(Given, cell(object(&Call), 0));
   for (const Use &Argument : Call.args()) {
@@ -361,7 +361,7 @@ void Pointers::callLibrary(const CallBase &Call, const Function &Callee) {
     bool IsResult = Name == "posix_memalign" || (Local && Local->getAllocatedType()->isPointerTy());
     if (IsResult && !Kind)
       store(node(Argument), Given);
-    else if (!IsNew && !isa<Function>(Argument) && !Call.doesNotCapture(Index))
+    else if (Moves || (!IsNew && !isa<Function>(Argument) && !Call.doesNotCapture(Index)))
       copy(node(Argument), Given);
     if (!Kind) {
       Id Handed = fresh();

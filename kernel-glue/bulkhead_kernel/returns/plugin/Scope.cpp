@@ -8,6 +8,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/CommandLine.h"
+#include "llvm/TargetParser/Triple.h"
 #if __has_include("llvm/Plugins/PassPlugin.h")
 #include "llvm/Plugins/PassPlugin.h"
 #else
@@ -59,12 +60,26 @@ void forbidTailCalls(Function &F) {
       Call->setTailCall(false);
 }
 
+/// On arm64 the back end adds the instructions. A function that keeps its address in x30 needs
+/// none.
+PreservedAnalyses sign(Module &M) {
+  for (Function &F : M)
+    if (!F.isDeclaration()) {
+      F.addFnAttr("sign-return-address", isInScope(F) ? "non-leaf" : "none");
+      if (!F.hasFnAttribute("sign-return-address-key"))
+        F.addFnAttr("sign-return-address-key", "a_key");
+    }
+  return PreservedAnalyses::none();
+}
+
 struct Choose : PassInfoMixin<Choose> {
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
     // The vDSO and the boot code are built with the same flags, but are not linked into the kernel.
     bool IsMonitor = StringRef(M.getSourceFileName()).contains("security/bulkhead/");
     if (!IsProgram && (M.getCodeModel() != CodeModel::Kernel || IsMonitor))
       return PreservedAnalyses::all();
+    if (Triple(M.getTargetTriple()).isAArch64())
+      return sign(M);
     // A program's calls pass no address: %al counts variadic arguments, and the loader uses %r11.
     std::string Comments = IsProgram ? "" : "# bulkhead scope " + Scope + "\n";
     for (Function &F : M)

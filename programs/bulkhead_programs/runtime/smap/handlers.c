@@ -17,13 +17,12 @@ struct frame {
   char vectors[sizeof(struct kvm_xsave)];
 };
 
-/// In the order of a ucontext_t.
-#define REGISTERS(X)                                                                               \
-  X(R8, r8)                                                                                        \
-  X(R9, r9)                                                                                        \
-  X(R10, r10) X(R11, r11) X(R12, r12) X(R13, r13) X(R14, r14) X(R15, r15) X(RDI, rdi) X(RSI, rsi)  \
-      X(RBP, rbp) X(RBX, rbx) X(RDX, rdx) X(RAX, rax) X(RCX, rcx) X(RSP, rsp) X(RIP, rip)          \
-          X(EFL, rflags)
+// clang-format off
+#define REGISTERS(X) \
+  X(R8, r8) X(R9, r9) X(R10, r10) X(R11, r11) X(R12, r12) X(R13, r13) X(R14, r14) X(R15, r15) \
+  X(RDI, rdi) X(RSI, rsi) X(RBP, rbp) X(RBX, rbx) X(RDX, rdx) X(RAX, rax) X(RCX, rcx) X(RSP, rsp) \
+  X(RIP, rip) X(EFL, rflags)
+// clang-format on
 
 static bool is_on(const stack_t *stack, uint64_t address) {
   return is_within((void *)address - 1, stack->ss_sp, stack->ss_size);

@@ -7,6 +7,7 @@
 #include "../private.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,6 +90,8 @@ static void on_free(void *key, void *group, void *data, int index, long number, 
     bh_retire((intptr_t)group);
 }
 
+static void take_all(int by);
+
 static int begin_load(void) {
   const char *name = secure_getenv("BULKHEAD_KEYS");
   if (!name || current)
@@ -101,6 +104,7 @@ static int begin_load(void) {
         &slot, &none,
         NEXT(CRYPTO_get_ex_new_index)(EX_INDEX_EVP_PKEY, 0, NULL, NULL, NULL, on_free), false,
         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  take_all(0);
   begin(group);
   return group;
 }
@@ -182,8 +186,23 @@ void *CRYPTO_secure_zalloc(size_t size, const char *file, int line) {
   return current ? bh_alloc(current, size) : NEXT(CRYPTO_secure_zalloc)(size, file, line);
 }
 
-void *CRYPTO_zalloc(size_t size, const char *file, int line) {
+static void *zalloc_slowly(size_t size, const char *file, int line);
+/// A handshake has hundreds of calls, so only a thread that takes all leads them through a check.
+static void *(*_Atomic zalloc)(size_t, const char *, int) = zalloc_slowly;
+
+void *CRYPTO_zalloc(size_t size, const char *file, int line) { return zalloc(size, file, line); }
+
+static void *zalloc_slowly(size_t size, const char *file, int line) {
   return takes_all ? bh_alloc(current, size) : NEXT(CRYPTO_zalloc)(size, file, line);
+}
+
+static void take_all(int by) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static int takers;
+  pthread_mutex_lock(&lock);
+  takes_all += by, takers += by;
+  zalloc = takers ? zalloc_slowly : NEXT(CRYPTO_zalloc);
+  pthread_mutex_unlock(&lock);
 }
 
 int CRYPTO_secure_allocated(const void *memory) {
@@ -194,15 +213,14 @@ void CRYPTO_secure_clear_free(void *memory, size_t size, const char *file, int l
   bh_group_of(memory) ? bh_free(memory) : NEXT(CRYPTO_secure_clear_free)(memory, size, file, line);
 }
 
-void CRYPTO_clear_free(void *memory, size_t size, const char *file, int line) {
-  bh_group_of(memory) ? bh_free(memory) : NEXT(CRYPTO_clear_free)(memory, size, file, line);
-}
-
 /// RSA keeps a copy of each prime with what it has worked out for it, in ordinary memory.
 void *BN_MONT_CTX_set_locked(void *kept, void *lock, const void *modulus, void *context) {
-  takes_all = current && NEXT(BN_get_flags)(modulus, BN_FLG_SECURE);
+  bool is_secret = current && NEXT(BN_get_flags)(modulus, BN_FLG_SECURE);
+  if (is_secret)
+    take_all(1);
   void *result = NEXT(BN_MONT_CTX_set_locked)(kept, lock, modulus, context);
-  takes_all = 0;
+  if (is_secret)
+    take_all(-1);
   return result;
 }
 
