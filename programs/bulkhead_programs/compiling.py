@@ -1,6 +1,7 @@
 """Turns a command of clang into one that keeps the IR, or that builds a policy in."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -19,7 +20,10 @@ _STOPS_EARLY = {"-c", "-S", "-E", "-M", "-MM", "-r", "-fsyntax-only"}
 def _is_for_arm(command: Sequence[str]) -> bool:
     """Refuse a command that cannot be served, too."""
     major = llvm.find().major
-    said = process.run([*command, "--version"]).stdout
+    # The other words could make it answer another question.
+    pairs = pairwise(command)
+    target = [w for before, w in pairs if "-target" in (before, w) or w.startswith("--target=")]
+    said = process.run([command[0], *target, "--version"]).stdout
     if f"clang version {major}." not in said:
         raise BulkheadError(f"{command[0]}: is not clang {major}. Give clang-{major} after `--`.")
     is_for_arm = "Target: aarch64" in said

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import bulkhead
 import program_runs as runs
 from program_runs import BACKENDS, DENIED, SOURCES
 
@@ -137,3 +138,10 @@ def test_the_review_tools_read_it(cli, secret, tmp_path):
     assert "policy of a program" in cli.refuses(
         "generate", policy, "--format", "blob", "-o", tmp_path / "b"
     )
+
+
+def test_so_does_the_python_api(secret):
+    policy = bulkhead.load(secret / "policy.json")
+    assert policy.why("checksum", "key") and not policy.why("echo", "key")
+    assert policy.table("groups")["name"] == ["secret"] and "checksum" in policy._repr_html_()
+    assert list(policy.graph()) == ["program"] and policy.diff(policy)["change"] == []

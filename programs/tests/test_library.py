@@ -27,6 +27,8 @@ CASES = {
     "protect": f"{STAGES}signals 0, mprotects 1;",
     "protect_by_signal": f"{STAGES}signals 1, mprotects 0;",
     "execute_only": "with a key --;evicted --;returns 42;",
+    "protect_in_use": "EBUSY;",
+    "dumping": "left out;",
     "heap": "whole;",
     "storm": "survived;",
     "other_ways": "writev -1;process_vm_readv -1;",
@@ -39,15 +41,18 @@ OTHERWISE = {
         "exhaustion": "32 held, then EOVERFLOW;",
         "protect_by_signal": CASES["protect"],
         "execute_only": None,
+        "protect_in_use": "changed;",
     },
     "pkeys": {},
     "smap": {
         **{name: CASES[name].replace("r-", "rw") for name in ("nesting", "others", "handler")},
         "exhaustion": "32 held, then EOVERFLOW;",
+        "protect_in_use": "changed;",
         **dict.fromkeys(("many", "protect", "protect_by_signal", "execute_only")),
     },
 }
 ENDINGS = ("view", "own_faults", "tables", "open_keys", "set_flags", "make_code")
+ENDINGS += ("return_with_flags", "write_control")
 
 
 @pytest.fixture(scope="module")
@@ -130,8 +135,12 @@ def test_no_other_code_can_change_rights(results, backend):
             results["make_code"].status == 2
             and "only rewritten code" in results["make_code"].output
         )
+        assert results["return_with_flags"] == (DENIED, "")
+        status, output = results["write_control"]
+        assert status == 2 and "has disabled it" in output
     else:
         assert results["make_code"] == (0, "ran\n")
+        assert results["return_with_flags"] == (0, "returned\n")
 
 
 def test_the_module_narrows_a_sleepers_rights_without_mprotect(folder):

@@ -122,6 +122,7 @@ def test_cc_takes_what_a_build_gives_a_compiler(cli, folder, tmp_path):
     source = folder / "a b.c"
     for words in (
         ["--version"],
+        ["-dumpmachine"],
         ["-E", source],
         ["-c", "empty.s"],
         ["-c", "-O0", "-MD", source, "-o", "one.o"],

@@ -264,6 +264,7 @@ def test_the_command_lists_what_stays(cli, build, tmp_path):
     assert "a system instruction must keep its place" in result.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [

@@ -56,7 +56,7 @@ static void count(int group, int right, int by) {
 
 static void count_derived(uint32_t rights, int by) {
   for (int index = 0; rights; index++, rights >>= 2)
-    count(config.planned[index], rights & ACCESS, by);
+    count(config.planned[index], rights & BH_WRITE ?: rights & BH_READ, by);
 }
 
 static void count_held(int first, int end, int by) {

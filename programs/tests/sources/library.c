@@ -261,6 +261,27 @@ static void protect_asleep(void) {
   printf("signals %lu, mprotects %lu\n", after.signals, after.mprotects - before.mprotects);
 }
 
+static void protect_in_use(void) {
+  make(BH_NONE);
+  pthread_t holder = start(hold_other, group);
+  pthread_barrier_wait(&turn);
+  puts(bh_protect(group, BH_READ) ? strerrorname_np(errno) : "changed");
+  pthread_barrier_wait(&turn), pthread_join(holder, NULL);
+  // Its end has let go of the group.
+  MUST(!bh_protect(group, BH_READ));
+}
+
+/// Linux marks what a core dump leaves out.
+static void dumping(void) {
+  char line[512], *start = NULL, *end = NULL;
+  make(BH_NONE);
+  for (FILE *maps = fopen("/proc/self/smaps", "r"); fgets(line, sizeof(line), maps);)
+    if (!strncmp(line, "VmFlags", 7) && start <= memory && memory < end)
+      puts(strstr(line, " dd") ? "left out" : "dumped");
+    else if (strchr(line, '-'))
+      sscanf(line, "%p-%p", (void **)&start, (void **)&end);
+}
+
 static void execute_only(void) {
   MUST((group = bh_group("code", BH_EXECUTE)) > 0 && (memory = bh_map(group, 1)));
   MUST(!bh_begin(group, BH_WRITE));
@@ -369,6 +390,21 @@ static void set_flags(void) {
   show("stac");
 }
 
+static void return_with_flags(void) {
+  make(BH_NONE);
+  asm volatile("mov %%rsp, %%rdx; add $-128, %%rsp; mov %%ss, %%eax; push %%rax; push %%rdx;"
+               "push $0x202; mov %%cs, %%eax; push %%rax; lea 1f(%%rip), %%rax; push %%rax;"
+               "iretq; 1:" ::
+                   : "rax", "rdx", "cc", "memory");
+  puts("returned");
+}
+
+static void write_control(void) {
+  make(BH_NONE);
+  asm volatile("mov %%cr4, %%rax; mov %%rax, %%cr4" ::: "rax");
+  puts("written");
+}
+
 static void make_code(void) {
   make(BH_NONE);
   char *code = mmap(NULL, 4096, PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -404,17 +440,19 @@ int main(int count, char **words) {
   static const struct {
     const char *name;
     void (*run)(void);
-  } cases[] = {CASE(nesting),       CASE(older_thread),
-               CASE(newer_thread),  CASE(handler),
-               CASE(child),         CASE(others),
-               CASE(many),          CASE(exhaustion),
-               CASE(protect),       CASE(protect_by_signal),
-               CASE(execute_only),  CASE(heap),
-               CASE(storm),         CASE(view),
-               CASE(tables),        CASE(other_ways),
-               CASE(open_keys),     CASE(set_flags),
-               CASE(make_code),     CASE(own_faults),
-               CASE(protect_asleep)};
+  } cases[] = {CASE(nesting),        CASE(older_thread),
+               CASE(newer_thread),   CASE(handler),
+               CASE(child),          CASE(others),
+               CASE(many),           CASE(exhaustion),
+               CASE(protect),        CASE(protect_by_signal),
+               CASE(execute_only),   CASE(heap),
+               CASE(storm),          CASE(view),
+               CASE(tables),         CASE(other_ways),
+               CASE(open_keys),      CASE(set_flags),
+               CASE(make_code),      CASE(own_faults),
+               CASE(protect_asleep), CASE(protect_in_use),
+               CASE(dumping),        CASE(return_with_flags),
+               CASE(write_control)};
   MUST(count == 2 && !pipe(probe) && !pthread_barrier_init(&turn, NULL, 2));
   for (size_t index = 0; index < sizeof(cases) / sizeof(*cases); index++)
     if (!strcmp(words[1], cases[index].name))

@@ -32,6 +32,12 @@ APART int descend(int Depth, void (*Last)()) {
   return Steps = Steps + 1;
 }
 
+/// Adds a literal to a table's second word. Both are data that looks like `paciasp`.
+extern "C" unsigned long among_code();
+asm(".text; .type among_code, %function; among_code: .cfi_startproc;"
+    "ldr w0, 1f; adr x1, 2f; ldr w1, [x1, 4]; add x0, x0, x1; ret;"
+    "1: .word 0xd503233f; 2: .word 0, 0xd503233f; .cfi_endproc");
+
 static void trace() {
   void *Frames[32];
   int Count = backtrace(Frames, 32), Plain = 0;
@@ -78,7 +84,7 @@ int main(int Count, char **Words) {
   std::thread([] { descend(4, trace); }).join();
   static bool IsChild;
   descend(2, [] { IsChild = !fork(), wait(nullptr); });
-  printf("%d steps\n", Steps);
+  printf("%d steps, data %lx\n", Steps, among_code());
   if (IsChild)
     return 0;
   if (!strcmp(Case, "smash"))
