@@ -201,6 +201,11 @@ def program():
     )
 
 
+def having(kind, otherwise):
+    """Return a policy with rows for a query."""
+    return program() if kind in ("groups", "openings") else otherwise
+
+
 def crowded():
     """The sample policy with at least two rows in every table, and a cycle of parts."""
     policy = sample()

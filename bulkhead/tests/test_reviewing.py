@@ -141,8 +141,8 @@ def test_a_question_loads_no_heavy_library(saved):
 
 
 @pytest.mark.parametrize("kind", query.TABLES)
-def test_pandas_takes_each_table_and_an_empty_one_keeps_its_columns(kind, saved):
-    policy = bulkhead.load(saved())
+def test_pandas_takes_each_table_and_an_empty_one_keeps_its_columns(kind):
+    policy = bulkhead.Policy(build.having(kind, build.sample()))
     frame = pd.DataFrame(policy.table(kind))
     assert len(frame) == len(frame.drop_duplicates()) == len(policy.query(kind)) > 0
     assert list(bulkhead.Policy(build.empty()).table(kind)) == list(frame.columns)

@@ -18,9 +18,7 @@ TYPES = {
 
 @pytest.mark.parametrize("kind", query.TABLES)
 def test_each_query_has_a_type_with_exactly_its_keys(kind):
-    rows = bulkhead.Policy(
-        build.program() if kind in ("groups", "openings") else build.crowded()
-    ).query(kind)
+    rows = bulkhead.Policy(build.having(kind, build.crowded())).query(kind)
     assert rows and all(type(row) is dict for row in rows)
     (row_type,) = typing.get_args(TYPES[kind])
     assert list(typing.get_type_hints(row_type)) == list(rows[0])

@@ -49,7 +49,7 @@ def test_filters(kind, filters, key, expected):
 
 @pytest.mark.parametrize("kind", query.TABLES)
 def test_rows_are_plain_json_with_every_key(kind):
-    rows = [query.as_row(record) for record in query.select(POLICY, kind)]
+    rows = [query.as_row(record) for record in query.select(build.having(kind, POLICY), kind)]
     assert rows == json.loads(json.dumps(rows))
     (keys,) = {tuple(row) for row in rows}
     assert set(query.TABLES[kind].columns.split()) <= set(keys)

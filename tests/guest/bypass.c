@@ -313,10 +313,14 @@ UNLOCKED_ACTION(flip_global)
 /* Shows the calling process what the kernel's root has at an address, in its own root's next page. */
 UNLOCKED_ACTION(open_root)
 {
-	pgd_t *entry = current->mm->pgd + pgd_index(number);
+	pgd_t *entry = current->mm->pgd + pgd_index(number), was;
+	static pgd_t kept;
 
 	OPTIMIZER_HIDE_VAR(entry);
-	entry[PTRS_PER_PGD] = *entry;
+	/* A second call mends it, since the monitor's pool gives the root to a later process. */
+	was = entry[PTRS_PER_PGD];
+	entry[PTRS_PER_PGD] = was.pgd == entry->pgd ? kept : *entry;
+	kept = was;
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * opener [-p PARAMETER] ADDRESS...: opens every key, and says whether it can read and write each.
- * With -p, it first gives each address to that parameter of a module.
+ * With -p, it gives each address to that parameter of a module, before and afterwards.
  */
 
 #include <fcntl.h>
@@ -52,6 +52,8 @@ int main(int argc, char **argv)
 			return 1;
 		printf("%s ", try(address, 0));
 		printf("%s\n", try(address, 1));
+		if (parameter >= 0 && dprintf(parameter, "%s", argv[i]) < 0)
+			return 1;
 	}
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "../private.h"
 
 #include <dlfcn.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -222,6 +223,18 @@ void *BN_MONT_CTX_set_locked(void *kept, void *lock, const void *modulus, void *
   if (is_secret)
     take_all(-1);
   return result;
+}
+
+/// It goes into the group with its numbers, so that whoever frees it knows what to open.
+void *BN_MONT_CTX_new(void) {
+  void *made = NEXT(BN_MONT_CTX_new)();
+  if (!made || !takes_all)
+    return made;
+  void *moved = bh_alloc(current, malloc_usable_size(made));
+  if (moved)
+    memcpy(moved, made, malloc_usable_size(made));
+  free(made);
+  return moved;
 }
 
 void BN_MONT_CTX_free(void *kept) {
