@@ -52,7 +52,7 @@ OTHERWISE = {
     },
 }
 ENDINGS = ("view", "own_faults", "tables", "open_keys", "set_flags", "make_code")
-ENDINGS += ("return_with_flags", "write_control")
+ENDINGS += ("write_control",)
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +90,8 @@ def results(cli, folder, backend):
     words = runs.pack(cli, folder, backend, "./library")
     names = [name for name, text in (CASES | OTHERWISE[backend]).items() if text]
     commands = {name: f"{words} {name}" for name in (*names, *ENDINGS)}
+    # Under QEMU, a process's own `iretq` gets it killed, so this machine is that case's control.
+    commands |= {} if backend == "pkeys" else {"return_with_flags": f"{words} return_with_flags"}
     alone = f"BULKHEAD_BACKEND={backend} ./library"
     commands |= {f"{name} alone": f"{alone} {name}" for name in ("open_keys", "other_ways")}
     return runs.run_all(folder, backend, commands)
@@ -140,6 +142,7 @@ def test_no_other_code_can_change_rights(results, backend):
         assert status == 2 and "has disabled it" in output
     else:
         assert results["make_code"] == (0, "ran\n")
+    if backend == "mprotect":
         assert results["return_with_flags"] == (0, "returned\n")
 
 
