@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import debian_files
-from bulkhead_toolchain import cache, process
+from bulkhead_programs import compiling
+from bulkhead_toolchain import cache, native, process
 
 ROOT = Path(__file__).resolve().parent.parent
 BULKHEAD = [sys.executable, "-m", "bulkhead"]
@@ -73,7 +74,11 @@ def plain(recipe: Recipe) -> Path:
         make(folder / "tree", recipe, [], recipe.program)
 
     return (
-        cache.folder("programs", cache.digest(str(tree), recipe.program), fill)
+        cache.folder(
+            "programs",
+            cache.digest(str(tree), recipe.program, native.key(compiling.PLUGIN_SOURCES)),
+            fill,
+        )
         / "tree"
         / recipe.program
     )
