@@ -66,6 +66,7 @@ def test_a_parts_tail_counts_only_at_the_end(offset, is_listed):
     assert ("e1000" in ways(policy, "outer")) == is_listed
 
 
+@pytest.mark.slow
 def test_whom_the_monitor_lets_write_is_listed_and_nobody_else_but_by_a_holder():
     for seed in range(100):
         policy, structs = random_policy(random.Random(seed))
