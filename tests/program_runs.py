@@ -41,6 +41,15 @@ def pack(cli, folder, backend, program="./protected", *options, policy="policy.j
     return shlex.join([f"{name}/run", str(program)])
 
 
+def in_each_mode(cli, folder, backend):
+    """Return the words that run the plain program, and the protected one in both modes."""
+    return {
+        "plain": "./plain",
+        "enforce": pack(cli, folder, backend),
+        "audit": pack(cli, folder, backend, "./protected", "--mode", "audit"),
+    }
+
+
 def _script(folder, commands):
     steps = (
         f"echo '<<< {name}'; ({words}) 2>&1; echo \">>> $?\"\n" for name, words in commands.items()

@@ -1,7 +1,6 @@
 """Packs a guest's root file system: busybox, the built modules, added files and one command."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Collection, Iterable, Sequence
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import ldd, process
 
 from . import packaged
 
@@ -37,10 +36,7 @@ def _libraries(path: Path, beside: Collection[str]) -> list[Path]:
     with path.open("rb") as stream:
         if stream.read(4) != b"\x7fELF":
             return []
-    listing = process.run(["ldd", path]).stdout
-    if missing := sorted(set(re.findall(r"(\S+) => not found", listing)).difference(beside)):
-        raise BulkheadError(f"{path}: needs {missing[0]}, which is not installed. Install it.")
-    return [Path(name) for name in re.findall(r"(?:=> |^\s+)(/.*) \(0x", listing, re.MULTILINE)]
+    return [place for place in ldd.libraries(path, beside).values() if place.is_absolute()]
 
 
 def _copy(

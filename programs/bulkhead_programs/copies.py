@@ -1,6 +1,6 @@
 """Copies of a program's files that have no stray way to change rights."""
 
-import logging
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import bulkhead_rewriter
 from bulkhead_policy.errors import BulkheadError
 from bulkhead_policy.text import counted
-from bulkhead_toolchain import cache, limits
+from bulkhead_toolchain import cache, limits, progress
 
 if TYPE_CHECKING:
     from bulkhead_rewriter.profiles import Profile
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 _HLT = b"\xf4"
 #: It is no instruction. runtime/smap/serve.c does a `popf` for it that leaves SMAP on.
 _POPF = b"\xd6"
-_log = logging.getLogger("bulkhead")
 
 
 def _rewritten(path: Path, data: bytes, profile: "Profile") -> bytes:
@@ -24,7 +23,7 @@ def _rewritten(path: Path, data: bytes, profile: "Profile") -> bytes:
 
     if all(hit.intended for hit in scan.scan(str(path), elf.Elf(data), profile)):
         return data
-    _log.info("Rewriting %s (once)", path)
+    progress.log.info("Rewriting %s (once)", path)
     outcome = rewrite.rewrite(str(path), data, profile)
     for finding in outcome.left:
         if not (hit := finding.hit).harmless and (finding.may_be_data or hit.field == "data"):
@@ -55,7 +54,7 @@ def _cleaned(path: Path, profile_name: str, is_trusted: bool) -> bytes:
             edited[start : start + holder.len] = _POPF if is_popf else _HLT * holder.len
             disabled += not is_popf
     if disabled:
-        _log.warning(
+        progress.log.warning(
             "%s: disabled %s that could change rights. The program ends if it reaches one.",
             path,
             counted(disabled, "instruction"),
@@ -63,11 +62,15 @@ def _cleaned(path: Path, profile_name: str, is_trusted: bool) -> bytes:
     return b"" if edited == original else bytes(edited)
 
 
+@functools.cache
+def _rewriter() -> str:
+    sources = Path(bulkhead_rewriter.__file__).parent
+    return "".join(cache.tree_digest(sources, pattern) for pattern in ("*.py", "*.toml"))
+
+
 def kept(write: Callable[[Path], None], *key: str | bytes) -> Path | None:
     """Return what the rewriter has made for a key. `write` leaves it empty if no copy is needed."""
-    sources = Path(bulkhead_rewriter.__file__).parent
-    rewriter = (cache.tree_digest(sources, pattern) for pattern in ("*.py", "*.toml"))
-    copy = cache.Store(cache.root() / "copies").make(cache.digest(*key, *rewriter), write)
+    copy = cache.Store(cache.root() / "copies").make(cache.digest(*key, _rewriter()), write)
     return copy if copy.stat().st_size else None
 
 

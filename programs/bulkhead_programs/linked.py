@@ -1,6 +1,5 @@
 """What `run` has to know of a program's file."""
 
-import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from bulkhead_policy.errors import BulkheadError
-from bulkhead_toolchain import process
+from bulkhead_toolchain import ldd
 
 from . import library, plan
 
@@ -47,12 +46,10 @@ def read(path: Path) -> File | None:
 
 
 def libraries(path: Path) -> dict[str, Path]:
-    """Return those that a file needs, by the names that it asks for. Ours is left out."""
-    listing = process.run(["ldd", path.absolute()]).stdout
-    rows = re.findall(r"^\s+(?:(\S+) => |(?=\S*/))(.+?)(?: \(0x\w+\))?$", listing, re.MULTILINE)
-    found = {name or Path(place).name: place for name, place in rows if "/ld-linux" not in place}
-    found.pop(library.NAME, None)
-    for name, place in found.items():
-        if place == "not found":
-            raise BulkheadError(f"{path}: needs {name}, which is not installed. Install it.")
-    return {name: Path(place) for name, place in found.items()}
+    """Return those that a file needs, but for ours and the loader."""
+    found = ldd.libraries(path, [library.NAME]).items()
+    return {
+        name: place
+        for name, place in found
+        if name != library.NAME and "/ld-linux" not in str(place)
+    }

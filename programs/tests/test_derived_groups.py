@@ -39,11 +39,7 @@ def vault(cli, tmp_path_factory):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_an_over_read_of_a_global_is_denied(cli, secret, backend):
-    programs = {
-        "plain": "./plain",
-        "enforce": runs.pack(cli, secret, backend),
-        "audit": runs.pack(cli, secret, backend, "./protected", "--mode", "audit"),
-    }
+    programs = runs.in_each_mode(cli, secret, backend)
     cases = ["work", *OVER_READS]
     commands = {
         f"{name} {case}": f"{words} {case}" for name, words in programs.items() for case in cases

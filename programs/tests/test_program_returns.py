@@ -16,11 +16,7 @@ def folder(cli, tmp_path_factory):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_changed_return_address_ends_the_program(cli, folder, backend):
-    programs = {
-        "plain": "./plain",
-        "enforce": runs.pack(cli, folder, backend),
-        "audit": runs.pack(cli, folder, backend, "./protected", "--mode", "audit"),
-    }
+    programs = runs.in_each_mode(cli, folder, backend)
     commands = {
         f"{n} {case}": f"{words} {case}"
         for n, words in programs.items()

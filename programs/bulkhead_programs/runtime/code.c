@@ -12,8 +12,6 @@
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 
-#define HLT 0xf4
-
 /// The loader lists the program first.
 static int find_build_id(struct dl_phdr_info *file, size_t size, void *text) {
   (void)size;

@@ -4,7 +4,6 @@
 
 #define BY_WRITE 2
 #define BY_FETCH 16
-#define HLT 0xf4
 
 static bool is_own(const void *address) {
   return is_within(address, config.tables, sizeof(*config.tables)) ||

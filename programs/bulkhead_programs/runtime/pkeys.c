@@ -62,13 +62,18 @@ static uint32_t due(uint32_t pkru) {
   return (pkru & ~config.all_bits) | (config.tables->closed & ~opened);
 }
 
+static uint32_t get(void) {
+  uint32_t pkru, unused;
+  asm volatile("rdpkru" : "=a"(pkru), "=d"(unused) : "c"(0) : "memory");
+  return pkru;
+}
+
 static void put(uint32_t pkru) { asm volatile("wrpkru" ::"a"(pkru), "c"(0), "d"(0) : "memory"); }
 
 /// For bh_open. The plan's groups keep their keys, so only those bits change.
 void switch_planned(uint32_t earlier) {
-  uint32_t pkru, unused;
   unsigned seen = changes;
-  asm volatile("rdpkru" : "=a"(pkru), "=d"(unused) : "c"(0) : "memory");
+  uint32_t pkru = get();
   put((pkru | planned_bits(earlier) & config.planned_closed & ~self.opened) &
       ~planned_bits(self.derived));
   if (seen != changes)
@@ -78,9 +83,8 @@ void switch_planned(uint32_t earlier) {
 void write_pkru(void) {
   unsigned seen;
   do {
-    uint32_t pkru, unused;
     seen = changes;
-    asm volatile("rdpkru" : "=a"(pkru), "=d"(unused) : "c"(0) : "memory");
+    uint32_t pkru = get();
     // A handler starts like that, and so does a thread that is older than the keys.
     if (pkru & config.own_bits & DENY_ACCESS)
       put(pkru = (pkru | config.own_bits) & ~(config.own_bits & DENY_ACCESS));

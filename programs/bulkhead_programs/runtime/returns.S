@@ -2,6 +2,7 @@
 
 #include <asm/unistd.h>
 
+#include "label.inc"
 #include "layout.h"
 
 .macro SAVE registers:vararg
@@ -16,12 +17,6 @@
 	popq	%\register
 	.cfi_adjust_cfa_offset -8
 	.endr
-.endm
-
-.macro LABEL name:req
-	.globl	\name
-	.hidden	\name
-\name:
 .endm
 
 // Takes the slot in %r10.

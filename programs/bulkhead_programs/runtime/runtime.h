@@ -40,6 +40,8 @@
 #define MOST_HELD 32
 #define SIZE_CLASSES 120
 #define ACCESS (BH_READ | BH_WRITE)
+/// What a disabled instruction becomes.
+#define HLT 0xf4
 #define SYNC_SIGNAL SIGRTMAX
 #define SYNC_DEVICE "/dev/bulkhead-sync"
 

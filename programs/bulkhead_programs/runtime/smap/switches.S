@@ -2,18 +2,14 @@
 
 #include <asm/unistd.h>
 
+#include "../label.inc"
+
 /// Offsets in struct kvm_regs.
 #define REGS_RSP 48
 #define REGS_RIP 128
 
-.macro ROUTINE name:req
-	.globl	\name
-	.hidden	\name
-\name:
-.endm
-
 	.text
-ROUTINE host_call
+LABEL host_call
 	movq	%rdi, %rax
 	movq	%rsi, %rdi
 	movq	%rdx, %rsi
@@ -24,7 +20,7 @@ ROUTINE host_call
 	syscall
 	ret
 
-ROUTINE become_guest
+LABEL become_guest
 	.irp register, rbx, rbp, r12, r13, r14, r15, rax
 	pushq	%\register
 	.endr
@@ -34,7 +30,7 @@ ROUTINE become_guest
 	movq	%rax, REGS_RIP(%rdi)
 	movq	%rsp, REGS_RSP(%rdi)
 	movq	%rsi, %rdi
-ROUTINE serve_afresh
+LABEL serve_afresh
 	movq	%rdi, %rsp
 .Lserve:
 	xorl	%ebp, %ebp
@@ -46,7 +42,7 @@ ROUTINE serve_afresh
 	.endr
 	ret
 
-ROUTINE start_thread
+LABEL start_thread
 	movq	%rcx, %r10
 	movl	$__NR_clone, %eax
 	syscall
@@ -55,23 +51,23 @@ ROUTINE start_thread
 	ret
 
 // Another thread may have this stack as soon as the word is zero.
-ROUTINE end_thread
+LABEL end_thread
 	movl	$0, (%rdi)
 	movq	%rsi, %rdi
 	movl	$__NR_exit, %eax
 	syscall
 
-ROUTINE end_of_handler
+LABEL end_of_handler
 	movl	$__NR_rt_sigreturn, %eax
 	syscall
 
 // The guest's `syscall` leads here. Unlike `out`, `hlt` leaves KVM nothing to finish later.
-ROUTINE system_call_entry
+LABEL system_call_entry
 	.cfi_startproc simple
 	.cfi_def_cfa rsp, 0
 	.cfi_register rip, rcx
 	hlt
-ROUTINE system_call_taken
+LABEL system_call_taken
 	jmp	system_call_entry
 	.cfi_endproc
 
