@@ -93,6 +93,7 @@ def results(folder):
         "keys": "trap/run ./dynamic keys",
         "audit": "audit/run ./dynamic smash",
         "core smash": "core/run ./dynamic smash",
+        "static unpatched": "./static smash",
         "static smash": "static-run/run ./static smash",
     }
     for name, words in SMASHES.items():
@@ -129,6 +130,7 @@ def test_a_changed_return_address_ends_the_process_and_names_the_function(result
 
 def test_so_it_does_in_a_static_program_but_not_in_an_audit(results):
     assert results["static smash"].status == ILLEGAL
+    assert results["static unpatched"].output.endswith("redirected\n")
     status, output = results["audit"]
     assert status == 0 and '"symbol":"overflow"' in output and output.endswith("redirected\n")
 
