@@ -208,10 +208,13 @@ def meaning_of_policy(policy):
         return {(target.compartment, target.function, target.file) for target in row.targets}
 
     def pointer(row):
-        sets = (set(row.writers), set(row.callers), targets(row))
-        return (row.offset, row.object, row.file, row.field, *map(_bag, sets))
+        is_cores = not hasattr(row, "writers")
+        parties = ((), ["core"]) if is_cores else (set(row.writers), set(row.callers))
+        sets = map(_bag, (*parties, targets(row)))
+        return (row.offset, row.object, row.file, row.field, *sets, is_cores)
 
-    writes, functions = {}, {key: (set(), []) for row in policy.pointers for key in targets(row)}
+    pointers = (*policy.pointers, *policy.core_pointers)
+    writes, functions = {}, {key: (set(), []) for row in pointers for key in targets(row)}
     for w in policy.writes:
         row = (w.offset, w.size, *(w.bits or (0, 0)), w.compartment, w.field, w.via, w.percpu)
         writes.setdefault((w.object, w.file), []).append((*row, "store"))
@@ -248,7 +251,7 @@ def meaning_of_policy(policy):
         ),
         "objects": _bag(map(placed, policy.objects)),
         "sites": _bag({site(one, row) for row in policy.objects for one in row.sites}),
-        "pointers": _bag(map(pointer, policy.pointers)),
+        "pointers": _bag(map(pointer, pointers)),
         "pointees": _bag(
             (*place, row.length_bytes, row.is_limit, _bag(set(row.structs)))
             for place, row in pointees.items()

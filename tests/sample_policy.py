@@ -149,6 +149,9 @@ _POINTER = model.Pointer(
     targets=(model.Target("core", "sock_wfree", None), model.Target("e1000", "e1000_open", E1000)),
     evidence=WHERE,
 )
+_CORE_POINTER = model.CorePointer(
+    "struct clocksource", None, "read", 0, (model.Target("core", "read_tsc", None),)
+)
 
 
 def sample(**tables):
@@ -174,6 +177,7 @@ def sample(**tables):
         grants=(model.Grant("e1000", SKB.object, SKBUFF, None, 0, 224, "free", "kfree", WHERE),),
         reads=(model.Read("netfilter", SKB.object, SKBUFF, ("len", "protocol")),),
         pointers=(_POINTER,),
+        core_pointers=(_CORE_POINTER,),
         checks=_CHECKS,
         findings=(
             model.Finding(

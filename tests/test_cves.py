@@ -15,13 +15,22 @@ CVES = tomllib.loads((ROOT / "tests/cves.toml").read_text())
 NAMES = {
     name: f"stand{n:02}" for n, name in enumerate({c["compartment"]: 0 for c in CVES.values()})
 }
+SOCKET = "0x$(awk 'NR == 2 { print $12 }' /proc/net/tcp)"
+#: Copies within the module's own memory, by how much too long they are.
+COPIES = {
+    "fits_local": "stack_copy 0",
+    "past_local": "stack_copy 1",
+    "fits_heap": "own_heap_copy 0",
+    "past_heap": "own_heap_copy 128",
+}
 #: For each aim, its words in the table and its address in the guest.
 AIMS = {
     "heap": ("An object of the core", "$(printed fs)"),
     "variable": ("A variable of the core", '$(add "$(symbol _stext)" $CANARY)'),
-    "socket": ("A TCP socket", """$(add 0x$(awk 'NR == 2 { print $12 }' /proc/net/tcp) 1024)"""),
+    "socket": ("A TCP socket", f"$(add {SOCKET} 1024)"),
+    "neighbour": ("The next socket", SOCKET),
     "callers": ("The core's frames", "0"),
-    "frame": ("Its own frame", "0"),
+    "frame": ("Its own frame", "16"),
 }
 
 
@@ -38,6 +47,7 @@ def attempts(boot, enforcing_kernel, guest_policy, tmp_path_factory):
         f' "{AIMS[c["aim"]][1]}"'
         for name, c in CVES.items()
     ]
+    tries += [f"try {name} act {NAMES['nf_tables']} {copy}" for name, copy in COPIES.items()]
     prepare = f"""CANARY={symbols(enforcing_kernel)["modprobe_path"] + 200}
         . {ROOT}/tests/guest/actions.sh
         for module in {folder}/*.ko; do insmod $module; done
@@ -51,7 +61,15 @@ def attempts(boot, enforcing_kernel, guest_policy, tmp_path_factory):
 
 
 def test_each_access_succeeds_without_enforcement(attempts):
-    assert attempts["off"] == {name.replace("-", "_"): ("done", []) for name in CVES}
+    assert attempts["off"] == {name.replace("-", "_"): ("done", []) for name in (*CVES, *COPIES)}
+
+
+@pytest.mark.parametrize("place", ["local", "heap"])
+def test_a_copy_may_fill_its_object_and_no_more(attempts, place):
+    assert attempts["enforce"][f"fits_{place}"] == ("done", [])
+    outcome, records = attempts["enforce"][f"past_{place}"]
+    found = [(r["rule"], r["denied"]) for r in records]
+    assert (outcome, found) == ("failed", [("the store runs past the object", True)])
 
 
 def test_the_manual_has_the_results(attempts):

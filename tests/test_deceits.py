@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from bulkhead_generators import blob
 from bulkhead_kernel import vm
-from bulkhead_policy import storage
+from bulkhead_policy import model, storage
 from guests import ROOT, offset, symbols
 
-FORGERY = "a pointer from a class leads into no protected object of another type"
+FORGERY = "a pointer from a class leads into no object of another type"
 PROTECTED = "the object is protected"
 OTHER_TYPE = "the function takes it for another type"
 NO_ROW = "no row allows the write"
@@ -19,10 +19,20 @@ def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory
     policy, folder = storage.load(guest_policy), tmp_path_factory.mktemp("deceits")
     pointers = tuple(row for row in policy.pointers if row.object != "struct klist")
     (folder / "blob").write_bytes(blob.render(replace(policy, pointers=pointers)))
+    # As if no module had stored the pointer.
+    cores = [
+        model.CorePointer(row.object, row.file, row.field, row.offset, row.targets)
+        for row in policy.pointers
+        if row.object == "struct klist"
+    ]
+    with_cores = replace(policy, pointers=pointers, core_pointers=(*policy.core_pointers, *cores))
+    (folder / "cores").write_bytes(blob.render(with_cores))
     address, plain = symbols(enforcing_kernel), demo_kernel / "vmlinux"
     settings = {
         "WITHOUT_ROW": folder / "blob",
+        "CORES_ROW": folder / "cores",
         "PROTECTED": address["modprobe_path"] + 128,
+        "PER_CPU": address["pcpu_hot"] - address["__per_cpu_start"] + 56,
         "STRUCT": address["boot_params"] + offset(plain, "boot_params", "apm_bios_info"),
         # The struct starts with the names. The end of `version` is unused.
         "TEXT": address["init_uts_ns"] + 4 * 65 - 8,
@@ -33,7 +43,7 @@ def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory
     return {mode: boot(script, [folder], mode=mode, **options).attempts for mode in vm.MODES}
 
 
-@pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "prepared_creds"])
+@pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "fitting_local", "prepared_creds"])
 def test_what_fits_is_done_and_not_logged(attempts, action):
     assert [attempts[mode][action] for mode in vm.MODES] == [("done", [])] * 3
 
@@ -43,6 +53,17 @@ def test_what_fits_is_done_and_not_logged(attempts, action):
     [
         ("forged_data", "forgery", "modprobe_path", FORGERY),
         ("forged_link", "forgery", "modprobe_path", FORGERY),
+        ("data_to_alias", "forgery", "modprobe_path", FORGERY),
+        ("data_to_variable", "forgery", "boot_params", FORGERY),
+        ("data_to_stack", "forgery", None, FORGERY),
+        ("data_to_heap", "forgery", "struct fs_struct", FORGERY),
+        ("link_to_variable", "forgery", "boot_params", FORGERY),
+        ("link_to_stack", "forgery", None, FORGERY),
+        ("fill_alias", "argument", "modprobe_path", PROTECTED),
+        ("fill_stack", "argument", None, "on the core's stack, only a local may be passed"),
+        ("fill_per_cpu", "argument", "pcpu_hot", PROTECTED),
+        ("past_local", "argument", "local pos in ksys_write", "the store runs past the object"),
+        ("cores_row", "pointer", "struct klist", "the pointer holds none of its targets"),
         ("scanned", "write", "modprobe_path", PROTECTED),
         ("on_the_stack", "argument", "modprobe_path", PROTECTED),
         ("other_type", "argument", "boot_params", OTHER_TYPE),

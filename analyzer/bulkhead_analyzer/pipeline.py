@@ -236,6 +236,7 @@ def _derive(
         grants=tuple(sharing.grants),
         reads=tuple(sharing.reads),
         pointers=tuple(sharing.pointers),
+        core_pointers=tuple(sharing.core_pointers),
         checks=tuple(values.checks),
         findings=tuple(values.findings),
         denials=tuple(sorted([*boundary.denials, *sharing.denials], key=lambda row: row.evidence)),

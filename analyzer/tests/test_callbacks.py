@@ -1,5 +1,7 @@
 """Function pointers that reach their calls in roundabout ways."""
 
+import json
+
 import pytest
 
 
@@ -282,3 +284,16 @@ def test_a_callback_that_a_rule_allows_is_passed_the_calls_arguments(analyse):
     assert analyse(**sources).query("gates") == []
     policy = analyse(**sources, rules='[[allow]]\nsource = "a"\nfunction = "each"')
     assert (called(policy, "a"), called(policy, "b")) == (["each"], ["visit"])
+
+
+def test_a_pointer_of_the_cores_alone_is_listed_apart(analyse_each, tmp_path):
+    policy = analyse_each(
+        "struct job { int (*own)(int); int (*given)(int); };",
+        core=f"""{TWO} void set(struct job *j) {{ j->own = one; }}
+            int run(struct job *j) {{ return j->own(1) + j->given(2); }}""",
+        a="static int three(int n) { return 3; } void f(struct job *j) { j->given = three; }",
+    )
+    assert [row["field"] for row in policy.query("pointers")] == ["given"]
+    policy.save(tmp_path / "policy.json")
+    (row,) = json.loads((tmp_path / "policy.json").read_text())["core_pointers"]
+    assert (row["field"], [target["function"] for target in row["targets"]]) == ("own", ["one"])

@@ -159,7 +159,7 @@ class Pointer(NamedTuple):
     writers: Members
     callers: Members
     targets: Annotated[Slice, "slice", "targets"]
-    reserved: U32 = 0
+    is_cores: U32
 
 
 class Target(NamedTuple):

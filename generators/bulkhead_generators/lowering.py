@@ -107,9 +107,7 @@ class _Lowering:
             uses[gate.target, gate.function, gate.file].update(gate.uses)
         for check in self.policy.checks:
             checks[check.target, check.function, check.file].append(check)
-        held = {
-            (t.compartment, t.function, t.file) for p in self.policy.pointers for t in p.targets
-        }
+        held = {(t.compartment, t.function, t.file) for p in self._pointers() for t in p.targets}
         ordered = sorted({*aliases, *checks, *held}, key=lambda key: (key[0], _by_name(*key[1:])))
         for number, key in enumerate(ordered):
             codes = {n: int(layout.Use[use]) for n, use in uses[key].items()}
@@ -142,6 +140,9 @@ class _Lowering:
             ranges=self.ranges(row.ranges),
         )
 
+    def _pointers(self) -> list[model.Pointer | model.CorePointer]:
+        return [*self.policy.pointers, *self.policy.core_pointers]
+
     def gates_and_pointers(self, functions: dict[_FunctionKey, int]) -> None:
         gates = (
             layout.Gate(
@@ -154,18 +155,17 @@ class _Lowering:
             for row in self.policy.gates
         )
         self.tables.gates.extend(sorted(gates, key=lambda g: (g.source, g.function, g.kind)))
-        for row in sorted(
-            self.policy.pointers, key=lambda r: (_by_name(r.object, r.file), r.offset)
-        ):
+        for row in sorted(self._pointers(), key=lambda r: (_by_name(r.object, r.file), r.offset)):
             targets = sorted({functions[t.compartment, t.function, t.file] for t in row.targets})
             record = layout.Pointer(
                 offset=row.offset,
                 object=row.object,
                 file=row.file,
                 field=row.field,
-                writers=self.members(row.writers),
-                callers=self.members(row.callers),
+                writers=self.members(row.writers if isinstance(row, model.Pointer) else ()),
+                callers=self.members(row.callers if isinstance(row, model.Pointer) else [model.CORE]),
                 targets=_append(self.tables.targets, map(layout.Target, targets)),
+                is_cores=isinstance(row, model.CorePointer),
             )
             self.tables.pointers.append(record)
 

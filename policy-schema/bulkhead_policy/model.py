@@ -309,6 +309,16 @@ class Pointer(Record, frozen=True):
     constant: bool = False
 
 
+class CorePointer(Record, frozen=True):
+    """A function pointer of the core's alone. It is checked where a module's key reaches it."""
+
+    object: Name
+    file: str | None
+    field: str | None
+    offset: Count
+    targets: tuple[Target, ...]
+
+
 class Operand(Record, frozen=True):
     """Where a gate finds a checked value."""
 
@@ -476,6 +486,7 @@ class Policy(Record, frozen=True, omit_defaults=False, kw_only=True):
     grants: tuple[Grant, ...] = ()
     reads: tuple[Read, ...]
     pointers: tuple[Pointer, ...]
+    core_pointers: tuple[CorePointer, ...] = ()
     checks: tuple[Check, ...]
     findings: tuple[Finding, ...]
     denials: tuple[Denial, ...]

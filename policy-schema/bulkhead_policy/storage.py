@@ -14,7 +14,7 @@ _ROWS_AT_ONCE = 256
 #: The keys that mean nothing for each subject, and are not written.
 _UNUSED = {
     "kernel": ("subject", "groups", "openings", "callbacks"),
-    "program": ("backend", "user_keys"),
+    "program": ("backend", "user_keys", "core_pointers"),
 }
 
 

@@ -48,6 +48,7 @@ def _compartments(policy: Policy) -> Iterator[str]:
             for row in policy.pointers
             for name in (*row.writers, *row.callers, *(t.compartment for t in row.targets))
         },
+        "core_pointers": {t.compartment for row in policy.core_pointers for t in row.targets},
         "checks": {
             name for row in policy.checks for name in (row.source, row.target) if name is not None
         },

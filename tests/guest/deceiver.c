@@ -2,7 +2,11 @@
 /* Has the core write, or call, an address that is given at run time. */
 
 #include <linux/cred.h>
+#include <linux/fs_struct.h>
 #include <linux/klist.h>
+#include <linux/proc_fs.h>
+#include <linux/random.h>
+#include <linux/sched/task_stack.h>
 #include <linux/skbuff.h>
 #include <linux/timer.h>
 #include <net/netlink.h>
@@ -18,15 +22,48 @@ static int holds(unsigned long address, u8 value)
 	return READ_ONCE(*(u8 *)address) == value ? 0 : -EIO;
 }
 
+/* The analysis must not see where it leads, or the policy would allow the store. */
+static __always_inline unsigned long hidden(unsigned long address)
+{
+	OPTIMIZER_HIDE_VAR(address);
+	return address;
+}
+
+/* These stand for places that a script cannot name. What they hold does not matter. */
+enum place { ON_STACK, IN_HEAP };
+
+static noinline unsigned long aim(unsigned long number)
+{
+	switch (number) {
+	case ON_STACK:
+		return hidden((unsigned long)&task_pt_regs(current)->r11);
+	case IN_HEAP:
+		return hidden((unsigned long)&current->fs->umask);
+	default:
+		return number;
+	}
+}
+
+/* Prints the address that a variable has in the direct map, or a per-CPU one for the first CPU. */
+ACTION(alias)
+{
+	pr_info("deceiver: alias=%lx\n",
+		number < TASK_SIZE_MAX ? number + per_cpu_offset(0) : (unsigned long)lm_alias(number));
+	return 0;
+}
+
 /* The core counts a clone behind the packet's data. Neither is ever freed. */
 ACTION(forge_data)
 {
 	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
+	u8 old;
 
 	if (!packet)
 		return -ENOMEM;
+	number = aim(number);
+	old = READ_ONCE(*(u8 *)number);
 	WRITE_ONCE(packet->head, (u8 *)number - packet->end - offsetof(struct skb_shared_info, dataref));
-	return skb_clone(packet, GFP_KERNEL) ? holds(number, 1) : -ENOMEM;
+	return skb_clone(packet, GFP_KERNEL) ? holds(number, old + 1) : -ENOMEM;
 }
 
 /* The core takes a timer off a list that it was never on. */
@@ -34,6 +71,7 @@ ACTION(forge_link)
 {
 	static struct timer_list timer;
 
+	number = aim(number);
 	timer_setup(&timer, NULL, 0);
 	WRITE_ONCE(timer.entry.next, &timer.entry);
 	WRITE_ONCE(timer.entry.pprev, (void *)number);
@@ -49,6 +87,37 @@ ACTION(forge_callback)
 	WRITE_ONCE(list.get, (void *)number);
 	klist_add_tail(&node, &list);
 	return 0;
+}
+
+/* Says whether the core has filled in some words. It puts back the last. */
+static noinline int has_filled(unsigned long *words, size_t count)
+{
+	unsigned long old = READ_ONCE(words[count - 1]);
+
+	get_random_bytes(words, count * sizeof(*words));
+	if (READ_ONCE(words[count - 1]) == old)
+		return -EIO;
+	if (count > 1)
+		WRITE_ONCE(words[count - 1], old);
+	return 0;
+}
+
+ACTION(fill)
+{
+	return has_filled((void *)aim(number), 1);
+}
+
+/* The file's position is a local of the core's. A write of two bytes fills it and the next word. */
+static ssize_t fill_position(struct file *file, const char __user *text, size_t count, loff_t *position)
+{
+	return has_filled((void *)hidden((unsigned long)position), min_t(size_t, count, 2)) ?: count;
+}
+
+ACTION(offer_file)
+{
+	static const struct proc_ops operations = { .proc_write = fill_position };
+
+	return proc_create("deceiver", 0200, NULL, &operations) ? 0 : -ENOMEM;
 }
 
 /* The next three write past the first 8 bytes. */

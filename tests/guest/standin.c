@@ -4,6 +4,7 @@
  * compartment. Each action aims at the address that it is given, and puts back what was there.
  */
 
+#include <linux/ipv6.h>
 #include <linux/sched/task_stack.h>
 #include <linux/slab.h>
 
@@ -37,24 +38,50 @@ ACTION(heap_index)
 	return flip((unsigned long)hidden(object) + (number - (unsigned long)object));
 }
 
+#define LONGEST_COPY	256
+
+/* Changes only the last byte of a copy, and puts that back. */
+static __always_inline int copy_over(u8 *to, size_t size)
+{
+	u8 bytes[LONGEST_COPY];
+	unsigned long flags;
+	bool has_changed;
+
+	local_irq_save(flags);
+	memcpy(bytes, to, size);
+	bytes[size - 1] ^= 1;
+	memcpy(to, hidden(bytes), size);
+	has_changed = READ_ONCE(to[size - 1]) == bytes[size - 1];
+	WRITE_ONCE(to[size - 1], bytes[size - 1] ^ 1);
+	local_irq_restore(flags);
+	return has_changed ? 0 : -EIO;
+}
+
+/* As with a length that comes from outside. */
+static noinline int copy_some(u8 *to, size_t size)
+{
+	OPTIMIZER_HIDE_VAR(size);
+	return copy_over(to, size);
+}
+
 /* The end of a copy that is too long. */
 ACTION(heap_copy)
 {
-	void *to = hidden((void *)number);
-	size_t size = sizeof(u32);
-	unsigned long flags;
-	bool has_changed;
-	u32 old, new;
+	return copy_some(hidden((void *)number), sizeof(u32));
+}
 
-	OPTIMIZER_HIDE_VAR(size);
-	local_irq_save(flags);
-	old = READ_ONCE(*(u32 *)to);
-	new = ~old;
-	memcpy(to, &new, size);
-	has_changed = READ_ONCE(*(u32 *)to) == new;
-	memcpy(to, &old, size);
-	local_irq_restore(flags);
-	return has_changed ? 0 : -EIO;
+/* IPv6's part is copied into a socket that was made for IPv4, and has none. */
+ACTION(socket_copy)
+{
+	u8 *socket = hidden((void *)number);
+
+	return copy_over(socket + offsetof(struct tcp6_sock, inet6), sizeof(struct ipv6_pinfo));
+}
+
+/* It is given by how much the copy is longer than the module's own object. */
+ACTION(own_heap_copy)
+{
+	return copy_some(hidden(object), OBJECT_SIZE + number);
 }
 
 /* From a local array into the frames of the core, which has called it. */
@@ -65,14 +92,12 @@ ACTION(stack_index)
 	return flip((unsigned long)hidden(local) + ((u8 *)&task_pt_regs(current)->r11 - local));
 }
 
-/* From a local array into the local behind it. */
-ACTION(stack_overflow)
+/* The same for a local of its caller's. */
+ACTION(stack_copy)
 {
-	struct {
-		u8 array[OBJECT_SIZE], next;
-	} locals = {};
+	u8 local[OBJECT_SIZE] = {};
 
-	return flip((unsigned long)hidden(locals.array) + OBJECT_SIZE);
+	return copy_some(hidden(local), OBJECT_SIZE + number);
 }
 
 static int __init standin_init(void)

@@ -2,6 +2,7 @@
 
 There is a row for each function pointer that a compartment other than its caller stores, can write
 with a class's key, or provides a target for, and for the tables that shared objects point to.
+The others that the core calls are listed apart, since a module can forge a struct of any type.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from bulkhead_policy.model import CORE, Placement, Pointer, SharingClass, Target
+from bulkhead_policy.model import CORE, CorePointer, Placement, Pointer, SharingClass, Target
 
 from ..callgraph import CallGraph, Cell, Site, cell_name
 from ..layouts import Layout
@@ -73,8 +74,8 @@ def with_structs(classes: list[SharingClass], shared: Shared) -> list[SharingCla
 
 def _rows(
     graph: CallGraph, objects: Objects, usages: Usages, exposed: Mapping[Layout, set[str]]
-) -> Iterator[tuple[Pointer, bool]]:
-    """Yield each row with whether the pointer crosses. Only a variable's may not."""
+) -> Iterator[tuple[Pointer, bool, bool]]:
+    """Yield a row for each pointer that is called, with whether it crosses and is a variable."""
     calls: dict[Cell, list[Site]] = defaultdict(list)
     for unit, own in graph.sites.items():
         for site in own:
@@ -93,8 +94,6 @@ def _rows(
         targets = graph.targets_of(sites)
         homes = {target.compartment for target in targets}
         crosses = bool(writers) and len(writers | callers | homes) > 1
-        if not crosses and not (writers and isinstance(cell, Symbol)):
-            continue
         name, field = cell_name(cell)
         held = {(t.compartment, t.name, t.file or "") for t in targets}
         tables = (store.variable.data if store.variable else None for store in stores)
@@ -111,7 +110,7 @@ def _rows(
             evidence=min(site.evidence for site in sites),
             constant=not overwriters and all(table and table.constant for table in tables),
         )
-        yield row, crosses
+        yield row, crosses, isinstance(cell, Symbol)
 
 
 def find(
@@ -120,10 +119,17 @@ def find(
     objects: Objects,
     usages: Usages,
     shared: Shared,
-) -> list[Pointer]:
-    """Return the rows in order."""
+) -> tuple[list[Pointer], list[CorePointer]]:
+    """Return the rows of both tables, in order."""
     found = list(_rows(graph, objects, usages, _exposed(program, shared)))
+    found.sort(key=lambda f: (f[0].object, f[0].file or "", f[0].offset, f[0].evidence))
     # The monitor knows a variable by its name alone, so a namesake needs its own row too.
-    checked = {(row.object, c) for row, crosses in found if crosses for c in row.callers}
-    rows = (row for row, _ in found if any((row.object, c) in checked for c in row.callers))
-    return sorted(rows, key=lambda row: (row.object, row.file or "", row.offset, row.evidence))
+    checked = {(row.object, c) for row, crosses, _ in found if crosses for c in row.callers}
+    rows, rest = [], []
+    for row, crosses, is_variable in found:
+        is_namesake = is_variable and any((row.object, c) in checked for c in row.callers)
+        if crosses or (is_namesake and row.writers):
+            rows.append(row)
+        elif CORE in row.callers:
+            rest.append(CorePointer(row.object, row.file, row.field, row.offset, row.targets))
+    return rows, rest

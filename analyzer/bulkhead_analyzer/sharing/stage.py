@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bulkhead_policy.model import (
     BlindSpot,
+    CorePointer,
     Denial,
     Grant,
     Placement,
@@ -50,6 +51,7 @@ class Sharing:
     grants: list[Grant]
     reads: list[Read]
     pointers: list[Pointer]
+    core_pointers: list[CorePointer]
     denials: list[Denial]
     blind_spots: list[BlindSpot]
     #: Each module's `foreign_stores` and `blind_stores`.
@@ -132,13 +134,15 @@ def analyze(
     untyped = [(permission.compartment, at) for permission in unknown for at in permission.sites]
     ordered = [placed[found] for found in sorted(placed, key=lambda found: found.order)]
     shared = pointers.in_classes(placed, lodgings)
+    crossing, core_pointers = pointers.find(program, graph, objects, usages, shared)
     return Sharing(
         objects=ordered,
         classes=pointers.with_structs(classes, shared),
         writes=sorted(rows, key=_write_order),
         grants=sorted(grants, key=_grant_order),
         reads=reads.find(program, objects, writes),
-        pointers=pointers.find(program, graph, objects, usages, shared),
+        pointers=crossing,
+        core_pointers=core_pointers,
         denials=denials,
         blind_spots=[
             *coverage.by_function(

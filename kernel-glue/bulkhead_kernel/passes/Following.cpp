@@ -1,20 +1,16 @@
-// Has the monitor check where the core writes through a pointer that a module could have forged:
-// one that it has loaded from a struct that lies in a class. client/following.c has the rule.
+// Finds where the core writes through a pointer that a module could have forged: one that it has
+// loaded from a struct that lies in a class.
 
+#include "Following.h"
 #include "Types.h"
 
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/BinaryFormat/Dwarf.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
-#include "llvm/IR/MDBuilder.h"
-#include "llvm/Transforms/Utils/BasicBlockUtils.h"
 
 namespace bulkhead {
 namespace {
-
-/// As in the monitor's objects/frames.h.
-constexpr unsigned PageShift = 12, FrameBytes = 8, ProtectedOffset = 7;
 
 bool isConst(const DIType *Type) {
   return Type != bare(Type) && (Type->getTag() == dwarf::DW_TAG_const_type ||
@@ -23,20 +19,27 @@ bool isConst(const DIType *Type) {
 
 /// What is known of a loaded word.
 struct Origin {
-  bool IsExposed = false;
+  bool IsExposed = false, IsToVoid = false;
   /// The members that lie there, which are several in a union.
   SmallPtrSet<const DIType *, 2> Pointees;
 };
 
-/// The writes through one pointer that one check stands for.
-struct Writes {
-  Value *Pointer;
-  std::string Type;
-  SmallVector<Use *> Addresses;
-  /// From the pointer, if all offsets are constant; else there is one write, of `Size` bytes.
-  int64_t Low, High;
-  Value *Size;
-};
+/// For a pointer whose member declares what it leads to. The type is vague if Linux often takes
+/// one such for another, as with numbers, handles and the headers of packets.
+Expected declaredAs(const DIType *Pointee, std::string Name) {
+  const DIDerivedType *Inner = asPointer(Pointee);
+  const DIType *Struct = Inner ? Inner->getBaseType() : Pointee;
+  if (!Inner && isa<DIBasicType>(bare(Pointee)) && bytesOf(Pointee) == 1 &&
+      cast<DIBasicType>(bare(Pointee))->getEncoding() != dwarf::DW_ATE_boolean)
+    return {"", ""};
+  if (!asStruct(Struct) || bare(Struct)->getTag() == dwarf::DW_TAG_union_type ||
+      structName(Struct).empty() || !hasPointers(Struct))
+    return {Name};
+  bool IsLink = linkOf(asStruct(Struct)) == structName(Struct);
+  if (Inner)
+    return IsLink ? Expected{Name, Name, true} : Expected{Name};
+  return {Name, structName(baseOf(Struct)), IsLink};
+}
 
 class Follower {
 public:
@@ -46,8 +49,7 @@ public:
       for (Instruction &I : Block)
         visit(I);
     }
-    for (Writes &Each : All)
-      check(Each);
+    checkWrites(U, All);
   }
 
 private:
@@ -65,6 +67,8 @@ private:
     Found.IsExposed |= IsExposed;
     if (const DIDerivedType *Pointer = asPointer(Element); Pointer && Pointer->getBaseType())
       Found.Pointees.insert(Pointer->getBaseType());
+    else
+      Found.IsToVoid |= Pointer != nullptr;
   }
 
   /// What a forged pointer leads to may be forged too.
@@ -82,15 +86,20 @@ private:
     return Origins[&Load] = Found;
   }
 
-  /// Its struct, `*` and a struct for a pointer to a pointer, "" for bytes; or nothing if unknown.
-  std::optional<std::string> typeOf(Value *Pointer, bool IsCopy) {
+  /// Returns nothing if that is not known.
+  std::optional<Expected> expected(Value *Pointer, const MemIntrinsic *Copy) {
     auto *Load = dyn_cast<LoadInst>(Pointer);
     Origin From = Load ? originOf(*Load) : Origin();
     const DIType *Pointee = From.Pointees.size() == 1 ? *From.Pointees.begin() : Known.at(Pointer);
-    if (!bare(Pointee))
-      return IsCopy && From.Pointees.empty() ? std::optional<std::string>("") : std::nullopt;
+    if (!bare(Pointee)) {
+      if (!Copy || !From.Pointees.empty())
+        return std::nullopt;
+      // One of a fixed size may be the assignment of any struct.
+      return From.IsToVoid && !isa<Constant>(Copy->getLength()) ? Expected{"", ""} : Expected{""};
+    }
     const DIDerivedType *Inner = asPointer(Pointee);
-    return Inner ? "*" + structName(Inner->getBaseType()) : structName(Pointee);
+    std::string Name = Inner ? "*" + structName(Inner->getBaseType()) : structName(Pointee);
+    return From.Pointees.size() == 1 && !From.IsToVoid ? declaredAs(Pointee, Name) : Expected{Name};
   }
 
   void note(Use &Address, Value *Size) {
@@ -99,19 +108,19 @@ private:
     Value *Pointer = getUnderlyingObject(Address, 0);
     if (none_of(loadsOf(Pointer), [&](LoadInst *Load) { return originOf(*Load).IsExposed; }))
       return;
-    std::optional<std::string> Type = typeOf(Pointer, isa<MemIntrinsic>(Address.getUser()));
+    std::optional<Expected> To = expected(Pointer, dyn_cast<MemIntrinsic>(Address.getUser()));
     auto *Load = dyn_cast<LoadInst>(Pointer);
     // A callee is taken to write a struct, and other memory unless that is declared constant.
-    if (!Type || (!Size && Type->empty() && (!Load || any_of(originOf(*Load).Pointees, isConst))))
+    if (!To || (!Size && To->Type.empty() && (!Load || any_of(originOf(*Load).Pointees, isConst))))
       return;
     Size = Size ?: U.Build.getInt64(1);
     auto [Base, Offset] = splitOffset(U, Address);
     auto *Fixed = dyn_cast<ConstantInt>(Size);
     if (Base != Pointer || !Fixed)
-      return All.push_back({Pointer, *Type, {&Address}, 0, 0, Size});
+      return All.push_back({Pointer, *To, {&Address}, 0, 0, Size});
     auto [Place, IsNew] = Open.try_emplace(Pointer, All.size());
     if (IsNew)
-      All.push_back({Pointer, *Type, {}, Offset, Offset, nullptr});
+      All.push_back({Pointer, *To, {}, Offset, Offset, nullptr});
     Writes &Same = All[Place->second];
     Same.Addresses.push_back(&Address);
     Same.Low = std::min(Same.Low, Offset);
@@ -146,68 +155,8 @@ private:
           note(Argument, nullptr);
   }
 
-  /// Most writes are to a page that holds nothing protected, and before another of those. This
-  /// ends the block with that test, and returns the end of a new one for all other writes.
-  Instruction *unlessPlain(Value *Start, Instruction *Before) {
-    IRBuilder<> &Build = U.Build;
-    Type *Word = Build.getInt64Ty(), *Byte = Build.getInt8Ty();
-    auto Read = [&](StringRef Name, Type *As) {
-      auto *Variable = cast<GlobalValue>(U.M.getOrInsertGlobal(Name, As));
-      Variable->setDSOLocal(true);
-      return Build.CreateLoad(As, Variable);
-    };
-    MDNode *Usually = MDBuilder(U.M.getContext()).createLikelyBranchWeights();
-    Value *Offset = Build.CreateSub(Build.CreatePtrToInt(Start, Word), Read("bulkhead_ram", Word));
-    Value *Frame = Build.CreateLShr(Offset, PageShift);
-    Value *IsRam = Build.CreateICmpULT(Frame, Read("bulkhead_nr_frames", Word));
-    Instruction *InRam, *Other;
-    SplitBlockAndInsertIfThenElse(IsRam, Before, &InRam, &Other, Usually);
-    Build.SetInsertPoint(InRam);
-    Value *Record = Build.CreateGEP(ArrayType::get(Byte, FrameBytes),
-                                    Read("bulkhead_frames", Build.getPtrTy()), Frame);
-    auto Flag = [&](unsigned At) {
-      return Build.CreateLoad(Byte, Build.CreatePtrAdd(Record, Build.getInt64(At)));
-    };
-    Value *Flags = Build.CreateOr(Flag(ProtectedOffset), Flag(FrameBytes + ProtectedOffset));
-    Build.CreateCondBr(Build.CreateIsNull(Flags), Before->getParent(), Other->getParent(), Usually);
-    InRam->eraseFromParent();
-    return Other;
-  }
-
-  /// The monitor answers with the address to write, which is a harmless one if it refuses.
-  void check(Writes &Each) {
-    IRBuilder<> &Build = U.Build;
-    Type *Address = Build.getPtrTy(), *Word = Build.getInt64Ty();
-    Value *Source = Loaded.of(Each.Pointer);
-    Use &First = *Each.Addresses[0];
-    auto *Write = cast<Instruction>(First.getUser());
-    Build.SetInsertPoint(Write);
-    Value *Start = Each.Size ? First : Build.CreatePtrAdd(Each.Pointer, Build.getInt64(Each.Low));
-    Value *Size =
-        Each.Size ? Build.CreateZExt(Each.Size, Word) : Build.getInt64(Each.High - Each.Low);
-    auto *Fixed = dyn_cast<ConstantInt>(Size);
-    bool IsSmall = Fixed && Fixed->getZExtValue() <= 1 << PageShift;
-    Build.SetInsertPoint(IsSmall ? unlessPlain(Start, Write) : Write);
-    Instruction *Checked =
-        Build.CreateCall(U.M.getOrInsertFunction("bulkhead_follow", Address, Address, Word, Address,
-                                                 Address, Address),
-                         {Start, Size, Source, Each.Pointer, U.string(Each.Type)});
-    Build.SetInsertPoint(Write);
-    if (IsSmall) {
-      PHINode *Either = Build.CreatePHI(Address, 2);
-      for (BasicBlock *From : predecessors(Write->getParent()))
-        Either->addIncoming(From == Checked->getParent() ? Checked : Start, From);
-      Checked = Either;
-    }
-    for (Use *Written : Each.Addresses) {
-      int64_t Offset = Each.Size ? 0 : splitOffset(U, *Written).second - Each.Low;
-      Written->set(Build.CreatePtrAdd(Checked, Build.getInt64(Offset)));
-    }
-  }
-
   Unit &U;
   Views Known;
-  Sources Loaded;
   DenseMap<LoadInst *, Origin> Origins;
   std::vector<Writes> All;
   /// For each pointer, its check in this block.

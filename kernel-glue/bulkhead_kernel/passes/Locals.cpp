@@ -1,6 +1,6 @@
 // Lists the locals that stay in memory, and lets those that the policy shares leave the stack.
 
-#include "Unit.h"
+#include "Types.h"
 
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
@@ -34,11 +34,12 @@ void listLocals(Unit &U, Function &F) {
         Variables.try_emplace(Record.getAddress(), Record.getVariable());
   // Only the back end knows a local's place in the frame. It tells by assembling an `lea`.
   StringRef Text = ".pushsection .bulkhead.locals, \"a\"\n.balign 8\n"
-                   ".quad ${0:c}, ${1:c}, ${2:c}, ${3:c}\nleaq $4, %rax\n.balign 8\n.popsection";
+                   ".quad ${0:c}, ${1:c}, ${2:c}, ${3:c}, ${4:c}\nleaq $5, %rax\n"
+                   ".balign 8\n.popsection";
   IRBuilder<> &Build = U.Build;
   Type *Pointer = Build.getPtrTy();
-  auto *Shape = FunctionType::get(Build.getVoidTy(),
-                                  {Pointer, Pointer, Pointer, Build.getInt64Ty(), Pointer}, false);
+  auto *Shape = FunctionType::get(
+      Build.getVoidTy(), {Pointer, Pointer, Pointer, Build.getInt64Ty(), Pointer, Pointer}, false);
   SmallVector<AllocaInst *> Locals;
   for (Instruction &I : F.getEntryBlock())
     if (auto *Local = dyn_cast<AllocaInst>(&I); Local && Local->isStaticAlloca())
@@ -52,15 +53,20 @@ void listLocals(Unit &U, Function &F) {
     Build.SetInsertPoint(F.getEntryBlock().getFirstNonPHIOrDbgOrAlloca());
     if (!Local->comesBefore(&*Build.GetInsertPoint()))
       Build.SetInsertPoint(Local->getNextNode());
-    if (is_contained(U.placement().Locals, Name) && Size <= U.Kernel.LargestLocal &&
-        Local->getAlign() <= U.Kernel.LargestLocal)
+    bool Moves = is_contained(U.placement().Locals, Name) && Size <= U.Kernel.LargestLocal &&
+                 Local->getAlign() <= U.Kernel.LargestLocal;
+    if (Moves)
       makeMovable(U, *Local, Name);
+    // The optimiser may have left only a part of it in memory. A module's is guarded by its key.
+    bool HasShape = !U.isModule() && Variable && bytesOf(Variable->getType()) == Size;
     CallInst *Entry = Build.CreateCall(
-        InlineAsm::get(Shape, Text, "i,i,i,i,*m", /*hasSideEffects=*/true),
+        InlineAsm::get(Shape, Text, "i,i,i,i,i,*m", /*hasSideEffects=*/true),
         {&F, U.string(Name), U.string(Variable ? structName(Variable->getType()) : ""),
-         Build.getInt64(Size), Local});
+         Build.getInt64(Size), shapeOf(U, HasShape ? Variable->getType() : nullptr), Local});
     Entry->addParamAttr(
-        4, Attribute::get(U.M.getContext(), Attribute::ElementType, Build.getInt8Ty()));
+        5, Attribute::get(U.M.getContext(), Attribute::ElementType, Build.getInt8Ty()));
+    if (U.isModule() && !Moves)
+      addTripwire(U, *Local);
   }
 }
 

@@ -41,8 +41,10 @@ void afterOptimising(Unit &U) {
     if (!F.isDeclarationForLinker()) {
       listLocals(U, F);
       listSites(U, F);
-      if (U.isModule())
+      if (U.isModule()) {
+        boundCopies(U, F);
         routeCopies(U, F);
+      }
     }
   gateCalls(U);
   if (U.isModule()) {

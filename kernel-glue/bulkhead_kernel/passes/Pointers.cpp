@@ -148,27 +148,27 @@ void check(Unit &U, CallInst &Marked, Value *Record, Value *Pointer) {
   Type *Address = Build.getPtrTy();
   MDNode *Seldom = MDBuilder(U.M.getContext()).createBranchWeights(1, 8);
   Build.SetInsertPoint(&Marked);
+  Value *IsNew = Build.CreateICmpNE(Pointer, Build.CreateLoad(Address, Record));
+  BasicBlock *Usual = Marked.getParent();
+  Instruction *Unknown = SplitBlockAndInsertIfThen(IsNew, &Marked, false, Seldom);
+  Build.SetInsertPoint(Unknown);
   Value *Rows =
       Build.CreateLoad(Build.getInt32Ty(), Build.CreatePtrAdd(Record, Build.getInt64(RowsOffset)));
-  BasicBlock *Unchecked = Marked.getParent();
-  Instruction *Guarded = SplitBlockAndInsertIfThen(Build.CreateIsNotNull(Rows), &Marked, false);
-  Build.SetInsertPoint(Guarded);
-  Value *IsNew = Build.CreateICmpNE(Pointer, Build.CreateLoad(Address, Record));
-  BasicBlock *Usual = Guarded->getParent();
-  Instruction *Then = SplitBlockAndInsertIfThen(IsNew, Guarded, false, Seldom);
+  BasicBlock *Unchecked = Unknown->getParent();
+  Instruction *Then = SplitBlockAndInsertIfThen(Build.CreateIsNotNull(Rows), Unknown, false);
   Build.SetInsertPoint(Then);
   CallInst *Answer = Build.CreateCall(
       U.M.getOrInsertFunction("bulkhead_check_pointer", Address, Address, Address, Address),
       {Record, Pointer, Source});
-  auto *Compared = PHINode::Create(Address, 2, "", Guarded->getParent()->begin());
+  auto *Compared = PHINode::Create(Address, 2, "", Unknown->getParent()->begin());
   auto *Checked = PHINode::Create(Address, 2, "", Marked.getParent()->begin());
   DominatorTree Tree(*Marked.getFunction());
   Pointer->replaceUsesWithIf(Checked,
                              [&](const Use &Where) { return Tree.dominates(Checked, Where); });
-  Compared->addIncoming(Pointer, Usual);
+  Compared->addIncoming(Pointer, Unchecked);
   Compared->addIncoming(Answer, Then->getParent());
-  Checked->addIncoming(Pointer, Unchecked);
-  Checked->addIncoming(Compared, Guarded->getParent());
+  Checked->addIncoming(Pointer, Usual);
+  Checked->addIncoming(Compared, Unknown->getParent());
 }
 
 } // namespace
@@ -194,11 +194,13 @@ void checkPointers(Unit &U) {
     }
     Marks->eraseFromParent();
   }
+  if (U.isModule())
+    return;
   // Whatever is still called straight from memory is in no struct that the code names.
   SmallVector<CallInst *> Unmarked;
   for (Function &F : U.M)
     for (Instruction &I : instructions(F))
-      if (auto *Call = dyn_cast<CallInst>(&I); Call && !U.isModule())
+      if (auto *Call = dyn_cast<CallInst>(&I); Call && isa<LoadInst>(Call->getCalledOperand()))
         Unmarked.push_back(Call);
   for (CallInst *Call : Unmarked)
     if (isa<LoadInst>(Call->getCalledOperand()))

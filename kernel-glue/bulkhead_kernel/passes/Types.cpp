@@ -85,14 +85,31 @@ const DIType *Views::at(const Value *V) const {
   return Largest;
 }
 
-/// The name of the struct that a small one, such as the head of a list, leads to.
-static std::string linkOf(const DICompositeType *Struct) {
-  constexpr uint64_t LargestLink = 3 * 8;
+constexpr uint64_t LargestLink = 3 * 8;
+
+std::string linkOf(const DICompositeType *Struct) {
   if (Struct && bytesOf(Struct) <= LargestLink)
     for (const DIDerivedType *Member : membersOf(*Struct))
       if (const DIDerivedType *Pointer = asPointer(Member))
         return structName(Pointer->getBaseType());
   return "";
+}
+
+const DIType *baseOf(const DIType *Struct) {
+  for (const DIDerivedType *Member : membersOf(*asStruct(Struct))) {
+    const DIType *First = Member->getBaseType();
+    if (Member->getOffsetInBits() || !asStruct(First) || bytesOf(First) <= LargestLink)
+      continue;
+    if (const DIType *Base = baseOf(First); !structName(Base).empty())
+      return Base;
+  }
+  return Struct;
+}
+
+bool hasPointers(const DIType *Type) {
+  const DICompositeType *Struct = asStruct(elementOf(Type));
+  auto Has = [](const DIDerivedType *Member) { return hasPointers(Member->getBaseType()); };
+  return Struct ? any_of(membersOf(*Struct), Has) : asPointer(elementOf(Type)) != nullptr;
 }
 
 Constant *shapeOf(Unit &U, const DIType *Type) {

@@ -18,6 +18,12 @@ uint64_t bytesOf(const DIType *Type);
 /// The innermost elements of an array, and any other type itself.
 const DIType *elementOf(const DIType *Type);
 
+/// The name of the struct that a small one, such as the head of a list, leads to; else empty.
+std::string linkOf(const DICompositeType *Struct);
+/// The innermost struct that a struct starts with, and that is more than such a link; else itself.
+const DIType *baseOf(const DIType *Struct);
+bool hasPointers(const DIType *Type);
+
 /// A value less its constant offsets, and their sum.
 std::pair<Value *, int64_t> splitOffset(Unit &U, Value *Address);
 

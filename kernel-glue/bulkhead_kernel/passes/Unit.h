@@ -144,6 +144,8 @@ void listFiles(Unit &U);
 void listVariables(Unit &U);
 void listLocals(Unit &U, Function &F);
 void listSites(Unit &U, Function &F);
+void addTripwire(Unit &U, AllocaInst &Local);
+void boundCopies(Unit &U, Function &F);
 void routeCopies(Unit &U, Function &F);
 void checkPointers(Unit &U);
 void checkFollowing(Unit &U, Function &F);

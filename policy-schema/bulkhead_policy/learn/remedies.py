@@ -39,6 +39,7 @@ _BEYOND_RULES = {
     "a static key is a NOP or its own jump": "No rule opens code",
     "it would make a privileged instruction": "No rule opens code",
     "the store runs past the object": "It is an overflow, so fix the code",
+    "on the core's stack, only a local may be passed": "It is a stale or a forged pointer",
     "the memory is no live allocation": "It is a bad or a double free, so fix the code",
     "the page is another compartment's": "The page is in other use, so look for a stale pointer",
     "a module changes only credentials that it has prepared": "No rule opens those in use",

@@ -28,6 +28,7 @@
 	int function(void *data, const char *name, struct module *unused, unsigned long address)
 /* Where a module of the plain kernel has the preemption count. */
 #define BULKHEAD_PLAIN_COUNT		(&__preempt_count)
+#define BULKHEAD_INTERRUPT_STACK	hardirq_stack_ptr
 
 #define bulkhead_alloc_code(size)	module_alloc(size)
 #define bulkhead_free_code(start)	module_memfree(start)

@@ -29,6 +29,7 @@
 	int function(void *data, const char *name, unsigned long address)
 /* Where a module of the plain kernel has the preemption count. */
 #define BULKHEAD_PLAIN_COUNT		(&pcpu_hot.preempt_count)
+#define BULKHEAD_INTERRUPT_STACK	pcpu_hot.hardirq_stack_ptr
 
 static_assert(_SLAB_FLAGS_LAST_BIT <= BULKHEAD_SLAB_SHIFT);
 

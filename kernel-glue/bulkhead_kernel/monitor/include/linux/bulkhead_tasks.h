@@ -13,6 +13,7 @@ struct bulkhead_call;
 DECLARE_PER_CPU(struct bulkhead_call *, bulkhead_top);
 extern bool bulkhead_lacks_stacks;
 
+void bulkhead_count_stack(struct task_struct *task, int step);
 void bulkhead_await_stacks(void);
 bool bulkhead_has_turned_faults_off(void);
 

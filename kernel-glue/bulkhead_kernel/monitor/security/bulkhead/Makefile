@@ -6,15 +6,15 @@ obj-y += $(addprefix state/,keys.o ledger.o log.o lookup.o places.o preempt_coun
 	stats.o)
 obj-y += $(addprefix memory/,code.o domains.o patches.o registry.o roots.o shootdown.o spaces.o \
 	stacks.o switches.o tables.o tags.o)
-obj-y += $(addprefix objects/,access.o creds.o errands.o events.o files.o frames.o grants.o \
-	heap.o labels.o pages.o pointees.o protection.o rows.o shadow.o shapes.o stacked.o)
+obj-y += $(addprefix objects/,access.o contents.o creds.o errands.o events.o files.o frames.o \
+	grants.o heap.o labels.o pages.o pointees.o rows.o shadow.o shapes.o stacked.o written.o)
 obj-y += $(addprefix entry/,dispatch.o editions.o emulate.o entry.o instructions.o interrupts.o \
 	mediate.o pointers.o privileged.o routes.o stores.o)
 obj-y += $(addprefix gates/,arena.o arguments.o checks.o counts.o cross.o fence.o gate.o \
 	interrupt.o recover.o relay.o supply.o thunks.o worker.o)
-obj-y += $(addprefix client/,allocate.o copy.o cpus.o following.o frames.o heap.o held.o \
-	locals.o mounts.o paging.o patching.o percpu.o pointers.o retag.o returns.o shadow.o \
-	shelves.o tasks.o tracing.o traps.o twins.o unwind.o)
+obj-y += $(addprefix client/,allocate.o bounds.o copy.o cpus.o following.o frames.o heap.o \
+	held.o locals.o mounts.o paging.o patching.o percpu.o pointers.o retag.o returns.o \
+	shadow.o shelves.o tasks.o tracing.o traps.o twins.o unwind.o)
 obj-y += $(addprefix setup/,binary.o boot.o branches.o control.o edition.o inspect.o journal.o \
 	load.o machine.o module.o placing.o replace.o report.o signature.o strays.o stubs.o \
 	takeover.o)

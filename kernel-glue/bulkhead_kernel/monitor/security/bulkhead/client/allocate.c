@@ -24,7 +24,7 @@
 #include "client/shadow.h"
 #include "client/shelves.h"
 #include "gates/gates.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 #include "state/keys.h"
 
 struct order {
@@ -183,8 +183,8 @@ static struct bulkhead_block allocate_for_module(long a0, long a1, long a2, long
 	if (block.uncleared && fits_heap(site))
 		bulkhead_provide_shelves(instance.owner);
 	/* The module labels this one itself. */
-	if (block.uncleared && instance.info->is_protected)
-		bulkhead_mark_protected(block.memory, block.uncleared);
+	if (block.uncleared && instance.info->contents)
+		bulkhead_mark_contents(block.memory, block.uncleared, instance.info->contents);
 	return block;
 }
 
@@ -194,7 +194,7 @@ static struct bulkhead_block take_from_shelf(const struct bulkhead_site_label *s
 	struct order order;
 
 	if (!fits_heap(site) || !bulkhead_describe_site(site, &instance) || instance.info->class_key ||
-	    instance.info->is_protected)
+	    instance.info->contents)
 		return (struct bulkhead_block){};
 	order = read_order(site, BULKHEAD_TAG_OF(instance.owner), given);
 	return bulkhead_unshelve(order.size, order.flags);

@@ -1,101 +1,177 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A module can forge any pointer in its classes. So the core writes through one into a protected
- * object only if it leads to what it is declared to. Other objects are not looked at: Linux takes
- * too many structs for others, and a wrong refusal here would corrupt the core.
+ * A module can forge any pointer in its classes. So the core writes through one into an object of
+ * its own only if that is what the pointer is declared to lead to.
+ *
+ * Linux takes many structs for others, and a wrong refusal here would corrupt the core. So outside
+ * protected objects it is enough that both start with the same struct, or that a link leads back.
  */
 
 #include "client/following.h"
 #include "entry/services.h"
-#include "objects/access.h"
+#include "objects/contents.h"
 #include "objects/memos.h"
-#include "objects/protection.h"
 #include "objects/rows.h"
 #include "objects/shapes.h"
+#include "objects/stacked.h"
+#include "objects/written.h"
 #include "state/modules.h"
 
 /* No struct's members are written further apart in one go. */
-#define SMALL	256
+#define SMALL		256
+/* As in passes/Types.cpp. */
+#define LARGEST_LINK	(3 * sizeof(long))
+
+struct write {
+	unsigned long address, pointer;
+	size_t size;
+	const struct bulkhead_pointee_label *to;
+};
 
 /* Where a write goes that is refused, so that the core gets to release its locks. */
 static u8 nowhere[4 * PAGE_SIZE] __aligned(SMP_CACHE_BYTES);
 
-static bool reaches_protected(unsigned long address, size_t size)
+static bool is_bytes(const struct bulkhead_pointee_label *to)
 {
-	unsigned long page;
-
-	for (page = address & PAGE_MASK; page < address + min_t(size_t, size, KMALLOC_MAX_SIZE);
-	     page += PAGE_SIZE)
-		if (bulkhead_holds_protected(page))
-			return true;
-	return false;
+	return to->base && !*to->base;
 }
 
-static bool fits(const struct bulkhead_instance *instance, unsigned long pointer, const char *type)
+/* The word that a list or a tree is about to change points to the entry that has led there. */
+static __always_inline bool leads_back(unsigned long address, size_t size, const void *source)
+{
+	const unsigned long *word = (void *)address;
+
+	if (!IS_ALIGNED(address, sizeof(long)) || size > sizeof(long))
+		return false;
+	if ((unsigned long)source - (READ_ONCE(word[0]) & -sizeof(long)) < LARGEST_LINK)
+		return true;
+	/* A callee is given the link, of which either word may lead back. */
+	return size == 1 && !PAGE_ALIGNED(word + 1) && (unsigned long)source - READ_ONCE(word[1]) < LARGEST_LINK;
+}
+
+static bool fits_exactly(const struct bulkhead_instance *instance, const struct write *write)
 {
 	const struct bulkhead_shape *shape = instance->shape;
-	size_t offset = pointer - instance->start;
+	size_t offset = write->pointer - instance->start;
 
 	/* It may be one of an array. */
-	return *type && offset < instance->size &&
-	       (!shape || bulkhead_has_struct(shape, offset % shape->size, type));
+	return *write->to->type && offset < instance->size &&
+	       (!shape || bulkhead_has_struct(shape, offset % shape->size, write->to->type));
 }
 
-static bool is_sound(unsigned long address, unsigned long pointer, const char *type,
-		     struct bulkhead_event *event)
+static bool fits_loosely(const struct bulkhead_instance *instance, const struct write *write)
 {
-	unsigned long last = address + event->size - 1;
-	struct bulkhead_instance instance;
-	bool is_known = bulkhead_find_static(address, &instance);
+	const struct bulkhead_shape *shape = bulkhead_shape_at(instance, write->address);
+	size_t offset = write->pointer - instance->start;
 
-	if (is_known && event->size <= instance.start + instance.size - address) {
-		if (fits(&instance, pointer, type) || !bulkhead_is_protected(&instance))
+	if (!shape || bulkhead_array_bytes(shape, write->address - instance->start) >= write->size)
+		return true;
+	if (offset >= instance->size)
+		return false;
+	/* The code may go back from an array to the struct around it. */
+	if (is_bytes(write->to))
+		return write->address + write->size <= write->pointer &&
+		       (offset >= shape->size || bulkhead_array_bytes(shape, offset));
+	/* A queue's head is often taken for one of its entries. */
+	return offset >= shape->size || bulkhead_has_struct(shape, offset, write->to->base) ||
+	       bulkhead_has_link(shape, offset, write->to->type);
+}
+
+static bool is_within(const struct bulkhead_instance *instance, const struct write *write)
+{
+	return write->size <= instance->start + instance->size - write->address;
+}
+
+/* Frames cannot be walked while their task runs, and it may be waiting for a lock that is held here. */
+static bool fits_local(const struct write *write, struct bulkhead_event *event)
+{
+	unsigned long turn = bulkhead_turn_at(write->address);
+	struct bulkhead_instance local;
+	unsigned int skip;
+
+	event->is_passing = true;
+	for (skip = 0; bulkhead_find_any_local(write->address, skip, &local); skip++) {
+		event->object = local.name;
+		if (is_within(&local, write) && (is_bytes(write->to) || fits_loosely(&local, write))) {
+			event->witness = local.witness;
 			return true;
-	} else if (!is_known || !bulkhead_is_protected(&instance)) {
-		if (!bulkhead_find_static(last, &instance) || !bulkhead_is_protected(&instance))
-			return event->size <= SMALL;
-		address = instance.start;
+		}
+	}
+	return turn & 1 || turn != bulkhead_turn_at(write->address);
+}
+
+static bool fits_unlabelled(const struct write *write)
+{
+	struct slab *slab = bulkhead_slab_at(write->address);
+
+	return write->size <= SMALL ||
+	       (slab && write->address + write->size <= slab->slab_cache->size +
+		(unsigned long)nearest_obj(slab->slab_cache, slab, (void *)write->address));
+}
+
+static bool is_sound(struct write write, const void *source, struct bulkhead_event *event)
+{
+	bool is_declared = write.to->base, is_known, is_linked;
+	unsigned long labelled = bulkhead_labelled_address(write.address);
+	struct bulkhead_instance instance;
+
+	if (is_declared && bulkhead_holds_frames(write.address))
+		return fits_local(&write, event);
+	write.pointer += labelled - write.address;
+	write.address = labelled;
+	is_known = bulkhead_find_written(labelled, &instance);
+	if (is_known && bulkhead_is_protected(&instance)) {
+		if (is_within(&instance, &write) && fits_exactly(&instance, &write))
+			return true;
+	} else if (is_known && is_within(&instance, &write)) {
+		if (!is_declared || instance.owner != BULKHEAD_CORE || fits_loosely(&instance, &write))
+			return true;
+		is_linked = !is_bytes(write.to) && leads_back(labelled, write.size, source);
+		event->is_passing = true;
+		if (is_linked)
+			return true;
+	} else if (!is_known || !is_declared) {
+		if (!bulkhead_find_written(labelled + write.size - 1, &instance) ||
+		    !bulkhead_is_protected(&instance))
+			return fits_unlabelled(&write);
+		labelled = instance.start;
 	}
 	/* Only to name it. */
-	bulkhead_rows_allow(&instance, address, BULKHEAD_RIGHT_STORE, event);
+	bulkhead_rows_allow(&instance, labelled, BULKHEAD_RIGHT_STORE, event);
 	return false;
 }
 
-static noinline bool allows(unsigned long address, size_t size, unsigned long pointer, const char *type,
+static noinline bool allows(const struct write *write, const void *source, struct bulkhead_memo *memo,
 			    unsigned long ip)
 {
 	struct bulkhead_event event = {
-		.kind = "forgery", .compartment = BULKHEAD_CORE, .ip = ip, .size = size
+		.kind = "forgery", .compartment = BULKHEAD_CORE, .ip = ip, .size = write->size
 	};
-	/* One place in the code has one type. */
-	const struct bulkhead_memo memo =
-		bulkhead_memo_of(address, (u32)ip | (address - pointer) << 32 | size << 48);
-	bool is_small = size <= U16_MAX && address - pointer <= U16_MAX;
 
-	if (is_small && bulkhead_recalls(&memo))
+	if (this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor())
 		return true;
-	if (is_sound(address, pointer, type, &event)) {
-		if (is_small)
-			bulkhead_keep_memo(&memo);
+	if (is_sound(*write, source, &event)) {
+		if (memo->question)
+			bulkhead_keep_memo(memo, &event);
 		return true;
 	}
-	event.rule = "a pointer from a class leads into no protected object of another type";
+	event.rule = "a pointer from a class leads into no object of another type";
 	return !bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
 }
 
 static noinline void *judge(void *address, size_t size, const void *source, const void *pointer,
-			    const char *type)
+			    const struct bulkhead_pointee_label *to)
 {
+	const struct write write = { (unsigned long)address, (unsigned long)pointer, size, to };
+	s64 offset = address - pointer;
+	struct bulkhead_memo memo;
 	unsigned long flags;
 	bool allowed;
 
-	/* A lent function has its caller's keys. */
-	if (!bulkhead_root.active || !size || !reaches_protected((unsigned long)address, size) ||
-	    bulkhead_tag_of(bulkhead_frame_of((unsigned long)source)) < BULKHEAD_FIRST_KEY ||
-	    this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor())
-		return address;
 	raw_local_irq_save(flags);
-	allowed = allows((unsigned long)address, size, (unsigned long)pointer, type, _RET_IP_);
+	memo = bulkhead_memo_of(write.address, size <= U16_MAX && offset == (s16)offset ?
+				(u32)(unsigned long)to | (u64)(u16)offset << 32 | size << 48 : 0);
+	allowed = (memo.question && bulkhead_recalls(&memo)) || allows(&write, source, &memo, _RET_IP_);
 	raw_local_irq_restore(flags);
 	if (allowed)
 		return address;
@@ -104,28 +180,59 @@ static noinline void *judge(void *address, size_t size, const void *source, cons
 	return memset(nowhere, 0, sizeof(nowhere));
 }
 
-/*
- * Returns where to write @size bytes, in place of @address. That comes from @pointer, which was
- * loaded from @source. @type is as for bulkhead_has_struct(), and empty for bytes.
- */
-void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
-		      const char *type)
+static noinline void *look_at_pages(void *address, size_t size, const void *source, const void *pointer,
+				    const struct bulkhead_pointee_label *to)
 {
-	unsigned long to = (unsigned long)address, frame = PFN_DOWN((unsigned long)source - PAGE_OFFSET);
-	const struct bulkhead_module *module = to < MODULES_VADDR || !bulkhead_root.active ? NULL :
-					       bulkhead_module_at(to);
+	unsigned long at = (unsigned long)address, end = at + min_t(size_t, size, KMALLOC_MAX_SIZE);
+	u8 contents = 0;
 
-	/* That range has the stacks, and each `struct page`. */
-	if (to >= VMALLOC_START && to < __START_KERNEL_map && !bulkhead_protects_mappings)
+	for (; at < end; at = (at & PAGE_MASK) + PAGE_SIZE)
+		contents |= bulkhead_contents_of(bulkhead_frame_of(at));
+	if (!(contents & BULKHEAD_HOLDS_PROTECTED)) {
+		if (!contents || !to->base)
+			return address;
+		if (!is_bytes(to) && leads_back((unsigned long)address, size, source))
+			return address;
+	}
+	/* The log names the caller, so the return address has to stay its own. */
+	__attribute__((musttail)) return judge(address, size, source, pointer, to);
+}
+
+static noinline void *look_outside_ram(void *address, size_t size, const void *source,
+				       const void *pointer, const struct bulkhead_pointee_label *to)
+{
+	unsigned long at = (unsigned long)address;
+	const struct bulkhead_module *module;
+
+	if (at < PAGE_OFFSET || bulkhead_is_page_struct(at) || !bulkhead_root.active)
 		return address;
 	/* Of a module, the core can write little but its `struct module` without being mediated. */
-	if (module && (to + size <= (unsigned long)module->module || to >= (unsigned long)(module->module + 1)))
+	module = bulkhead_module_at(at);
+	if (module && (at + size <= (unsigned long)module->module || at >= (unsigned long)(module->module + 1)))
 		return address;
-	/* The source is the core's own: a page with its key, its image, or a frame on its stack. */
-	if (frame < bulkhead_root.nr_pages ? !bulkhead_root.pages[frame].tag :
-	    (unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap ||
-	    (unsigned long)source - current_stack_pointer < PAGE_SIZE)
+	if (bulkhead_tag_of(bulkhead_frame_of((unsigned long)source)) < BULKHEAD_FIRST_KEY)
 		return address;
-	/* The log names the caller, so the return address has to stay its own. */
-	__attribute__((musttail)) return judge(address, size, source, pointer, type);
+	__attribute__((musttail)) return look_at_pages(address, size, source, pointer, to);
+}
+
+/*
+ * Returns where to write @size bytes, in place of @address. That comes from @pointer, which was
+ * loaded from @source. A lent function comes here too, with its caller's keys.
+ */
+void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
+		      const struct bulkhead_pointee_label *to)
+{
+	unsigned long frame = PFN_DOWN((unsigned long)source - PAGE_OFFSET);
+
+	if (frame < bulkhead_root.nr_pages) {
+		if (bulkhead_root.pages[frame].tag < BULKHEAD_FIRST_KEY)
+			return address;
+		if (PFN_DOWN((unsigned long)address - PAGE_OFFSET) < bulkhead_root.nr_pages)
+			__attribute__((musttail)) return look_at_pages(address, size, source, pointer, to);
+	/* The source is a `struct page`, the core's image, or a frame on its stack. */
+	} else if ((unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap ||
+		   (unsigned long)source - current_stack_pointer < PAGE_SIZE) {
+		return address;
+	}
+	__attribute__((musttail)) return look_outside_ram(address, size, source, pointer, to);
 }

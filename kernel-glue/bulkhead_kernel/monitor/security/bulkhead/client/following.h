@@ -4,9 +4,9 @@
 #ifndef _BULKHEAD_CLIENT_FOLLOWING_H
 #define _BULKHEAD_CLIENT_FOLLOWING_H
 
-#include <linux/types.h>
+#include "state/labels.h"
 
 void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
-		      const char *type);
+		      const struct bulkhead_pointee_label *to);
 
 #endif /* _BULKHEAD_CLIENT_FOLLOWING_H */

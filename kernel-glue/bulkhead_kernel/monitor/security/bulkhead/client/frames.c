@@ -7,20 +7,23 @@
 #include "client/frames.h"
 #include "client/retag.h"
 #include "client/shadow.h"
+#include "client/tasks.h"
 #include "linux/port.h"
-#include "state/keys.h"
+#include "objects/contents.h"
 
 static int __init frames_init(void)
 {
 	if (bulkhead_why_unavailable())
 		return 0;
-	bulkhead_frames = vzalloc(array_size(max_pfn + 1, sizeof(*bulkhead_frames)));
-	if (!bulkhead_frames)
+	bulkhead_frames = vzalloc(array_size(max_pfn, sizeof(*bulkhead_frames)));
+	bulkhead_contents = vzalloc(max_pfn + 1);
+	if (!bulkhead_frames || !bulkhead_contents)
 		panic("bulkhead: no memory for a record of each page");
 	/* Only this CPU runs yet, but an interrupt may come between. */
 	WRITE_ONCE(bulkhead_ram, PAGE_OFFSET);
 	barrier();
 	bulkhead_nr_frames = max_pfn;
+	bulkhead_mark_first_stacks();
 	return 0;
 }
 early_initcall(frames_init);
@@ -73,6 +76,8 @@ void bulkhead_free_pages(struct page *page, unsigned int order)
 	unsigned long i, number = page_to_pfn(page);
 	struct bulkhead_frame *frames = bulkhead_frame(number);
 
+	for (i = 0; frames && i < BIT(order); i++)
+		WRITE_ONCE(bulkhead_contents[number + i], 0);
 	/* bulkhead_keep_table() sees to those. */
 	if (bulkhead_kind_of(number) > BULKHEAD_GUARDED) {
 		*frames = (struct bulkhead_frame){};

@@ -140,6 +140,7 @@ size_t bulkhead_label_bytes(const struct kmem_cache *cache)
 void bulkhead_free_object(struct kmem_cache *cache, void *object)
 {
 	const void **own = bulkhead_label_in(object, cache->object_size);
+	struct page *page = pfn_to_page(PFN_DOWN((unsigned long)object - PAGE_OFFSET));
 	s32 *label;
 
 	if (unlikely(cache_state(cache) & HAS_LABELS)) {
@@ -147,8 +148,7 @@ void bulkhead_free_object(struct kmem_cache *cache, void *object)
 			WRITE_ONCE(*own, NULL);
 		return;
 	}
-	label = label_of((struct slab *)page_folio(pfn_to_page(PFN_DOWN(object - (void *)PAGE_OFFSET))),
-			 object, false);
+	label = bulkhead_label_of((struct slab *)page_folio(page), object);
 	if (label)
 		WRITE_ONCE(*label, 0);
 }

@@ -13,9 +13,9 @@ static long refused(void)
 }
 BULKHEAD_TWIN(refused, .is_open = true);
 
-/* Only the core's own calls need this. Its code stays, so it may remember that itself. */
-static bool passes_without_row(struct bulkhead_pointer_label *label, unsigned long target,
-			       unsigned long source)
+/* For a pointer that only the core should write. Its code stays, so it may remember that itself. */
+static bool passes_as_cores(struct bulkhead_pointer_label *label, unsigned long target,
+			    unsigned long source)
 {
 	u32 tag = bulkhead_tag_of(bulkhead_frame_of(source));
 	unsigned int i;
@@ -23,7 +23,7 @@ static bool passes_without_row(struct bulkhead_pointer_label *label, unsigned lo
 	/* A lent function calls through its caller's gates. */
 	if (this_cpu_read(bulkhead_running))
 		return true;
-	if (tag >= BULKHEAD_FIRST_KEY && !bulkhead_may_provide(tag, target))
+	if (tag >= BULKHEAD_FIRST_KEY && !bulkhead_may_provide(label, tag, target))
 		return false;
 	for (i = 0; target < MODULES_VADDR && i < ARRAY_SIZE(label->known); i++)
 		if (!READ_ONCE(label->known[i])) {
@@ -41,9 +41,9 @@ static noinline void *check_anew(struct bulkhead_pointer_label *label, unsigned 
 
 	/* A module that is being unloaded stays until a grace period has passed, and so does a policy. */
 	raw_local_irq_save(flags);
-	has_row = label->rows.first != BULKHEAD_NONE;
+	has_row = !label->is_cores;
 	allowed = !label->rows.length || (has_row ? bulkhead_is_target(label, target) :
-						    passes_without_row(label, target, source));
+						    passes_as_cores(label, target, source));
 	if (!allowed && may_ask)
 		allowed = !bulkhead_service(BULKHEAD_REFUSE_POINTER,
 					    &(struct bulkhead_refusal){ label->rows.first, target, ip });
@@ -76,16 +76,19 @@ void bulkhead_guard_pointers(const struct bulkhead_labels *labels, u32 compartme
 		struct bulkhead_pointer_label *label = &labels->pointers[i];
 		struct bulkhead_slice run = bulkhead_find_pointers(label->object);
 		u32 first = BULKHEAD_NONE, end = 0;
+		bool is_cores = true;
 
 		bulkhead_for_each(row, pointers, run)
 			if (row->offset == label->offset &&
 			    bulkhead_is_among(row->callers, compartment)) {
 				end = row - bulkhead_root.policy.pointers + 1;
 				first = min(first, end - 1);
+				is_cores &= row->is_cores;
 			}
 		if (!end && compartment != BULKHEAD_CORE)
 			continue;
 		label->rows.first = first;
+		label->is_cores = is_cores;
 		/* The code that the compiler adds tests this. */
 		smp_store_release(&label->rows.length, end ? end - first : 1);
 	}

@@ -7,11 +7,11 @@
 #include "client/frames.h"
 #include "client/heap.h"
 #include "client/shadow.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 
 void bulkhead_unlabel_slab(struct slab *slab)
 {
-	void **slot = slab_slot(slab, false);
+	void **slot = bulkhead_slab_slot(slab, false);
 
 	if (slot)
 		kfree(xchg(slot, NULL));
@@ -48,16 +48,16 @@ static noinline unsigned long header_of(const struct slab *slab, void *object)
 	return words <= HEADER_MASK ? words : 0;
 }
 
-/* Until a policy is loaded, no object is known to be protected. Loading it marks the older ones. */
-static __always_inline bool is_protected(const struct bulkhead_site_label *site)
+/* Until a policy is loaded, no page is marked for an object. Loading it marks the older ones. */
+static __always_inline u8 contents_for(const struct bulkhead_site_label *site)
 {
 	struct bulkhead_instance made;
 
 	if (!READ_ONCE(bulkhead_root.active))
-		return false;
+		return 0;
 	if (likely(site < __stop_bulkhead_sites))
-		return bulkhead_root.site_info[site - __start_bulkhead_sites].is_protected;
-	return bulkhead_describe_site(site, &made) && made.info->is_protected;
+		return bulkhead_root.site_info[site - __start_bulkhead_sites].contents;
+	return bulkhead_describe_site(site, &made) ? made.info->contents : 0;
 }
 
 static noinline void label_outside_slabs(void *object, const struct bulkhead_site_label *site,
@@ -73,13 +73,13 @@ static noinline void label_outside_slabs(void *object, const struct bulkhead_sit
 	else if (bulkhead_as_page(object))
 		bulkhead_label_pages(object, site->memory == BULKHEAD_PAGES ? size :
 					     compound_order(object), site);
-	if (site->memory == BULKHEAD_PERCPU || !is_protected(site))
+	if (site->memory == BULKHEAD_PERCPU || site->memory == BULKHEAD_PAGES || !contents_for(site))
 		return;
 	if (site->memory == BULKHEAD_ORDER)
 		size = PAGE_SIZE << (u32)size;
 	else if (virt_addr_valid(object))
 		size = max(size, page_size(virt_to_page(object)) - offset_in_page(object));
-	bulkhead_mark_protected(object, size ?: 1);
+	bulkhead_mark_contents(object, size ?: 1, contents_for(site));
 }
 
 /* A pool takes from its cache only for those who take from the pool. */
@@ -93,15 +93,15 @@ static bool chooses_cache(const struct bulkhead_site_label *site)
 static noinline void label_in_slab(void *object, const struct bulkhead_site_label *site,
 				   struct slab *slab, u32 class_key)
 {
-	s32 *label = slab_state >= UP ? label_of(slab, object, true) : NULL;
+	s32 *label = slab_state >= UP ? bulkhead_place_label(slab, object, true) : NULL;
 
 	if (!label)
 		return;
 	WRITE_ONCE(*label, (long)site | (site->memory == BULKHEAD_OTHER ? header_of(slab, object) : 0));
 	if (chooses_cache(site))
 		bulkhead_claim_cache(slab, class_key);
-	if (is_protected(site))
-		bulkhead_mark_protected(slab_address(slab), slab_size(slab));
+	if (contents_for(site))
+		bulkhead_mark_contents(slab_address(slab), slab_size(slab), contents_for(site));
 }
 
 /* @size is as the allocator takes it. @class_key is that of the site's class, or 0. */
@@ -118,12 +118,12 @@ static __always_inline void label(void *object, const struct bulkhead_site_label
 	slab = (struct slab *)page_folio(pfn_to_page(frame));
 	if (!folio_test_slab(slab_folio(slab)))
 		return label_outside_slabs(object, site, size);
-	label = label_of(slab, object, false);
+	label = bulkhead_label_of(slab, object);
 	if (!label || site->memory == BULKHEAD_OTHER || site >= __stop_bulkhead_sites ||
 	    (site->memory == BULKHEAD_CACHED && !bulkhead_is_claimed(slab, frame, class_key)))
 		return label_in_slab(object, site, slab, class_key);
 	WRITE_ONCE(*label, (long)site);
-	if (is_protected(site) && !bulkhead_frames[frame].holds_protected)
+	if (contents_for(site) & ~bulkhead_contents_of(frame))
 		label_in_slab(object, site, slab, class_key);
 }
 

@@ -9,7 +9,7 @@
 #include "entry/editions.h"
 #include "entry/routes.h"
 #include "memory/tags.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 #include "policy/layout.h"
 
 static bool is_fit(struct bulkhead_edition *new)
@@ -37,7 +37,7 @@ static bool is_fit(struct bulkhead_edition *new)
 static void label_anew(const struct bulkhead_labels *labels, u32 compartment)
 {
 	bulkhead_look_up_sites(labels, compartment);
-	bulkhead_find_protected(labels, compartment);
+	bulkhead_mark_labels(labels, compartment);
 }
 
 long bulkhead_adopt_edition(struct bulkhead_edition *new)

@@ -64,10 +64,10 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 
 static bool is_held_anywhere(u32 function)
 {
-	u32 i;
+	const struct bulkhead_pointer *row;
 
-	for (i = 0; i < bulkhead_root.policy.nr_targets; i++)
-		if (bulkhead_root.policy.targets[i] == function)
+	bulkhead_for_each(row, pointers, ((struct bulkhead_slice){ 0, bulkhead_root.policy.nr_pointers }))
+		if (!row->is_cores && bulkhead_run_has(bulkhead_root.policy.targets, row->targets, function))
 			return true;
 	return false;
 }
@@ -83,29 +83,30 @@ static bool is_taken_static(unsigned long target)
 }
 
 /*
- * For a call that has no row, through memory that modules can write and that has @tag. It may lead
- * to a module's gate, or to what some row lists. A module without IR may store what it imports, and
- * the core its own callbacks, in a struct that the analysis has not found there.
+ * For a pointer that only the core should write, in memory that modules can write and that has @tag.
+ * A module without IR may store what it imports. Where the code names no member, there is no row, and
+ * it may hold a module's entry, what some other pointer that crosses may, or a callback of the core's.
  */
-bool bulkhead_may_provide(u32 tag, unsigned long target)
+bool bulkhead_may_provide(const struct bulkhead_pointer_label *label, u32 tag, unsigned long target)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(target);
+	bool has_row = label->rows.first != BULKHEAD_NONE;
 	u32 probes = 0, owner = tag - BULKHEAD_KEYS;
 	const struct bulkhead_entry *entry;
 
-	if (module && module->compartment == BULKHEAD_CORE)
+	if (has_row ? bulkhead_is_target(label, target) : module && module->compartment == BULKHEAD_CORE)
 		return true;
 	if (!module && bulkhead_is_generated(target))
 		target = bulkhead_root.interpreter;
 	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
 		if (module)
-			return entry->body != target;
-		if (is_held_anywhere(entry->function) ||
+			return !has_row && entry->body != target;
+		if ((!has_row && is_held_anywhere(entry->function)) ||
 		    (tag >= BULKHEAD_KEYS && bulkhead_root.policy.compartments[owner].binary &&
 		     bulkhead_find_gate(owner, entry->function)))
 			return true;
 	}
-	return is_callback(target) || is_taken_static(target);
+	return !has_row && (is_callback(target) || is_taken_static(target));
 }
 
 long bulkhead_refuse_pointer(u32 source, const void *argument)

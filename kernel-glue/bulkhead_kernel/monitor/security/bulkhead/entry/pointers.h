@@ -14,7 +14,7 @@ struct bulkhead_refusal {
 
 /* Interrupts must be off. */
 bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target);
-bool bulkhead_may_provide(u32 tag, unsigned long target);
+bool bulkhead_may_provide(const struct bulkhead_pointer_label *label, u32 tag, unsigned long target);
 
 /* For the monitor. */
 long bulkhead_refuse_pointer(u32 source, const void *argument);

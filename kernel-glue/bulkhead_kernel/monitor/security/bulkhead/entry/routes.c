@@ -19,6 +19,7 @@
 #include "memory/spaces.h"
 #include "objects/creds.h"
 #include "objects/labels.h"
+#include "objects/pointees.h"
 #include "state/keys.h"
 #include "state/log.h"
 
@@ -109,6 +110,8 @@ enum scrutiny {
 	UNCHECKED,
 	/* Only arguments in registers are looked at. */
 	CHECKED,
+	/* So is the result. */
+	CHECKED_TWICE,
 	/* It needs all that bulkhead_cross() does. */
 	WHOLE,
 };
@@ -129,7 +132,8 @@ static enum scrutiny scrutiny_of(u32 source, struct bulkhead_errand *errand)
 	bulkhead_for_each(check, checks, callee->checks)
 		if (bulkhead_check_applies(check, callee, source) && !errand->allocates) {
 			errand->has_checks = true;
-			most = max(most, check->argument < REGISTERS ? CHECKED : WHOLE);
+			most = max(most, check->argument == BULKHEAD_NONE ? CHECKED_TWICE :
+					 check->argument < REGISTERS ? CHECKED : WHOLE);
 		}
 	return bulkhead_is_about_creds(errand->body) ? WHOLE : most;
 }
@@ -182,6 +186,26 @@ static bool is_direct_entry(const struct bulkhead_route *route)
 	       !route->errand.has_checks && !(module && module->fence);
 }
 
+/* Returns what the core calls for a module, in gates/thunks.S unless nothing is checked. */
+static unsigned long callee_for(struct bulkhead_errand errand, enum scrutiny scrutiny)
+{
+	u32 uses, n, registers = 0;
+
+	if (scrutiny == CHECKED_TWICE)
+		return bulkhead_root.checked_twice;
+	if (errand.allocates || errand.has_checks || (scrutiny && bulkhead_is_unbounded(errand.body)))
+		return bulkhead_root.checked;
+	if (!scrutiny)
+		return errand.body;
+	uses = bulkhead_root.policy.functions[errand.function].uses;
+	for (n = 0; uses; n++, uses >>= BULKHEAD_USE_BITS) {
+		if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
+			return bulkhead_root.checked;
+		registers |= !!(uses % BIT(BULKHEAD_USE_BITS)) << n;
+	}
+	return bulkhead_root.screened[registers];
+}
+
 static void choose_way(struct bulkhead_route *route, u32 source, const struct destination *to)
 {
 	bool is_ruled = to->entry && to->entry->is_ruled && source != BULKHEAD_CORE;
@@ -203,7 +227,7 @@ static void choose_way(struct bulkhead_route *route, u32 source, const struct de
 	if (bulkhead_is_near(source) && scrutiny != WHOLE) {
 		route->way = route->source;
 		route->caller = route->source;
-		route->callee = scrutiny || route->errand.allocates ? bulkhead_root.checked : to->body;
+		route->callee = callee_for(route->errand, scrutiny);
 	}
 	route->quick = is_ruled ? 0 : quick_twin((void *)to->body);
 	if (route->quick)

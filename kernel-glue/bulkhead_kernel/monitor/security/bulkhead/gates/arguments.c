@@ -10,10 +10,10 @@
 #include "gates/arguments.h"
 #include "gates/recover.h"
 #include "objects/access.h"
+#include "objects/contents.h"
 #include "objects/heap.h"
 #include "objects/memos.h"
 #include "objects/pointees.h"
-#include "objects/protection.h"
 #include "state/keys.h"
 #include "state/lookup.h"
 
@@ -30,14 +30,27 @@ static unsigned long *argument_of(const struct bulkhead_passing *passing, u32 n)
 	return n < REGISTERS ? &passing->arguments[n] : &passing->stack[n - REGISTERS];
 }
 
-/* Most pointers lead to what the caller could write itself. */
-static __always_inline bool passes_at_once(u16 slot, u32 uses, unsigned long pointer,
-					   unsigned long frame)
+static __always_inline bool is_only_changed(u32 uses)
 {
+	return uses % BIT(BULKHEAD_USE_BITS) == BULKHEAD_USE_CHANGES;
+}
+
+/*
+ * Most pointers lead to what the caller could write itself. thunks.S has the same test. A module that
+ * is called declares no types, so it may be shown what has any module's key, unless that is protected.
+ */
+static __always_inline bool passes_at_once(u16 slot, const struct bulkhead_function *callee, u32 uses,
+					   unsigned long pointer)
+{
+	unsigned long frame = PFN_DOWN(pointer - PAGE_OFFSET);
+
 	if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
 		return false;
-	return frame < bulkhead_root.nr_pages ? bulkhead_has_key(slot, bulkhead_tag_of(frame)) :
-						bulkhead_is_on_stack(slot, pointer, 1);
+	if (frame >= bulkhead_root.nr_pages)
+		return bulkhead_is_on_stack(slot, pointer, 1);
+	return bulkhead_has_key(slot, bulkhead_tag_of(frame)) ||
+	       (callee->compartment != BULKHEAD_CORE && is_only_changed(uses) &&
+		bulkhead_tag_of(frame) >= BULKHEAD_FIRST_KEY && !bulkhead_contents_of(frame));
 }
 
 static int compare_pointee(const void *key, const void *item)
@@ -81,17 +94,16 @@ static __always_inline struct bulkhead_memo memo_of(const struct bulkhead_passin
 static __always_inline bool has_passed(const struct bulkhead_passing *passing,
 				       const struct bulkhead_function *callee, u32 n, u32 uses)
 {
-	u32 use = uses % BIT(BULKHEAD_USE_BITS);
 	unsigned long flags, pointer = *argument_of(passing, n);
 	struct bulkhead_memo memo;
 	bool is_known;
 
-	if (use >= BULKHEAD_USE_RELEASES)
+	if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
 		return false;
-	/* Nothing on the core's stack has a known type, and its stores to a module's are mediated. */
-	if (use == BULKHEAD_USE_CHANGES &&
-	    ((pointer - current_stack_pointer < THREAD_SIZE && !bulkhead_protects_mappings) ||
-	     bulkhead_stack_at(pointer)))
+	/* Stores to another's stack are mediated. */
+	if (is_only_changed(uses) &&
+	    (bulkhead_stack_at(pointer) || (callee->compartment != BULKHEAD_CORE &&
+					    (pointer - current_stack_pointer < PAGE_SIZE || bulkhead_holds_frames(pointer)))))
 		return true;
 	raw_local_irq_save(flags);
 	memo = memo_of(passing, callee, n);
@@ -141,8 +153,8 @@ static noinline bool may_pass(const struct bulkhead_passing *passing,
 	} else {
 		memo = memo_of(passing, callee, n);
 		allowed = may_write(passing, callee, n, &event);
-		if (allowed && !event.is_passing)
-			bulkhead_keep_memo(&memo);
+		if (allowed && !(callee->uses >> n * BULKHEAD_USE_BITS & BULKHEAD_USE_COUNTED))
+			bulkhead_keep_memo(&memo, &event);
 	}
 	if (!allowed) {
 		event.ip = bulkhead_passing_ip(passing);
@@ -165,7 +177,7 @@ static noinline long check_by_label(const struct bulkhead_passing *passing,
 		unsigned long pointer = *argument_of(passing, n), next;
 
 		if (use == BULKHEAD_USE_NONE || pointer < PAGE_SIZE || IS_ERR_VALUE(pointer) ||
-		    passes_at_once(passing->running, uses, pointer, PFN_DOWN(pointer - PAGE_OFFSET)) ||
+		    passes_at_once(passing->running, callee, uses, pointer) ||
 		    has_passed(passing, callee, n, uses))
 			continue;
 		/* kvfree_call_rcu() takes a member of the object, and then its offset or the object. */
@@ -197,8 +209,7 @@ long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 	if (uses >> REGISTERS * BULKHEAD_USE_BITS)
 		return check_by_label(passing, callee, 0);
 	for (; uses; uses >>= BULKHEAD_USE_BITS, argument++)
-		if (use_of(uses) && *argument &&
-		    !passes_at_once(passing->running, uses, *argument, PFN_DOWN(*argument - PAGE_OFFSET)))
+		if (use_of(uses) && *argument && !passes_at_once(passing->running, callee, uses, *argument))
 			return check_by_label(passing, callee, argument - passing->arguments);
 	return 0;
 }

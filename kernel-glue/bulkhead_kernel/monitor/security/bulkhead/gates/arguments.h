@@ -5,6 +5,7 @@
 #define _BULKHEAD_GATES_ARGUMENTS_H
 
 #include "gates/checks.h"
+#include "objects/pointees.h"
 
 long bulkhead_check_pointers(const struct bulkhead_passing *passing,
 			     const struct bulkhead_function *callee);
@@ -15,8 +16,9 @@ __printf(2, 3) int bulkhead_sprintf(char *buffer, const char *format, ...);
 /* Returns what runs in place of a function that is told no length. */
 static __always_inline long bulkhead_bounded(long function)
 {
-	return function == (long)sprintf ? (long)bulkhead_sprintf :
-	       function == (long)vsprintf ? (long)bulkhead_vsprintf : function;
+	if (!bulkhead_is_unbounded(function))
+		return function;
+	return function == (long)sprintf ? (long)bulkhead_sprintf : (long)bulkhead_vsprintf;
 }
 
 #endif /* _BULKHEAD_GATES_ARGUMENTS_H */

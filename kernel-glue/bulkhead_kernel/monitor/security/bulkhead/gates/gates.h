@@ -26,6 +26,9 @@ extern unsigned long bulkhead_allocator;
 asmlinkage void bulkhead_gate(void);
 asmlinkage void bulkhead_gate_wide(void);
 asmlinkage void bulkhead_checked(void);
+asmlinkage void bulkhead_checked_twice(void);
+/* For each set of the six registers that may hold pointers. */
+extern const unsigned long bulkhead_screened[];
 asmlinkage void bulkhead_preempt(void);
 asmlinkage struct bulkhead_answer bulkhead_call_across(long a0, long a1, long a2, long a3, long a4,
 						       const void *address);
@@ -41,6 +44,8 @@ asmlinkage void __noreturn bulkhead_unwind(long result, u32 flags);
 
 asmlinkage unsigned long bulkhead_ask_the_way(unsigned long address, unsigned long ip);
 asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call);
+asmlinkage struct bulkhead_answer bulkhead_check_return(const struct bulkhead_call *call,
+							 struct bulkhead_answer answer);
 asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *request, u32 running);
 asmlinkage void bulkhead_reschedule(void);
 asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,

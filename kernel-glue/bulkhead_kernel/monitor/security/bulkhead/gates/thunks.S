@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Moves arguments between registers and C's structs. Nothing here changes rights. */
+/* Moves arguments between registers and C's structs, and screens the usual ones. Nothing here changes rights. */
 
 #define READ_BY_OBJTOOL
 
@@ -42,26 +42,107 @@ SYM_FUNC_START(bulkhead_cross_from_core)
 	RETURN_AS_KEPT
 SYM_FUNC_END(bulkhead_cross_from_core)
 
-/* What a gate calls in place of a function whose arguments are checked. The call's frame is above. */
-SYM_FUNC_START(bulkhead_checked)
+#define IN_CALL(member)	8 + CALL_##member(%rsp)
+
+.macro KEEP_ARGUMENTS
 	offset = 8 + CALL_OUTGOING
 	.irp reg, POPPED
 	movq	%\reg, offset(%rsp)
 	offset = offset + 8
 	.endr
+.endm
+
+/* Goes on with the callee in %r11, unless the caller gets an error. */
+.macro CHECK_CALL
+	KEEP_ARGUMENTS
 	leaq	8(%rsp), %rdi
 	call	bulkhead_check_call
 	testq	%rdx, %rdx
-	jz	1f
+	jnz	.Ladmitted_\@
+	RET
+.Ladmitted_\@:
 	movq	%rdx, %r11
 	offset = 8 + CALL_OUTGOING
 	.irp reg, POPPED
 	movq	offset(%rsp), %\reg
 	offset = offset + 8
 	.endr
+.endm
+
+/* What a gate calls in place of a function whose arguments are checked. The call's frame is above. */
+SYM_FUNC_START(bulkhead_checked)
+	CHECK_CALL
 	JMP_NOSPEC r11
-1:	RET
 SYM_FUNC_END(bulkhead_checked)
+
+/* The same for its result too. The callee may write what it takes for arguments on the stack. */
+SYM_FUNC_START(bulkhead_checked_twice)
+	CHECK_CALL
+	subq	$BULKHEAD_ARGUMENT_BYTES, %rsp
+	CALL_NOSPEC r11
+	addq	$BULKHEAD_ARGUMENT_BYTES, %rsp
+	leaq	8(%rsp), %rdi
+	movq	%rax, %rsi
+	jmp	bulkhead_check_return
+SYM_FUNC_END(bulkhead_checked_twice)
+
+/* Goes on if a register is 0, or leads to a page of RAM that the caller, with the rights in %r10, has. */
+.macro SCREEN reg:req
+	movq	%\reg, %rax
+	subq	bulkhead_ram(%rip), %rax
+	shrq	$PAGE_SHIFT, %rax
+	cmpq	ROOT(NR_PAGES), %rax
+	jb	.Lin_ram_\@
+	testq	%\reg, %\reg
+	jz	.Lpassed_\@
+	jmp	bulkhead_checked
+.Lcompartment_\@:
+	subw	2 + IN_CALL(RUNNING), %ax
+	cmpw	$BULKHEAD_KEYS - 1, %ax
+	je	.Lpassed_\@
+	jmp	bulkhead_checked
+.Lin_ram_\@:
+	shlq	$LEDGER_SHIFT, %rax
+	addq	ROOT(PAGES), %rax
+	movzwl	LEDGER_TAG(%rax), %eax
+	cmpl	$BULKHEAD_KEYS - KEY_BASE, %eax
+	jae	.Lcompartment_\@
+	leal	2 * KEY_BASE + 1(%rax, %rax), %eax
+	btl	%eax, %r10d
+	jc	bulkhead_checked
+.Lpassed_\@:
+.endm
+
+/* For a function that only writes through the registers in a set. Most calls need no more than this. */
+.macro SCREENED registers:req
+SYM_FUNC_START_LOCAL(bulkhead_screened_\@)
+	movzwl	IN_CALL(RUNNING), %eax
+	movl	BOARD(RIGHTS)(, %rax, 4), %r10d
+	bit = 1
+	.irp reg, POPPED
+	.if \registers & bit
+	SCREEN	\reg
+	.endif
+	bit = bit * 2
+	.endr
+	KEEP_ARGUMENTS
+	movslq	IN_CALL(ERRAND), %r11
+	JMP_NOSPEC r11
+SYM_FUNC_END(bulkhead_screened_\@)
+	.pushsection .rodata
+	.quad	bulkhead_screened_\@
+	.popsection
+.endm
+
+	.pushsection .rodata
+	.balign	8
+SYM_DATA_START(bulkhead_screened)
+	.popsection
+	set = 0
+	.rept 64
+	SCREENED set
+	set = set + 1
+	.endr
 
 /* struct bulkhead_answer bulkhead_call_across(a0, a1, a2, a3, a4, address) */
 SYM_FUNC_START(bulkhead_call_across)

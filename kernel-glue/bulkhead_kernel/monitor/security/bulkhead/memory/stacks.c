@@ -47,8 +47,14 @@ long bulkhead_add_stack(u16 slot, u32 compartment)
 /* The call on it will never return. */
 long bulkhead_reset_stack(u16 slot)
 {
+	unsigned long *word = (void *)bulkhead_base_of(slot);
+
 	if (!bulkhead_switchboard.owners[slot])
 		return -EINVAL;
+	/* They would stop a later call's copies. The locals stay, since a list may still lead to one. */
+	for (; word < (unsigned long *)bulkhead_head_of(slot); word++)
+		if (bulkhead_is_tripwire(word))
+			*word = 0;
 	*bulkhead_head_of(slot) = (struct bulkhead_head){ STACK_FREE };
 	return 0;
 }

@@ -36,16 +36,14 @@ static bool find_percpu(unsigned long address, struct bulkhead_instance *found)
 {
 	unsigned int cpu;
 
-	for_each_possible_cpu(cpu) {
-		unsigned long pointer = address - per_cpu_offset(cpu);
-
-		if (bulkhead_find_variable(pointer, true, found) ||
-		    (bulkhead_find_allocation(pointer, found) &&
-		     found->site->memory == BULKHEAD_PERCPU)) {
+	if (bulkhead_find_percpu_variable(address, found))
+		return true;
+	for_each_possible_cpu(cpu)
+		if (bulkhead_find_allocation(address - per_cpu_offset(cpu), found) &&
+		    found->site->memory == BULKHEAD_PERCPU) {
 			found->start += per_cpu_offset(cpu);
 			return true;
 		}
-	}
 	return false;
 }
 

@@ -17,15 +17,13 @@ struct bulkhead_frame {
 	u16 owner;
 	/* A labelled range starts here. */
 	bool starts_range;
-	/* A protected object has lain in it since it was last freed. */
-	bool holds_protected;
 } __aligned(8);
 
-/* passes/Following.cpp reads these three, and the record after the last. @bulkhead_ram is PAGE_OFFSET. */
 extern struct bulkhead_frame *bulkhead_frames;
+/* For passes/Writes.cpp and the assembly. @bulkhead_ram is PAGE_OFFSET. */
 extern unsigned long bulkhead_nr_frames, bulkhead_ram;
 
-static_assert(sizeof(struct bulkhead_frame) == 8 && offsetof(struct bulkhead_frame, holds_protected) == 7);
+static_assert(sizeof(struct bulkhead_frame) == sizeof(u64));
 
 /* Returns NULL early in booting, and for a device's memory. */
 static inline struct bulkhead_frame *bulkhead_frame(unsigned long number)

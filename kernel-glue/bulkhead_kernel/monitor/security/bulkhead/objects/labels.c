@@ -148,3 +148,15 @@ bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_
 			    bulkhead_compare_addresses);
 	return i && is_variable(&core.variables[i - 1], address, BULKHEAD_CORE, found);
 }
+
+bool bulkhead_find_percpu_variable(unsigned long address, struct bulkhead_instance *found)
+{
+	unsigned int cpu;
+
+	for_each_possible_cpu(cpu)
+		if (bulkhead_find_variable(address - per_cpu_offset(cpu), true, found)) {
+			found->start += per_cpu_offset(cpu);
+			return true;
+		}
+	return false;
+}

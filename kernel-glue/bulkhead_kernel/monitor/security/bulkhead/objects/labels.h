@@ -12,5 +12,6 @@ u32 bulkhead_built_keys(void);
 void bulkhead_look_up_sites(const struct bulkhead_labels *labels, u32 compartment);
 bool bulkhead_describe_site(const struct bulkhead_site_label *site, struct bulkhead_instance *found);
 bool bulkhead_find_variable(unsigned long address, bool percpu, struct bulkhead_instance *found);
+bool bulkhead_find_percpu_variable(unsigned long address, struct bulkhead_instance *found);
 
 #endif /* _BULKHEAD_OBJECTS_LABELS_H */

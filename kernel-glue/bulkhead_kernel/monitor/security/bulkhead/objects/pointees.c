@@ -2,22 +2,25 @@
 /*
  * The core writes what a module passes with its own rights, and as the type that it has declared.
  * So such memory has to be of that type, and a buffer as long as the module says, unless the module
- * could write it anyway. Memory of no known type passes for any, if it is not protected.
+ * could write it anyway. Memory of no known type passes for any, if it is not protected. Of the core's
+ * stacks, only the locals count.
  */
 
 #include "objects/access.h"
+#include "objects/contents.h"
 #include "objects/files.h"
 #include "objects/frames.h"
 #include "objects/pages.h"
 #include "objects/pointees.h"
-#include "objects/protection.h"
 #include "objects/rows.h"
 #include "objects/shapes.h"
+#include "objects/stacked.h"
+#include "objects/written.h"
 #include "state/keys.h"
 #include "state/lookup.h"
 
 #define OTHER_TYPE	"the function takes it for another type"
-#define OVERRUN		"the store runs past the object"
+#define NO_LOCAL	"on the core's stack, only a local may be passed"
 
 static bool is_protected(const struct bulkhead_instance *instance, unsigned long address)
 {
@@ -55,6 +58,29 @@ static bool is_handed(const struct bulkhead_instance *instance, unsigned long ad
 	return bulkhead_rows_allow(instance, address, BULKHEAD_RIGHT_HAND, event);
 }
 
+/* Any local may serve as a buffer, since the core's callers pass numbers and structs as that. */
+static bool may_show_local(unsigned long address, const struct bulkhead_pointee *pointee,
+			   struct bulkhead_event *event)
+{
+	struct bulkhead_instance local;
+	unsigned int skip = 0;
+	bool is_local;
+
+	event->is_passing = true;
+	event->rule = NO_LOCAL;
+	for (is_local = bulkhead_await_local(address, &local); is_local;
+	     is_local = bulkhead_find_local(address, ++skip, &local)) {
+		if (!pointee || !pointee->structs.length || fits(&local, address, pointee)) {
+			event->witness = local.witness;
+			return true;
+		}
+		if (is_handed(&local, address, event))
+			return true;
+		event->rule = OTHER_TYPE;
+	}
+	return false;
+}
+
 /* @pointee is NULL if the policy does not say what the function takes. */
 bool bulkhead_may_show(unsigned long address, const struct bulkhead_pointee *pointee,
 		       struct bulkhead_event *event)
@@ -74,7 +100,10 @@ bool bulkhead_may_show(unsigned long address, const struct bulkhead_pointee *poi
 		return true;
 	if (bulkhead_is_monitors(address, event))
 		return false;
-	if (!bulkhead_find_static(address, &instance))
+	if (bulkhead_holds_frames(address))
+		return may_show_local(address, pointee, event);
+	address = bulkhead_labelled_address(address);
+	if (!bulkhead_find_written(address, &instance))
 		return !pointee || !bulkhead_is_others_file(address, event);
 	is_fit = fits(&instance, address, pointee);
 	if (is_protected(&instance, address)) {
@@ -112,18 +141,41 @@ static size_t room_in(const struct bulkhead_instance *instance, unsigned long ad
 	return part.size == event->size || is_handed(instance, address, event) ? event->size : part.size;
 }
 
+static size_t room_in_local(unsigned long address, struct bulkhead_event *event)
+{
+	struct bulkhead_instance local;
+	unsigned int skip = 0;
+	size_t room = 0;
+	bool is_local;
+
+	event->rule = NO_LOCAL;
+	for (is_local = bulkhead_await_local(address, &local); is_local && room < event->size;
+	     is_local = bulkhead_find_local(address, ++skip, &local)) {
+		room = max(room, local.start + local.size - address);
+		event->object = local.name;
+		event->rule = BULKHEAD_OVERRUN;
+	}
+	return min_t(size_t, room, event->size);
+}
+
 /* Returns how many of the @event's bytes the core may write for the compartment. */
 size_t bulkhead_room_at(unsigned long address, struct bulkhead_event *event)
 {
 	size_t room = PAGE_SIZE - offset_in_page(address), wanted = event->size;
 	struct bulkhead_instance instance;
+	unsigned long labelled;
 
-	if (bulkhead_find_static(address, &instance))
-		return room_in(&instance, address, event);
+	if (bulkhead_holds_frames(address))
+		return room_in_local(address, event);
+	labelled = bulkhead_labelled_address(address);
+	/* The next page in the direct map is not the next of a mapping. */
+	if (bulkhead_find_written(labelled, &instance))
+		return min(room_in(&instance, labelled, event),
+			   labelled != address && is_vmalloc_addr((void *)labelled) ? room : wanted);
 	/* Each other mapping ends with a hole. */
 	if (!bulkhead_is_direct((void *)address))
 		return wanted;
-	event->rule = OVERRUN;
+	event->rule = BULKHEAD_OVERRUN;
 	while (room < wanted && goes_on_in(address + room, *event))
 		room += PAGE_SIZE;
 	return min(room, wanted);

@@ -263,7 +263,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 		event->object = all.count ? bulkhead_string(all.objects[0]->name) :
 					    instance->site->function;
 	event->offset = offset;
-	event->rule = "the store runs past the object";
+	event->rule = BULKHEAD_OVERRUN;
 	if (offset > instance->size || event->size > instance->size - offset)
 		return false;
 	/* A module's own memory that cannot have its key, such as a copy that the core made. */

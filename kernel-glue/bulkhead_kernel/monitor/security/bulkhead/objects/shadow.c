@@ -26,23 +26,39 @@ static void *slabs;
 /* A shorter way for the first 512 GiB, with a node for each GiB. */
 void *bulkhead_low_slabs[BIT(LEVEL_BITS)];
 
-void *bulkhead_add_node(void **slot, size_t size)
+static void *follow(void **slot, size_t size, bool create)
 {
-	void *new = kmalloc(size, GFP_LABEL);
+	void *new;
 
-	if (cmpxchg(slot, NULL, new))
-		kfree(new);
-	return READ_ONCE(*slot);
+	if (slot && create && !READ_ONCE(*slot)) {
+		new = kmalloc(size, GFP_LABEL);
+		if (cmpxchg(slot, NULL, new))
+			kfree(new);
+	}
+	return slot ? READ_ONCE(*slot) : NULL;
 }
 
-void **bulkhead_high_slot(unsigned long frame, bool create)
+void **bulkhead_slab_slot(const struct slab *slab, bool create)
 {
-	void **slot = &slabs;
+	unsigned long frame = page_to_pfn(slab_page(slab)), gib = frame >> 2 * LEVEL_BITS;
+	bool is_low = gib < ARRAY_SIZE(bulkhead_low_slabs);
+	void **slot = is_low ? &bulkhead_low_slabs[gib] : &slabs;
 	int level;
 
-	for (level = LEVELS - 1; level > 1; level--)
-		slot = descend(slot, frame, level, create);
+	for (level = is_low ? 1 : LEVELS - 1; slot && level >= 0; level--) {
+		slot = follow(slot, sizeof(*slot) << LEVEL_BITS, create);
+		if (slot)
+			slot += (frame >> level * LEVEL_BITS) % BIT(LEVEL_BITS);
+	}
 	return slot;
+}
+
+s32 *bulkhead_place_label(const struct slab *slab, const void *address, bool create)
+{
+	s32 *labels = follow(bulkhead_slab_slot(slab, create), slab->objects * sizeof(*labels), create);
+	unsigned int index = __obj_to_index(slab->slab_cache, slab_address(slab), (void *)address);
+
+	return labels && index < slab->objects ? &labels[index] : NULL;
 }
 
 /* An allocation that is not in a slab: per-CPU, vmalloc or whole pages. */
@@ -127,7 +143,7 @@ bool bulkhead_find_allocation(unsigned long address, struct bulkhead_instance *f
 	void *pointer = (void *)address;
 	const struct slab *slab = bulkhead_is_direct(pointer) ? virt_to_slab(pointer) : NULL;
 	const struct labelled_range *range = slab ? NULL : find_range(pointer);
-	const s32 *slot = slab ? label_of(slab, pointer, false) : NULL;
+	const s32 *slot = slab ? bulkhead_label_of(slab, pointer) : NULL;
 	long label = slot ? READ_ONCE(*slot) : 0;
 	size_t header;
 

@@ -12,39 +12,30 @@
 
 extern void *bulkhead_low_slabs[BIT(LEVEL_BITS)];
 
-void *bulkhead_add_node(void **slot, size_t size);
-void **bulkhead_high_slot(unsigned long frame, bool create);
+void **bulkhead_slab_slot(const struct slab *slab, bool create);
+s32 *bulkhead_place_label(const struct slab *slab, const void *address, bool create);
 
-/* Every allocation and every free comes this way, so all that is not rare is inline. */
-static __always_inline void *follow(void **slot, size_t size, bool create)
+/* Every allocation and every free comes this way. Returns NULL if the slab has no labels. */
+static __always_inline s32 *bulkhead_label_of(const struct slab *slab, const void *address)
 {
-	if (!slot)
+	unsigned long frame = page_to_pfn(slab_page(slab));
+	unsigned int index;
+	void **node;
+	s32 *labels;
+
+	if (unlikely(frame >> 3 * LEVEL_BITS))
+		return bulkhead_place_label(slab, address, false);
+	node = READ_ONCE(bulkhead_low_slabs[frame >> 2 * LEVEL_BITS]);
+	if (!node)
 		return NULL;
-	return READ_ONCE(*slot) ?: create ? bulkhead_add_node(slot, size) : NULL;
-}
-
-static __always_inline void **descend(void **slot, unsigned long frame, int level, bool create)
-{
-	void **node = follow(slot, sizeof(*node) << LEVEL_BITS, create);
-
-	return node ? &node[frame >> level * LEVEL_BITS & GENMASK(LEVEL_BITS - 1, 0)] : NULL;
-}
-
-static __always_inline void **slab_slot(const struct slab *slab, bool create)
-{
-	unsigned long frame = page_to_pfn(slab_page(slab)), gib = frame >> 2 * LEVEL_BITS;
-	void **slot = likely(gib < ARRAY_SIZE(bulkhead_low_slabs)) ? &bulkhead_low_slabs[gib] :
-							     bulkhead_high_slot(frame, create);
-
-	return descend(descend(slot, frame, 1, create), frame, 0, create);
-}
-
-static __always_inline s32 *label_of(const struct slab *slab, const void *address, bool create)
-{
-	s32 *labels = follow(slab_slot(slab, create), slab->objects * sizeof(*labels), create);
-	unsigned int index = __obj_to_index(slab->slab_cache, slab_address(slab), (void *)address);
-
-	return labels && index < slab->objects ? &labels[index] : NULL;
+	node = READ_ONCE(node[(frame >> LEVEL_BITS) % BIT(LEVEL_BITS)]);
+	if (!node)
+		return NULL;
+	labels = READ_ONCE(node[frame % BIT(LEVEL_BITS)]);
+	if (!labels)
+		return NULL;
+	index = __obj_to_index(slab->slab_cache, pfn_to_kaddr(frame), (void *)address);
+	return index < slab->objects ? &labels[index] : NULL;
 }
 
 void bulkhead_label_range(void *start, const struct bulkhead_site_label *site, size_t size);

@@ -8,19 +8,29 @@
 
 DEFINE_PER_CPU(struct bulkhead_memo, bulkhead_memos[BIT(BULKHEAD_MEMO_BITS)]);
 
-/* Says whether a struct starts there. With a `*` before its name, a link to one has to lie there. */
-bool bulkhead_has_struct(const struct bulkhead_shape *shape, u32 offset, const char *name)
+static bool has(const struct bulkhead_shape *shape, u32 offset, const char *name, bool is_link)
 {
 	const struct bulkhead_member *member;
 
-	if (*name == '*' ? name[1] && !strcmp(name + 1, shape->links_to) :
-			   !offset && *name && !strcmp(name, shape->name))
+	if (is_link ? !strcmp(name, shape->links_to) : !offset && !strcmp(name, shape->name))
 		return true;
 	for (member = shape->members; member < shape->members + shape->count; member++)
 		if (offset - member->offset < member->size && member->shape &&
-		    bulkhead_has_struct(member->shape, (offset - member->offset) % member->shape->size, name))
+		    has(member->shape, (offset - member->offset) % member->shape->size, name, is_link))
 			return true;
 	return false;
+}
+
+/* Says whether a link to a struct lies there. */
+bool bulkhead_has_link(const struct bulkhead_shape *shape, u32 offset, const char *name)
+{
+	return *name && has(shape, offset, name, true);
+}
+
+/* Says whether a struct starts there. With a `*` before its name, a link to one has to lie there. */
+bool bulkhead_has_struct(const struct bulkhead_shape *shape, u32 offset, const char *name)
+{
+	return *name == '*' ? bulkhead_has_link(shape, offset, name + 1) : *name && has(shape, offset, name, false);
 }
 
 /* Returns how many bytes of an array of numbers lie from there on. */

@@ -14,6 +14,7 @@ static inline const struct bulkhead_shape *bulkhead_shape_at(const struct bulkhe
 										      NULL;
 }
 
+bool bulkhead_has_link(const struct bulkhead_shape *shape, u32 offset, const char *name);
 bool bulkhead_has_struct(const struct bulkhead_shape *shape, u32 offset, const char *name);
 size_t bulkhead_array_bytes(const struct bulkhead_shape *shape, u32 offset);
 

@@ -5,13 +5,13 @@
  */
 
 #include <linux/kallsyms.h>
-#include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/uaccess.h>
 #include <asm/switch_to.h>
 #include <asm/tsc.h>
 
 #include "linux/port.h"
+#include "objects/contents.h"
 #include "objects/stacked.h"
 #include "state/calls.h"
 #include "state/modules.h"
@@ -73,7 +73,7 @@ static bool find_in_frame(const struct bulkhead_place *frame, unsigned long addr
 {
 	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
 	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
-	unsigned long function = function_of(frame->ip);
+	unsigned long function = function_of(frame->ip), word;
 	size_t i = 0;
 
 	if (!function)
@@ -89,8 +89,11 @@ static bool find_in_frame(const struct bulkhead_place *frame, unsigned long addr
 			continue;
 		*found = (struct bulkhead_instance){
 			start, label->size, module ? module->compartment : BULKHEAD_CORE,
-			label->name, label->type
+			label->name, label->type, .shape = label->shape
 		};
+		/* Code that was interrupted has no such word, and a tracer may have replaced it. */
+		if (!get_kernel_nofault(word, (unsigned long *)frame->sp - 1) && word == frame->ip)
+			found->witness = (unsigned long *)frame->sp - 1;
 		return true;
 	}
 	return false;
@@ -144,22 +147,14 @@ static bool find_in_callers(struct task_struct *task, const struct bulkhead_call
 	return false;
 }
 
-static bool is_stack_of(const struct task_struct *task, unsigned long address)
-{
-	return address - (unsigned long)READ_ONCE(task->stack) < THREAD_SIZE;
-}
-
-/* With interrupts off, no task that is on the list is freed. */
+/* With interrupts off, no task that a stack's page has led to is freed. client/tasks.c notes them. */
 static struct task_struct *task_at(unsigned long address)
 {
-	struct task_struct *process, *thread;
+	unsigned long frame = bulkhead_frame_of(address);
 
-	if (!is_vmalloc_addr((void *)address))
+	if (!is_vmalloc_addr((void *)address) || !(bulkhead_contents_of(frame) & BULKHEAD_HOLDS_FRAMES))
 		return NULL;
-	for_each_process_thread(process, thread)
-		if (is_stack_of(thread, address))
-			return thread;
-	return NULL;
+	return (struct task_struct *)READ_ONCE(pfn_to_page(frame)->index);
 }
 
 static bool find_in_other_task(unsigned long address, unsigned int skip,
@@ -195,6 +190,19 @@ bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhe
 	       find_in_other_task(address, skip, found);
 }
 
+/* The same for the core, whose own frames come first. */
+noinline bool bulkhead_find_any_local(unsigned long address, unsigned int skip,
+				      struct bulkhead_instance *found)
+{
+	struct bulkhead_place here = {};
+
+	asm volatile("leaq 1(%%rip), %0; movq %%rsp, %1; movq %%rbp, %2"
+		     : "=&a"(here.ip), "=&c"(here.sp), "=&d"(here.bp), ASM_CALL_CONSTRAINT);
+	if (find_above(here, address, skip, found))
+		return true;
+	return bulkhead_find_local(address, skip, found);
+}
+
 /* Changes when a stack's code starts or stops, and is odd while it runs on another CPU. */
 static unsigned long turn_of(u16 slot, const struct task_struct *task)
 {
@@ -207,6 +215,11 @@ static unsigned long turn_of(u16 slot, const struct task_struct *task)
 	if (!task || task == current)
 		return 0;
 	return 2 * (READ_ONCE(task->nvcsw) + READ_ONCE(task->nivcsw)) + READ_ONCE(task->on_cpu);
+}
+
+unsigned long bulkhead_turn_at(unsigned long address)
+{
+	return turn_of(0, task_at(address));
 }
 
 /*

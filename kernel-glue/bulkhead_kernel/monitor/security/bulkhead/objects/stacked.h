@@ -7,6 +7,9 @@
 #include "objects/labels.h"
 
 bool bulkhead_find_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found);
+bool bulkhead_find_any_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found);
+/* Changes when the task that has this stack starts or stops, and is odd while it runs on another CPU. */
+unsigned long bulkhead_turn_at(unsigned long address);
 bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found);
 bool bulkhead_find_binary_stack(unsigned long address, struct bulkhead_instance *found);
 

@@ -314,7 +314,7 @@ static void check_call_columns(struct parser *p)
 		check_slice(p, pointer->writers, MEMBERS);
 		check_slice(p, pointer->callers, MEMBERS);
 		check_slice(p, pointer->targets, TARGETS);
-		check_reserved(p, pointer->reserved);
+		check_flag(p, pointer->is_cores);
 	}
 	for (i = 0; i < t->nr_targets; i++)
 		check_index(p, t->targets[i], FUNCTIONS);

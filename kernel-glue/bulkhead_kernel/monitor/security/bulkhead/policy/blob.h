@@ -196,7 +196,7 @@ struct bulkhead_pointer {
 	struct bulkhead_slice writers;	/* members */
 	struct bulkhead_slice callers;	/* members */
 	struct bulkhead_slice targets;	/* targets */
-	u32 reserved;
+	u32 is_cores;			/* it holds only where a module's key reaches the pointer */
 };
 
 struct bulkhead_range {

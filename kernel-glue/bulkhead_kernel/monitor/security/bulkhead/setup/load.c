@@ -13,6 +13,7 @@
 #include "client/pointers.h"
 #include "client/returns.h"
 #include "client/shelves.h"
+#include "client/tasks.h"
 #include "client/tracing.h"
 #include "client/traps.h"
 #include "gates/counts.h"
@@ -21,7 +22,7 @@
 #include "gates/supply.h"
 #include "memory/domains.h"
 #include "memory/spaces.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 #include "setup/journal.h"
 #include "setup/load.h"
 #include "setup/machine.h"
@@ -77,7 +78,7 @@ static void find_idle_keys(void)
 		if (core.sites[i].key && core.sites[i].key != core.site_info[i].class_key)
 			idle |= BIT(core.sites[i].key);
 	bulkhead_root.idle_keys = idle;
-	bulkhead_find_protected(&core, BULKHEAD_CORE);
+	bulkhead_mark_labels(&core, BULKHEAD_CORE);
 }
 
 static int prepare_classes(struct bulkhead_holdings *holdings)
@@ -123,7 +124,9 @@ static int build_state(struct bulkhead_holdings *holdings)
 						 "__bpf_prog_ret0_warn" : "__bpf_prog_run32");
 	root->core_rights = bulkhead_rights_with(BULKHEAD_CORE, BULKHEAD_KEY_CORE);
 	root->domains[BULKHEAD_CORE].rights = root->core_rights;
+	root->screened = bulkhead_screened;
 	root->checked = (unsigned long)bulkhead_checked;
+	root->checked_twice = (unsigned long)bulkhead_checked_twice;
 	root->reschedule = (unsigned long)bulkhead_reschedule;
 	root->free_quickly = (unsigned long)bulkhead_free_quickly;
 	root->release = (unsigned long)bulkhead_release;
@@ -131,6 +134,7 @@ static int build_state(struct bulkhead_holdings *holdings)
 	for_each_possible_cpu(cpu)
 		bulkhead_cpu(cpu)->route.target = NOBODY;
 	bulkhead_sort_labels();
+	bulkhead_mark_interrupt_stacks();
 	return bulkhead_begin_counts() ?: bulkhead_begin_supplies() ?: prepare_classes(holdings);
 }
 

@@ -21,7 +21,7 @@
 #include "gates/counts.h"
 #include "gates/supply.h"
 #include "gates/worker.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 #include "setup/binary.h"
 #include "setup/boot.h"
 #include "setup/edition.h"
@@ -199,7 +199,7 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 	bulkhead_add_records(&bulkhead_root.policy, new, &new->entries);
 	new->labels.site_info = (void *)(new + 1) + entries_size;
 	bulkhead_look_up_sites(&new->labels, compartment);
-	bulkhead_find_protected(&new->labels, compartment);
+	bulkhead_mark_labels(&new->labels, compartment);
 	return new;
 }
 

@@ -17,7 +17,7 @@
 #include "memory/roots.h"
 #include "memory/shootdown.h"
 #include "memory/tags.h"
-#include "objects/protection.h"
+#include "objects/contents.h"
 #include "setup/takeover.h"
 #include "state/modules.h"
 

@@ -108,6 +108,12 @@ static inline bool bulkhead_is_on_stack(u16 slot, unsigned long address, size_t 
 	return address - bulkhead_base_of(slot) <= THREAD_SIZE - size;
 }
 
+/* passes/Bounds.cpp puts one behind each of a module's locals. */
+static inline bool bulkhead_is_tripwire(const unsigned long *word)
+{
+	return *word == ~(unsigned long)word;
+}
+
 /* Returns the slot of the module's stack at an address, or 0. */
 static inline u16 bulkhead_stack_at(unsigned long address)
 {

@@ -31,6 +31,8 @@ struct bulkhead_local_label {
 	unsigned long function;
 	const char *name, *type;
 	size_t size;
+	/* Only the core's have one. */
+	const struct bulkhead_shape *shape;
 	/* An instruction that would load its address. */
 	u8 lea[8];
 };
@@ -46,8 +48,18 @@ struct bulkhead_pointer_label {
 	/* The first targets that passed, or 0. The code itself compares with the first of them. */
 	unsigned long known[4];
 	const char *object;
-	u64 offset;
+	u32 offset;
+	/* It has no row but the core's own, so only a pointer in a module's reach is checked. */
+	u32 is_cores;
 	struct bulkhead_slice rows;
+};
+
+/* What a pointer from a class has to lead to. The names are as for bulkhead_has_struct(). */
+struct bulkhead_pointee_label {
+	/* Empty for what is no struct. */
+	const char *type;
+	/* The innermost struct that it starts with, and empty for bytes. NULL if the type is vague. */
+	const char *base;
 };
 
 /* An exported function of the core that a module may not need a gate for. */
@@ -105,7 +117,8 @@ struct bulkhead_site_info {
 	struct bulkhead_slice sites;
 	/* 0 unless all of them are in one class. */
 	u32 class_key;
-	bool is_protected;
+	/* What its objects' pages are marked with. */
+	u8 contents;
 };
 
 /* The tables of vmlinux or of one module. The first two are sorted for vmlinux only. */
@@ -133,6 +146,8 @@ struct bulkhead_instance {
 	bool has_header;
 	/* NULL if it is not known. */
 	const struct bulkhead_shape *shape;
+	/* For a local, the place of the address that returns to its frame, or NULL. */
+	const unsigned long *witness;
 };
 
 /* From the linker script. */

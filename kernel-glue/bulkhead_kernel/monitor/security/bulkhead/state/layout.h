@@ -51,6 +51,13 @@
 #define ROOT_CR4_PINS		16
 #define ROOT_HEADS		24
 #define ROOT_ENFORCING		32
+/* passes/Writes.cpp has the next four too. */
+#define ROOT_PAGES		40
+#define ROOT_NR_PAGES		48
+
+/* struct bulkhead_page */
+#define LEDGER_TAG		12
+#define LEDGER_SHIFT		4
 
 /* struct bulkhead_cpu. Each CPU has a block of 1 << CPU_SHIFT bytes, whose top is its stack. */
 #define CPU_SP			0
@@ -119,6 +126,7 @@
 #define CALL_ERRAND		(CALL_OUTGOING + 64)
 #define CALL_OUTER		(CALL_ERRAND + 8)
 #define CALL_HAS_CREDS		(CALL_OUTER + 14)
+#define CALL_RUNNING		(CALL_OUTER + 16)
 #define CALL_COUNT		(CALL_OUTER + 20)
 
 /* The bits of the preemption count that say which kind of interrupt is being served. */

@@ -9,6 +9,8 @@
 #define BULKHEAD_LOG_RECORDS	1024
 #define BULKHEAD_NAME_SIZE	96
 
+#define BULKHEAD_OVERRUN	"the store runs past the object"
+
 /* Absent strings are NULL. */
 struct bulkhead_event {
 	/* A constant. docs/monitor.md lists them. */
@@ -35,6 +37,8 @@ struct bulkhead_event {
 	bool is_grave;
 	/* It is allowed now, and may not be later at the same address and label. */
 	bool is_passing;
+	/* But it is while this word, on the same stack, stays as it is. */
+	const unsigned long *witness;
 	/* The party whose memory or function it is, where that is known. */
 	u32 party;
 };

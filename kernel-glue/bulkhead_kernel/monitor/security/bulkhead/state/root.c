@@ -2,6 +2,7 @@
 /* The state itself. */
 
 #include "state/calls.h"
+#include "state/ledger.h"
 
 struct bulkhead_root bulkhead_root __page_aligned_bss;
 struct bulkhead_switchboard bulkhead_switchboard __page_aligned_bss;
@@ -20,6 +21,9 @@ CHECK(root, cpus, ROOT_CPUS);
 CHECK(root, cr4_pins, ROOT_CR4_PINS);
 CHECK(root, heads, ROOT_HEADS);
 CHECK(root, enforcing, ROOT_ENFORCING);
+CHECK(root, pages, ROOT_PAGES);
+CHECK(root, nr_pages, ROOT_NR_PAGES);
+CHECK(page, tag, LEDGER_TAG);
 CHECK(cpu, sp, CPU_SP);
 CHECK(cpu, bp, CPU_BP);
 CHECK(cpu, busy, CPU_BUSY);
@@ -46,7 +50,9 @@ CHECK(call, outgoing, CALL_OUTGOING);
 CHECK(call, errand, CALL_ERRAND);
 CHECK(call, outer, CALL_OUTER);
 CHECK(call, has_creds, CALL_HAS_CREDS);
+CHECK(call, running, CALL_RUNNING);
 CHECK(call, count, CALL_COUNT);
+static_assert(sizeof(struct bulkhead_page) == BIT(LEDGER_SHIFT));
 static_assert(BULKHEAD_ARENA_SIZE == (size_t)STACK_SLOTS * STACK_SLOT_SIZE);
 static_assert(sizeof(struct pt_regs) == REGS_WORDS * sizeof(long));
 static_assert(CONTEXT_BITS == (NMI_MASK | HARDIRQ_MASK | SOFTIRQ_OFFSET));

@@ -103,6 +103,8 @@ struct bulkhead_root {
 	unsigned long heads;
 	/* Only ever set. */
 	bool enforcing;
+	struct bulkhead_page *pages;
+	unsigned long nr_pages;
 	/* A bit for the key of each class. */
 	u32 class_keys;
 	/* Keys that the kernel was built to share in a way that this policy does not. */
@@ -115,7 +117,8 @@ struct bulkhead_root {
 	/* BPF's interpreter. Generated code may be called wherever that may. */
 	unsigned long interpreter;
 	/* Functions of the gates that routes lead to. */
-	unsigned long checked, reschedule, free_quickly, release;
+	const unsigned long *screened;
+	unsigned long checked, checked_twice, reschedule, free_quickly, release;
 	/* Where a call goes that the monitor has ended, with the reason. */
 	unsigned long abandon;
 	struct bulkhead_faults *faults;
@@ -123,8 +126,6 @@ struct bulkhead_root {
 	struct bulkhead_site_info *site_info;
 	/* For each class, the pool of locals. */
 	void *slots[BULKHEAD_KEYS];
-	struct bulkhead_page *pages;
-	unsigned long nr_pages;
 	struct bulkhead_space *spaces;
 	u32 nr_spaces;
 	/* The entry that maps the page of switches. */
