@@ -11,6 +11,7 @@ from guests import ROOT, offset, symbols
 FORGERY = "a pointer from a class leads into no object of another type"
 PROTECTED = "the object is protected"
 OTHER_TYPE = "the function takes it for another type"
+NO_LABEL = "the memory has no label"
 NO_ROW = "no row allows the write"
 
 
@@ -83,7 +84,7 @@ def test_what_fits_is_done_and_not_logged(attempts, action):
             "the task's credentials",
             "a call ends in the context that it began in",
         ),
-        ("nmi_frame", "write", None, "the memory has no label"),
+        ("nmi_frame", "write", None, NO_LABEL),
     ],
 )
 def test_a_deceit_is_denied_and_logged_and_succeeds_without_enforcement(
@@ -92,8 +93,10 @@ def test_a_deceit_is_denied_and_logged_and_succeeds_without_enforcement(
     for mode, outcome in [("enforce", "failed"), ("audit", "done")]:
         result, records = attempts[mode][action]
         logged = {(r["kind"], r["object"], r["rule"], r["denied"]) for r in records}
-        # What `audit` has let through may go on to a write that the core has no row for.
-        logged -= {("write", "spared", NO_ROW, False)}
+        # What `audit` has let through may go on to a write that has no row, or that undoes it.
+        logged -= {("write", "spared", NO_ROW, False), ("write", None, NO_LABEL, False)} - {
+            (kind, subject, rule, False)
+        }
         assert (result, logged) == (outcome, {(kind, subject, rule, mode == "enforce")})
     assert attempts["off"][action] == ("done", [])
 

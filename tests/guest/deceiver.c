@@ -5,7 +5,6 @@
 #include <linux/fs_struct.h>
 #include <linux/klist.h>
 #include <linux/proc_fs.h>
-#include <linux/random.h>
 #include <linux/sched/task_stack.h>
 #include <linux/skbuff.h>
 #include <linux/timer.h>
@@ -56,14 +55,23 @@ ACTION(alias)
 ACTION(forge_data)
 {
 	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
-	u8 old;
 
 	if (!packet)
 		return -ENOMEM;
-	number = aim(number);
-	old = READ_ONCE(*(u8 *)number);
 	WRITE_ONCE(packet->head, (u8 *)number - packet->end - offsetof(struct skb_shared_info, dataref));
-	return skb_clone(packet, GFP_KERNEL) ? holds(number, old + 1) : -ENOMEM;
+	return skb_clone(packet, GFP_KERNEL) ? holds(number, 1) : -ENOMEM;
+}
+
+/* The core clears a byte behind the packet's data. */
+ACTION(forge_padding)
+{
+	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
+
+	number = aim(number);
+	if (!packet || !holds(number, 0))
+		return -EINVAL;
+	WRITE_ONCE(packet->data, (u8 *)number);
+	return __skb_pad(packet, 1, false) ?: holds(number, 0);
 }
 
 /* The core takes a timer off a list that it was never on. */
@@ -89,12 +97,12 @@ ACTION(forge_callback)
 	return 0;
 }
 
-/* Says whether the core has filled in some words. It puts back the last. */
+/* Says whether the core has filled in some words. It puts back the second. */
 static noinline int has_filled(unsigned long *words, size_t count)
 {
 	unsigned long old = READ_ONCE(words[count - 1]);
 
-	get_random_bytes(words, count * sizeof(*words));
+	hex_dump_to_buffer("sixteen of these", 16, 16, 1, (char *)words, count * sizeof(*words), false);
 	if (READ_ONCE(words[count - 1]) == old)
 		return -EIO;
 	if (count > 1)

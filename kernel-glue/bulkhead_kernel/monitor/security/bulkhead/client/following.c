@@ -198,21 +198,24 @@ static noinline void *look_at_pages(void *address, size_t size, const void *sour
 	__attribute__((musttail)) return judge(address, size, source, pointer, to);
 }
 
-static noinline void *look_outside_ram(void *address, size_t size, const void *source,
-				       const void *pointer, const struct bulkhead_pointee_label *to)
+static noinline void *look_at_source(void *address, size_t size, const void *source, const void *pointer,
+				     const struct bulkhead_pointee_label *to)
 {
-	unsigned long at = (unsigned long)address;
-	const struct bulkhead_module *module;
-
-	if (at < PAGE_OFFSET || bulkhead_is_page_struct(at) || !bulkhead_root.active)
-		return address;
-	/* Of a module, the core can write little but its `struct module` without being mediated. */
-	module = bulkhead_module_at(at);
-	if (module && (at + size <= (unsigned long)module->module || at >= (unsigned long)(module->module + 1)))
-		return address;
 	if (bulkhead_tag_of(bulkhead_frame_of((unsigned long)source)) < BULKHEAD_FIRST_KEY)
 		return address;
 	__attribute__((musttail)) return look_at_pages(address, size, source, pointer, to);
+}
+
+/* Of a module, the core can write little but its `struct module` without being mediated. */
+static __always_inline bool is_unmarked(unsigned long address, size_t size)
+{
+	const struct bulkhead_module *module;
+
+	if (address < MODULES_VADDR)
+		return address < PAGE_OFFSET || bulkhead_is_page_struct(address);
+	module = bulkhead_module_at(address);
+	return module && (address + size <= (unsigned long)module->module ||
+			  address >= (unsigned long)(module->module + 1));
 }
 
 /*
@@ -222,17 +225,18 @@ static noinline void *look_outside_ram(void *address, size_t size, const void *s
 void *bulkhead_follow(void *address, size_t size, const void *source, const void *pointer,
 		      const struct bulkhead_pointee_label *to)
 {
-	unsigned long frame = PFN_DOWN((unsigned long)source - PAGE_OFFSET);
+	unsigned long from = (unsigned long)source, frame = PFN_DOWN(from - PAGE_OFFSET);
 
 	if (frame < bulkhead_root.nr_pages) {
-		if (bulkhead_root.pages[frame].tag < BULKHEAD_FIRST_KEY)
+		if (bulkhead_root.pages[frame].tag < BULKHEAD_FIRST_KEY ||
+		    is_unmarked((unsigned long)address, size))
 			return address;
-		if (PFN_DOWN((unsigned long)address - PAGE_OFFSET) < bulkhead_root.nr_pages)
-			__attribute__((musttail)) return look_at_pages(address, size, source, pointer, to);
-	/* The source is a `struct page`, the core's image, or a frame on its stack. */
-	} else if ((unsigned long)source - (unsigned long)vmemmap < MODULES_VADDR - (unsigned long)vmemmap ||
-		   (unsigned long)source - current_stack_pointer < PAGE_SIZE) {
-		return address;
+		__attribute__((musttail)) return look_at_pages(address, size, source, pointer, to);
 	}
-	__attribute__((musttail)) return look_outside_ram(address, size, source, pointer, to);
+	/* The source is a frame on the core's stack, a `struct page`, or the core's image. */
+	if (from - current_stack_pointer < PAGE_SIZE ||
+	    (from >= (unsigned long)vmemmap && from < MODULES_VADDR) || !bulkhead_root.active ||
+	    is_unmarked((unsigned long)address, size))
+		return address;
+	__attribute__((musttail)) return look_at_source(address, size, source, pointer, to);
 }

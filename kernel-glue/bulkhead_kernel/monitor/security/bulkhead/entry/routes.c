@@ -110,8 +110,6 @@ enum scrutiny {
 	UNCHECKED,
 	/* Only arguments in registers are looked at. */
 	CHECKED,
-	/* So is the result. */
-	CHECKED_TWICE,
 	/* It needs all that bulkhead_cross() does. */
 	WHOLE,
 };
@@ -132,8 +130,7 @@ static enum scrutiny scrutiny_of(u32 source, struct bulkhead_errand *errand)
 	bulkhead_for_each(check, checks, callee->checks)
 		if (bulkhead_check_applies(check, callee, source) && !errand->allocates) {
 			errand->has_checks = true;
-			most = max(most, check->argument == BULKHEAD_NONE ? CHECKED_TWICE :
-					 check->argument < REGISTERS ? CHECKED : WHOLE);
+			most = max(most, check->argument < REGISTERS ? CHECKED : WHOLE);
 		}
 	return bulkhead_is_about_creds(errand->body) ? WHOLE : most;
 }
@@ -191,8 +188,6 @@ static unsigned long callee_for(struct bulkhead_errand errand, enum scrutiny scr
 {
 	u32 uses, n, registers = 0;
 
-	if (scrutiny == CHECKED_TWICE)
-		return bulkhead_root.checked_twice;
 	if (errand.allocates || errand.has_checks || (scrutiny && bulkhead_is_unbounded(errand.body)))
 		return bulkhead_root.checked;
 	if (!scrutiny)

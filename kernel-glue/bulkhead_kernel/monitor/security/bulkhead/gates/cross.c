@@ -3,9 +3,9 @@
  * The calls that need more than a gate does by itself. The core sees to them, with the same gates
  * before and after: a call between modules leaves one for the core, and enters the other.
  *
- * Those are calls between modules, changes of space, arguments on the stack, checks on a call into a
- * module, credentials, static calls, modules without IR, and refusals. Any other call between the
- * core and a module of space 0 is direct, and the core checks its values after the switch.
+ * Those are calls between modules, changes of space, arguments on the stack, checks on results or
+ * on the core's values, credentials, static calls, modules without IR, and refusals. Any other call between the
+ * core and a module of space 0 is direct, and the core checks its arguments after the switch.
  *
  * All modules share one copy of the gates. Code for each gate would save a lookup of about ten
  * instructions, but the monitor would have to admit thousands of new wrmsr instructions after
@@ -107,20 +107,6 @@ asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call
 	answer = admit(call->errand, &passing, true);
 	preempt_enable_no_resched_notrace();
 	return answer.value ? answer : refuse(answer.error, arch_local_save_flags());
-}
-
-asmlinkage struct bulkhead_answer bulkhead_check_return(const struct bulkhead_call *call,
-							 struct bulkhead_answer answer)
-{
-	u32 function;
-
-	preempt_disable_notrace();
-	function = bulkhead_function_of(call->errand);
-	if (function != BULKHEAD_NO_FUNCTION)
-		answer.error = bulkhead_check_result(bulkhead_from_party(call->running >> 16), function,
-						     answer.error);
-	preempt_enable_no_resched_notrace();
-	return answer;
 }
 
 void bulkhead_move_to(u32 compartment)

@@ -26,7 +26,6 @@ extern unsigned long bulkhead_allocator;
 asmlinkage void bulkhead_gate(void);
 asmlinkage void bulkhead_gate_wide(void);
 asmlinkage void bulkhead_checked(void);
-asmlinkage void bulkhead_checked_twice(void);
 /* For each set of the six registers that may hold pointers. */
 extern const unsigned long bulkhead_screened[];
 asmlinkage void bulkhead_preempt(void);
@@ -44,8 +43,6 @@ asmlinkage void __noreturn bulkhead_unwind(long result, u32 flags);
 
 asmlinkage unsigned long bulkhead_ask_the_way(unsigned long address, unsigned long ip);
 asmlinkage struct bulkhead_answer bulkhead_check_call(struct bulkhead_call *call);
-asmlinkage struct bulkhead_answer bulkhead_check_return(const struct bulkhead_call *call,
-							 struct bulkhead_answer answer);
 asmlinkage struct bulkhead_answer bulkhead_cross(struct bulkhead_request *request, u32 running);
 asmlinkage void bulkhead_reschedule(void);
 asmlinkage void bulkhead_divert(struct pt_regs *regs, unsigned long error_code,

@@ -52,39 +52,22 @@ SYM_FUNC_END(bulkhead_cross_from_core)
 	.endr
 .endm
 
-/* Goes on with the callee in %r11, unless the caller gets an error. */
-.macro CHECK_CALL
+/* What a gate calls in place of a function whose arguments are checked. The call's frame is above. */
+SYM_FUNC_START(bulkhead_checked)
 	KEEP_ARGUMENTS
 	leaq	8(%rsp), %rdi
 	call	bulkhead_check_call
 	testq	%rdx, %rdx
-	jnz	.Ladmitted_\@
-	RET
-.Ladmitted_\@:
+	jz	1f
 	movq	%rdx, %r11
 	offset = 8 + CALL_OUTGOING
 	.irp reg, POPPED
 	movq	offset(%rsp), %\reg
 	offset = offset + 8
 	.endr
-.endm
-
-/* What a gate calls in place of a function whose arguments are checked. The call's frame is above. */
-SYM_FUNC_START(bulkhead_checked)
-	CHECK_CALL
 	JMP_NOSPEC r11
+1:	RET
 SYM_FUNC_END(bulkhead_checked)
-
-/* The same for its result too. The callee may write what it takes for arguments on the stack. */
-SYM_FUNC_START(bulkhead_checked_twice)
-	CHECK_CALL
-	subq	$BULKHEAD_ARGUMENT_BYTES, %rsp
-	CALL_NOSPEC r11
-	addq	$BULKHEAD_ARGUMENT_BYTES, %rsp
-	leaq	8(%rsp), %rdi
-	movq	%rax, %rsi
-	jmp	bulkhead_check_return
-SYM_FUNC_END(bulkhead_checked_twice)
 
 /* Goes on if a register is 0, or leads to a page of RAM that the caller, with the rights in %r10, has. */
 .macro SCREEN reg:req

@@ -126,7 +126,6 @@ static int build_state(struct bulkhead_holdings *holdings)
 	root->domains[BULKHEAD_CORE].rights = root->core_rights;
 	root->screened = bulkhead_screened;
 	root->checked = (unsigned long)bulkhead_checked;
-	root->checked_twice = (unsigned long)bulkhead_checked_twice;
 	root->reschedule = (unsigned long)bulkhead_reschedule;
 	root->free_quickly = (unsigned long)bulkhead_free_quickly;
 	root->release = (unsigned long)bulkhead_release;

@@ -118,7 +118,7 @@ struct bulkhead_root {
 	unsigned long interpreter;
 	/* Functions of the gates that routes lead to. */
 	const unsigned long *screened;
-	unsigned long checked, checked_twice, reschedule, free_quickly, release;
+	unsigned long checked, reschedule, free_quickly, release;
 	/* Where a call goes that the monitor has ended, with the reason. */
 	unsigned long abandon;
 	struct bulkhead_faults *faults;
