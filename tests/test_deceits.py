@@ -44,7 +44,9 @@ def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory
     return {mode: boot(script, [folder], mode=mode, **options).attempts for mode in vm.MODES}
 
 
-@pytest.mark.parametrize("action", ["fitting_text", "fitting_length", "fitting_local", "prepared_creds"])
+@pytest.mark.parametrize(
+    "action", ["fitting_text", "fitting_length", "fitting_local", "prepared_creds"]
+)
 def test_what_fits_is_done_and_not_logged(attempts, action):
     assert [attempts[mode][action] for mode in vm.MODES] == [("done", [])] * 3
 

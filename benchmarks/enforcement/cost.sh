@@ -66,8 +66,11 @@ redis_() {
 	./redis-server --bind ::1 --port 8079 --save '' --loglevel warning >&2 &
 	server=$!
 	await redis-cli -h ::1 -p 8079 ping
-	application redis 1600 \
-		'redis-benchmark -h ::1 -p 8079 -c 8 -d 100 -r 100 -t set,get -n $((count / 2)) -q >said'
+	# The scheduler decides how many requests one wake-up serves.
+	for _ in $(seq 9); do
+		application redis 1600 \
+			'redis-benchmark -h ::1 -p 8079 -c 8 -d 100 -r 100 -t set,get -n $((count / 2)) -q >said'
+	done
 	[ "$(redis-cli -h ::1 -p 8079 dbsize)" -gt 50 ]
 	stop
 }

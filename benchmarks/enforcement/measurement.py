@@ -112,8 +112,8 @@ def runs_of(output: str, seen: Sequence[Counter[str]]) -> dict[str, list[Counts]
     ):
         parts[name].append(_Part(int(repeats), counted, _totals(stats, "+") - _totals(stats, "-")))
     for name in parts.keys() & applications.NAMES:
-        short, long = parts[name]
-        parts[name] = [long - short]
+        pairs = zip(parts[name][::2], parts[name][1::2], strict=True)
+        parts[name] = [long - short for short, long in pairs]
     return {name: [part.mean() for part in found] for name, found in parts.items()}
 
 

@@ -163,7 +163,9 @@ class _Lowering:
                 file=row.file,
                 field=row.field,
                 writers=self.members(row.writers if isinstance(row, model.Pointer) else ()),
-                callers=self.members(row.callers if isinstance(row, model.Pointer) else [model.CORE]),
+                callers=self.members(
+                    row.callers if isinstance(row, model.Pointer) else [model.CORE]
+                ),
                 targets=_append(self.tables.targets, map(layout.Target, targets)),
                 is_cores=isinstance(row, model.CorePointer),
             )

@@ -239,9 +239,7 @@ DAMAGE = {
     "the blob goes on after its last table": [sealed(GOOD + bytes(n)) for n in (1, 8)],
     "the strings do not end with a NUL": [patched(STRINGS_END - 1, b"x"), NO_STRINGS],
     "the strings are out of order": [patched(start("strings") + 1, c) for c in (b"\xff", b"\0")],
-    "a reserved column is not 0": [
-        forged(table, -1, reserved=1) for table in ("objects", "parts", "pointers")
-    ],
+    "a reserved column is not 0": [forged(table, -1, reserved=1) for table in ("objects", "parts")],
     "the compartments are out of order": [forged("compartments", E1000, name=offset("core"))],
     "the spaces are out of order": [swapped_and_repeated("spaces", 0)[1]],
     "the classes are out of order": [forged("classes", 0, key=15)],

@@ -111,7 +111,7 @@ static bool fits_unlabelled(const struct write *write)
 
 static bool is_sound(struct write write, const void *source, struct bulkhead_event *event)
 {
-	bool is_declared = write.to->base, is_known, is_linked;
+	bool is_declared = write.to->base, is_known;
 	unsigned long labelled = bulkhead_labelled_address(write.address);
 	struct bulkhead_instance instance;
 
@@ -126,9 +126,8 @@ static bool is_sound(struct write write, const void *source, struct bulkhead_eve
 	} else if (is_known && is_within(&instance, &write)) {
 		if (!is_declared || instance.owner != BULKHEAD_CORE || fits_loosely(&instance, &write))
 			return true;
-		is_linked = !is_bytes(write.to) && leads_back(labelled, write.size, source);
 		event->is_passing = true;
-		if (is_linked)
+		if (!is_bytes(write.to) && leads_back(labelled, write.size, source))
 			return true;
 	} else if (!is_known || !is_declared) {
 		if (!bulkhead_find_written(labelled + write.size - 1, &instance) ||
@@ -148,7 +147,7 @@ static noinline bool allows(const struct write *write, const void *source, struc
 		.kind = "forgery", .compartment = BULKHEAD_CORE, .ip = ip, .size = write->size
 	};
 
-	if (this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor())
+	if (!bulkhead_root.active || this_cpu_read(bulkhead_running) || in_nmi() || bulkhead_is_monitor())
 		return true;
 	if (is_sound(*write, source, &event)) {
 		if (memo->question)

@@ -41,7 +41,7 @@ static void mark_variable(const struct bulkhead_variable_label *label, u32 compa
 {
 	u8 contents = contents_for(&(struct bulkhead_instance){
 		label->address, label->size, compartment, label->name, label->type
-	}, label->shape);
+	}, label->shape && !is_kernel_rodata(label->address));
 	unsigned int cpu;
 
 	if (contents && label->address >= __START_KERNEL_map)
