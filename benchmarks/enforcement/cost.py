@@ -31,13 +31,14 @@ class Limit(NamedTuple):
 
 #: Each is just above what docs/cost.md has.
 LIMITS = {
-    "ping": Limit(2.24, calls=35, faults=2),
-    "fetch": Limit(2.0, calls=265, faults=10),
+    "ping": Limit(2.02, calls=35, faults=2),
+    "fetch": Limit(1.87, calls=265, faults=10),
     "syscall": Limit(0.02),
     "fork": Limit(0.64),
     "fault": Limit(0.46),
-    "file": Limit(1.68),
-    "nginx": Limit(1.02),
+    "file": Limit(1.86),
+    "nginx": Limit(0.96),
+    "redis": Limit(1.02),
 }
 
 #: Under `pku` these take the place of the overheads.
