@@ -43,13 +43,13 @@ LIMITS = {
 
 #: Under `pku` these take the place of the overheads.
 PKU_OVERHEADS = {
-    "ping": 1.92,
-    "fetch": 1.8,
+    "ping": 1.7,
+    "fetch": 1.58,
     "syscall": 3.9,
-    "fork": 0.59,
-    "fault": 0.6,
-    "file": 1.37,
-    "nginx": 1.08,
+    "fork": 0.6,
+    "fault": 0.62,
+    "file": 1.56,
+    "nginx": 1.0,
 }
 
 #: The key faults for one operation of each driver in key_faults.sh.
