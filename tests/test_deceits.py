@@ -95,10 +95,11 @@ def test_a_deceit_is_denied_and_logged_and_succeeds_without_enforcement(
     for mode, outcome in [("enforce", "failed"), ("audit", "done")]:
         result, records = attempts[mode][action]
         logged = {(r["kind"], r["object"], r["rule"], r["denied"]) for r in records}
-        # What `audit` has let through may go on to a write that has no row, or that undoes it.
-        logged -= {("write", "spared", NO_ROW, False), ("write", None, NO_LABEL, False)} - {
-            (kind, subject, rule, False)
-        }
+        # What `audit` has let through may go on to a write that the core has no row for.
+        logged -= {("write", "spared", NO_ROW, False)}
+        if action == "past_local":
+            # The module puts back the word behind the local.
+            logged -= {("write", None, NO_LABEL, False)}
         assert (result, logged) == (outcome, {(kind, subject, rule, mode == "enforce")})
     assert attempts["off"][action] == ("done", [])
 
