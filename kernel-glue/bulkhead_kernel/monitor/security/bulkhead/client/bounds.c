@@ -59,15 +59,11 @@ static bool stays_in_local(u16 slot, unsigned long to, size_t size)
 static bool stays_in_slot(void *to, size_t size, void *anchor)
 {
 	struct slab *slab;
-	size_t offset;
 
 	if (!bulkhead_tag_of(PFN_DOWN((unsigned long)anchor - PAGE_OFFSET)))
 		return true;
 	slab = virt_to_slab(anchor);
-	if (!slab || is_kfence_address(anchor))
-		return true;
-	offset = to - nearest_obj(slab->slab_cache, slab, anchor);
-	return offset < slab->slab_cache->size && size <= slab->slab_cache->size - offset;
+	return !slab || is_kfence_address(anchor) || bulkhead_is_in_slot(slab, anchor, to, size);
 }
 
 /* @anchor lies in the object that the code means to write, at or before @to. */

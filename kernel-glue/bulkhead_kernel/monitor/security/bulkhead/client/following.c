@@ -103,41 +103,57 @@ static bool fits_local(const struct write *write, struct bulkhead_event *event)
 static bool fits_unlabelled(const struct write *write)
 {
 	struct slab *slab = bulkhead_slab_at(write->address);
+	void *start = (void *)write->address;
 
-	return write->size <= SMALL ||
-	       (slab && write->address + write->size <= slab->slab_cache->size +
-		(unsigned long)nearest_obj(slab->slab_cache, slab, (void *)write->address));
+	return write->size <= SMALL || (slab && bulkhead_is_in_slot(slab, start, start, write->size));
+}
+
+static bool fits_unprotected(const struct bulkhead_instance *instance, const struct write *write,
+			     const void *source, struct bulkhead_event *event)
+{
+	if (!write->to->base || instance->owner != BULKHEAD_CORE || fits_loosely(instance, write))
+		return true;
+	event->is_passing = true;
+	return !is_bytes(write->to) && leads_back(write->address, write->size, source);
+}
+
+/* Names the object in @event. */
+static bool refuse(const struct bulkhead_instance *instance, unsigned long address,
+		   struct bulkhead_event *event)
+{
+	bulkhead_rows_allow(instance, address, BULKHEAD_RIGHT_STORE, event);
+	return false;
+}
+
+/* For a write that lies in no one object. */
+static bool ends_soundly(const struct write *write, struct bulkhead_event *event)
+{
+	struct bulkhead_instance last;
+
+	if (bulkhead_find_written(write->address + write->size - 1, &last) && bulkhead_is_protected(&last))
+		return refuse(&last, last.start, event);
+	return fits_unlabelled(write);
 }
 
 static bool is_sound(struct write write, const void *source, struct bulkhead_event *event)
 {
-	bool is_declared = write.to->base, is_known;
 	unsigned long labelled = bulkhead_labelled_address(write.address);
 	struct bulkhead_instance instance;
+	bool fits = false;
 
-	if (is_declared && bulkhead_holds_frames(write.address))
+	if (write.to->base && bulkhead_holds_frames(write.address))
 		return fits_local(&write, event);
 	write.pointer += labelled - write.address;
 	write.address = labelled;
-	is_known = bulkhead_find_written(labelled, &instance);
-	if (is_known && bulkhead_is_protected(&instance)) {
-		if (is_within(&instance, &write) && fits_exactly(&instance, &write))
-			return true;
-	} else if (is_known && is_within(&instance, &write)) {
-		if (!is_declared || instance.owner != BULKHEAD_CORE || fits_loosely(&instance, &write))
-			return true;
-		event->is_passing = true;
-		if (!is_bytes(write.to) && leads_back(labelled, write.size, source))
-			return true;
-	} else if (!is_known || !is_declared) {
-		if (!bulkhead_find_written(labelled + write.size - 1, &instance) ||
-		    !bulkhead_is_protected(&instance))
-			return fits_unlabelled(&write);
-		labelled = instance.start;
-	}
-	/* Only to name it. */
-	bulkhead_rows_allow(&instance, labelled, BULKHEAD_RIGHT_STORE, event);
-	return false;
+	if (!bulkhead_find_written(labelled, &instance))
+		return ends_soundly(&write, event);
+	if (bulkhead_is_protected(&instance))
+		fits = is_within(&instance, &write) && fits_exactly(&instance, &write);
+	else if (is_within(&instance, &write))
+		fits = fits_unprotected(&instance, &write, source, event);
+	else if (!write.to->base)
+		return ends_soundly(&write, event);
+	return fits || refuse(&instance, labelled, event);
 }
 
 static noinline bool allows(const struct write *write, const void *source, struct bulkhead_memo *memo,

@@ -38,6 +38,12 @@ static noinline bool is_callback(unsigned long target)
 	return false;
 }
 
+/* The policy knows all code that is made at run time as BPF's interpreter. */
+static unsigned long known_as(unsigned long target)
+{
+	return !bulkhead_module_at(target) && bulkhead_is_generated(target) ? bulkhead_root.interpreter : target;
+}
+
 bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(target);
@@ -47,8 +53,7 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 	/* It runs as a part of the core, which only `audit` allows. */
 	if (module && module->compartment == BULKHEAD_CORE)
 		return true;
-	if (!module && bulkhead_is_generated(target))
-		target = bulkhead_root.interpreter;
+	target = known_as(target);
 	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
 		/* Behind its stub, a module's function would run with its caller's rights. */
 		if (module && entry->body == target)
@@ -82,31 +87,47 @@ static bool is_taken_static(unsigned long target)
 	return false;
 }
 
-/*
- * For a pointer that only the core should write, in memory that modules can write and that has @tag.
- * A module without IR may store what it imports. Where the code names no member, there is no row, and
- * it may hold a module's entry, what some other pointer that crosses may, or a callback of the core's.
- */
-bool bulkhead_may_provide(const struct bulkhead_pointer_label *label, u32 tag, unsigned long target)
+/* A module's entry, what some other pointer that crosses may hold, or a callback of the core's. */
+static bool is_any_target(unsigned long target)
 {
 	const struct bulkhead_module *module = bulkhead_module_at(target);
-	bool has_row = label->rows.first != BULKHEAD_NONE;
+	const struct bulkhead_entry *entry;
+	u32 probes = 0;
+
+	if (module && module->compartment == BULKHEAD_CORE)
+		return true;
+	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
+		if (module)
+			return entry->body != target;
+		if (is_held_anywhere(entry->function))
+			return true;
+	}
+	return is_callback(target) || is_taken_static(target);
+}
+
+/* A module without IR may store, in the memory that has its @tag, what it imports from the core. */
+static bool is_imported(u32 tag, unsigned long target)
+{
 	u32 probes = 0, owner = tag - BULKHEAD_KEYS;
 	const struct bulkhead_entry *entry;
 
-	if (has_row ? bulkhead_is_target(label, target) : module && module->compartment == BULKHEAD_CORE)
-		return true;
-	if (!module && bulkhead_is_generated(target))
-		target = bulkhead_root.interpreter;
-	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
-		if (module)
-			return !has_row && entry->body != target;
-		if ((!has_row && is_held_anywhere(entry->function)) ||
-		    (tag >= BULKHEAD_KEYS && bulkhead_root.policy.compartments[owner].binary &&
-		     bulkhead_find_gate(owner, entry->function)))
+	if (tag < BULKHEAD_KEYS || !bulkhead_root.policy.compartments[owner].binary)
+		return false;
+	while ((entry = bulkhead_next_entry(bulkhead_entries_of(NULL), target, &probes)))
+		if (bulkhead_find_gate(owner, entry->function))
 			return true;
-	}
-	return !has_row && (is_callback(target) || is_taken_static(target));
+	return false;
+}
+
+/*
+ * For a pointer that only the core should write, in memory that modules can write and that has @tag.
+ * Where the code names no member, there is no row.
+ */
+bool bulkhead_may_provide(const struct bulkhead_pointer_label *label, u32 tag, unsigned long target)
+{
+	target = known_as(target);
+	return (label->rows.first != BULKHEAD_NONE ? bulkhead_is_target(label, target) : is_any_target(target)) ||
+	       is_imported(tag, target);
 }
 
 long bulkhead_refuse_pointer(u32 source, const void *argument)

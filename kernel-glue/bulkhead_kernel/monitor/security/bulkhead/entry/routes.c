@@ -194,7 +194,7 @@ static unsigned long callee_for(struct bulkhead_errand errand, enum scrutiny scr
 		return errand.body;
 	uses = bulkhead_root.policy.functions[errand.function].uses;
 	for (n = 0; uses; n++, uses >>= BULKHEAD_USE_BITS) {
-		if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
+		if (BULKHEAD_NEEDS_MORE(uses))
 			return bulkhead_root.checked;
 		registers |= !!(uses % BIT(BULKHEAD_USE_BITS)) << n;
 	}

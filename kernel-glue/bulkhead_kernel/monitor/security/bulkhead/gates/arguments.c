@@ -44,7 +44,7 @@ static __always_inline bool passes_at_once(u16 slot, const struct bulkhead_funct
 {
 	unsigned long frame = PFN_DOWN(pointer - PAGE_OFFSET);
 
-	if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
+	if (BULKHEAD_NEEDS_MORE(uses))
 		return false;
 	if (frame >= bulkhead_root.nr_pages)
 		return bulkhead_is_on_stack(slot, pointer, 1);
@@ -98,7 +98,7 @@ static __always_inline bool has_passed(const struct bulkhead_passing *passing,
 	struct bulkhead_memo memo;
 	bool is_known;
 
-	if (uses % BIT(BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
+	if (BULKHEAD_NEEDS_MORE(uses))
 		return false;
 	/* Stores to another's stack are mediated. */
 	if (is_only_changed(uses) &&

@@ -111,9 +111,8 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 {
 	struct bulkhead_instance instance;
 	enum bulkhead_verdict verdict;
-	unsigned int skip = 0;
 	unsigned long home;
-	bool is_local;
+	unsigned int skip;
 
 	event->rule = "the memory has no label";
 	if (bulkhead_is_monitors(address, event))
@@ -133,8 +132,7 @@ static enum bulkhead_verdict judge(unsigned long address, enum bulkhead_right ri
 	home = bulkhead_home_of(address);
 	if (is_own_init_data(address, event) || bulkhead_mapped_pages_allow(address, event))
 		return BULKHEAD_ALLOW;
-	for (is_local = bulkhead_await_local(home, &instance); is_local;
-	     is_local = bulkhead_find_local(home, ++skip, &instance))
+	for (skip = 0; bulkhead_await_local(home, skip, &instance); skip++)
 		if (bulkhead_rows_allow(&instance, home, right, event))
 			return BULKHEAD_ALLOW;
 	return binary_stack_allows(address, right, event) ? BULKHEAD_ALLOW : BULKHEAD_DENY;

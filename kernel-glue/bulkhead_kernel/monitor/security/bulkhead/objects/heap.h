@@ -36,6 +36,14 @@ static inline struct slab *bulkhead_slab_at(unsigned long address)
 	return bulkhead_is_direct((void *)address) ? virt_to_slab((void *)address) : NULL;
 }
 
+/* Says whether some bytes lie in the slot that holds @anchor. */
+static inline bool bulkhead_is_in_slot(const struct slab *slab, void *anchor, const void *start, size_t size)
+{
+	size_t offset = start - nearest_obj(slab->slab_cache, slab, anchor);
+
+	return offset < slab->slab_cache->size && size <= slab->slab_cache->size - offset;
+}
+
 bool bulkhead_find_in_heap(unsigned long address, struct bulkhead_instance *found);
 void bulkhead_vacate_slot(unsigned long address);
 bool bulkhead_is_heap_keeping(u32 source, unsigned long address, size_t size);

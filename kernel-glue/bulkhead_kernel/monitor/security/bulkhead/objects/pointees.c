@@ -63,13 +63,11 @@ static bool may_show_local(unsigned long address, const struct bulkhead_pointee 
 			   struct bulkhead_event *event)
 {
 	struct bulkhead_instance local;
-	unsigned int skip = 0;
-	bool is_local;
+	unsigned int skip;
 
 	event->is_passing = true;
 	event->rule = NO_LOCAL;
-	for (is_local = bulkhead_await_local(address, &local); is_local;
-	     is_local = bulkhead_find_local(address, ++skip, &local)) {
+	for (skip = 0; bulkhead_await_local(address, skip, &local); skip++) {
 		if (!pointee || !pointee->structs.length || fits(&local, address, pointee)) {
 			event->witness = local.witness;
 			return true;
@@ -144,13 +142,11 @@ static size_t room_in(const struct bulkhead_instance *instance, unsigned long ad
 static size_t room_in_local(unsigned long address, struct bulkhead_event *event)
 {
 	struct bulkhead_instance local;
-	unsigned int skip = 0;
+	unsigned int skip;
 	size_t room = 0;
-	bool is_local;
 
 	event->rule = NO_LOCAL;
-	for (is_local = bulkhead_await_local(address, &local); is_local && room < event->size;
-	     is_local = bulkhead_find_local(address, ++skip, &local)) {
+	for (skip = 0; room < event->size && bulkhead_await_local(address, skip, &local); skip++) {
 		room = max(room, local.start + local.size - address);
 		event->object = local.name;
 		event->rule = BULKHEAD_OVERRUN;

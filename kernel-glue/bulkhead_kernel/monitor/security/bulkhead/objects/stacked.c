@@ -67,7 +67,6 @@ static unsigned long function_of(unsigned long ip)
 	return known->start;
 }
 
-/* Locals whose lifetimes are apart may share their bytes, so the caller may ask for another. */
 static bool find_in_frame(const struct bulkhead_place *frame, unsigned long address,
 			  unsigned int skip, struct bulkhead_instance *found)
 {
@@ -225,9 +224,9 @@ unsigned long bulkhead_turn_at(unsigned long address)
 /*
  * A waiter can be running again before its waker has finished with its entry. Frames cannot be
  * walked while their code runs, so this waits until that stops, as it does to sleep or to take
- * the waker's lock.
+ * the waker's lock. It waits for the first local only.
  */
-bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found)
+bool bulkhead_await_local(unsigned long address, unsigned int skip, struct bulkhead_instance *found)
 {
 	u16 slot = bulkhead_stack_at(address);
 	const struct task_struct *task;
@@ -235,8 +234,10 @@ bool bulkhead_await_local(unsigned long address, struct bulkhead_instance *found
 	unsigned long turn;
 	u64 deadline;
 
-	if (bulkhead_find_local(address, 0, found))
+	if (bulkhead_find_local(address, skip, found))
 		return true;
+	if (skip)
+		return false;
 	task = slot ? NULL : task_at(address);
 	deadline = rdtsc() + (u64)PATIENCE_MS * tsc_khz;
 	do {

@@ -61,6 +61,8 @@ enum bulkhead_use {
 #define BULKHEAD_USE_BITS		4
 /* It is added to a use of bytes that the next argument counts. */
 #define BULKHEAD_USE_COUNTED		8
+/* For the first of some uses: a key to the memory is not enough, as it is freed or has a length. */
+#define BULKHEAD_NEEDS_MORE(uses)	((uses) % (1 << BULKHEAD_USE_BITS) >= BULKHEAD_USE_RELEASES)
 
 enum bulkhead_right {
 	BULKHEAD_RIGHT_STORE,
