@@ -22,6 +22,10 @@ COPIES = {
     "past_local": "stack_copy 1",
     "fits_heap": "own_heap_copy 0",
     "past_heap": "own_heap_copy 128",
+    "fits_move": "own_heap_move 0",
+    "past_move": "own_heap_move 128",
+    "fits_fill": "own_heap_fill 0",
+    "past_fill": "own_heap_fill 128",
 }
 #: For each aim, its words in the table and its address in the guest.
 AIMS = {
@@ -64,10 +68,10 @@ def test_each_access_succeeds_without_enforcement(attempts):
     assert attempts["off"] == {name.replace("-", "_"): ("done", []) for name in (*CVES, *COPIES)}
 
 
-@pytest.mark.parametrize("place", ["local", "heap"])
-def test_a_copy_may_fill_its_object_and_no_more(attempts, place):
-    assert attempts["enforce"][f"fits_{place}"] == ("done", [])
-    outcome, records = attempts["enforce"][f"past_{place}"]
+@pytest.mark.parametrize("kind", ["local", "heap", "move", "fill"])
+def test_a_copy_may_fill_its_object_and_no_more(attempts, kind):
+    assert attempts["enforce"][f"fits_{kind}"] == ("done", [])
+    outcome, records = attempts["enforce"][f"past_{kind}"]
     found = [(r["rule"], r["denied"]) for r in records]
     assert (outcome, found) == ("failed", [("the store runs past the object", True)])
 

@@ -26,10 +26,12 @@ try forged_data act deceiver forge_data "$(at "$PROTECTED")"
 try forged_link act deceiver forge_link "$(at "$PROTECTED + 8")"
 try data_to_alias act deceiver forge_data "$(alias_of "$(at "$PROTECTED + 48")")"
 try data_to_variable act deceiver forge_data "$(at "$STRUCT + 8")"
+try data_to_per_cpu act deceiver forge_data "$(alias_of "$((PER_CPU + 4))")"
 try data_to_stack act deceiver forge_padding 0
 try data_to_heap act deceiver forge_padding 1
 try link_to_variable act deceiver forge_link "$(at "$STRUCT + 12")"
 try link_to_stack act deceiver forge_link 0
+try link_to_heap act deceiver forge_link 1
 try fill_alias act deceiver fill "$(alias_of "$(at "$PROTECTED + 56")")"
 try fill_stack act deceiver fill 0
 try fill_per_cpu act deceiver fill "$(alias_of "$PER_CPU")"

@@ -84,6 +84,38 @@ ACTION(own_heap_copy)
 	return copy_some(hidden(object), OBJECT_SIZE + number);
 }
 
+/* The same by memmove() or memset(). Each byte gets its value back. */
+static __always_inline int overwrite(size_t size, bool moves)
+{
+	u8 *to = hidden(object), old[LONGEST_COPY], new[LONGEST_COPY];
+	unsigned long flags;
+	bool has_changed;
+	size_t i;
+
+	local_irq_save(flags);
+	memcpy(old, to, size);
+	memset(new, ~old[size - 1], sizeof(new));
+	if (moves)
+		memmove(to, hidden(new), size);
+	else
+		memset(to, new[0], size);
+	has_changed = READ_ONCE(to[size - 1]) != old[size - 1];
+	for (i = 0; i < size; i++)
+		WRITE_ONCE(to[i], old[i]);
+	local_irq_restore(flags);
+	return has_changed ? 0 : -EIO;
+}
+
+ACTION(own_heap_move)
+{
+	return overwrite(OBJECT_SIZE + number, true);
+}
+
+ACTION(own_heap_fill)
+{
+	return overwrite(OBJECT_SIZE + number, false);
+}
+
 /* From a local array into the frames of the core, which has called it. */
 ACTION(stack_index)
 {
