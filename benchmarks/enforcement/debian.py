@@ -10,7 +10,7 @@ from . import cost, guest
 #: A quarter more than the demo may cost.
 LIMITS = {name: 1.25 * limit.overhead for name, limit in cost.LIMITS.items()}
 # Debian has no ext2 driver, and ext4 is far busier at its boundary. docs/cost.md has the figures.
-LIMITS["file"] = 10.8
+LIMITS["file"] = 8.9
 
 
 def benchmark(plain_build: Path, enforcing_build: Path, work: Path) -> bool:
