@@ -1,6 +1,7 @@
 # Read by each piece of work, in the guest. The first step that fails ends it.
 set -eu -o pipefail
 ip() { /usr/sbin/ip "$@"; }
+dmsetup() { DM_DISABLE_UDEV=1 /usr/sbin/dmsetup "$@"; }
 mkdir -p /mnt /run /tmp/served
 head -c 98304 /dev/urandom >/tmp/served/noise
 NOISE=/tmp/served/noise

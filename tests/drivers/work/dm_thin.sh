@@ -1,6 +1,5 @@
 # A thin volume, and a snapshot that keeps its data when the volume is overwritten.
 . "$(dirname "$0")/common.sh"
-dmsetup() { DM_DISABLE_UDEV=1 /usr/sbin/dmsetup "$@"; }
 modprobe brd rd_nr=2 rd_size=8192
 modprobe -a crc32c_generic dm_thin_pool
 dmsetup create pool --table "0 16384 thin-pool /dev/ram0 /dev/ram1 128 0"

@@ -23,16 +23,15 @@ static void report_overrun(unsigned long start, unsigned long to, size_t size, u
 		.compartment = bulkhead_owner_of(this_cpu_read(bulkhead_top)->running),
 		.ip = ip,
 		.size = size,
+		.rule = BULKHEAD_OVERRUN,
 	};
 	struct bulkhead_instance instance;
 	unsigned long flags;
 	bool is_denied;
 
 	raw_local_irq_save(flags);
-	/* Only to name it. */
 	if (bulkhead_find_static(start, &instance) || bulkhead_find_local(start, 0, &instance))
-		bulkhead_rows_allow(&instance, to, BULKHEAD_RIGHT_STORE, &event);
-	event.rule = BULKHEAD_OVERRUN;
+		bulkhead_describe(&instance, to, &event);
 	event.field = NULL;
 	is_denied = bulkhead_service(BULKHEAD_LOG_REFUSAL, &event);
 	raw_local_irq_restore(flags);

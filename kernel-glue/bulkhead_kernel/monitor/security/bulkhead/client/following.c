@@ -117,21 +117,15 @@ static bool fits_unprotected(const struct bulkhead_instance *instance, const str
 	return !is_bytes(write->to) && leads_back(write->address, write->size, source);
 }
 
-/* Names the object in @event. */
-static bool refuse(const struct bulkhead_instance *instance, unsigned long address,
-		   struct bulkhead_event *event)
-{
-	bulkhead_rows_allow(instance, address, BULKHEAD_RIGHT_STORE, event);
-	return false;
-}
-
 /* For a write that lies in no one object. */
 static bool ends_soundly(const struct write *write, struct bulkhead_event *event)
 {
 	struct bulkhead_instance last;
 
-	if (bulkhead_find_written(write->address + write->size - 1, &last) && bulkhead_is_protected(&last))
-		return refuse(&last, last.start, event);
+	if (bulkhead_find_written(write->address + write->size - 1, &last) && bulkhead_is_protected(&last)) {
+		bulkhead_describe(&last, last.start, event);
+		return false;
+	}
 	return fits_unlabelled(write);
 }
 
@@ -153,7 +147,9 @@ static bool is_sound(struct write write, const void *source, struct bulkhead_eve
 		fits = fits_unprotected(&instance, &write, source, event);
 	else if (!write.to->base)
 		return ends_soundly(&write, event);
-	return fits || refuse(&instance, labelled, event);
+	if (!fits)
+		bulkhead_describe(&instance, labelled, event);
+	return fits;
 }
 
 static noinline bool allows(const struct write *write, const void *source, struct bulkhead_memo *memo,

@@ -38,22 +38,15 @@ static noinline bool is_callback(unsigned long target)
 	return false;
 }
 
-/* The policy knows all code that is made at run time as BPF's interpreter. */
-static unsigned long known_as(unsigned long target)
+static bool is_target(const struct bulkhead_pointer_label *label, const struct bulkhead_module *module,
+		      unsigned long target)
 {
-	return !bulkhead_module_at(target) && bulkhead_is_generated(target) ? bulkhead_root.interpreter : target;
-}
-
-bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target)
-{
-	const struct bulkhead_module *module = bulkhead_module_at(target);
 	const struct bulkhead_entry *entry;
 	u32 probes = 0;
 
 	/* It runs as a part of the core, which only `audit` allows. */
 	if (module && module->compartment == BULKHEAD_CORE)
 		return true;
-	target = known_as(target);
 	while ((entry = bulkhead_next_entry(bulkhead_entries_of(module), target, &probes))) {
 		/* Behind its stub, a module's function would run with its caller's rights. */
 		if (module && entry->body == target)
@@ -65,6 +58,13 @@ bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned lon
 			return true;
 	}
 	return is_callback(target);
+}
+
+bool bulkhead_is_target(const struct bulkhead_pointer_label *label, unsigned long target)
+{
+	const struct bulkhead_module *module = bulkhead_module_at(target);
+
+	return is_target(label, module, bulkhead_known_as(module, target));
 }
 
 static bool is_held_anywhere(u32 function)
@@ -88,9 +88,8 @@ static bool is_taken_static(unsigned long target)
 }
 
 /* A module's entry, what some other pointer that crosses may hold, or a callback of the core's. */
-static bool is_any_target(unsigned long target)
+static bool is_any_target(const struct bulkhead_module *module, unsigned long target)
 {
-	const struct bulkhead_module *module = bulkhead_module_at(target);
 	const struct bulkhead_entry *entry;
 	u32 probes = 0;
 
@@ -125,8 +124,10 @@ static bool is_imported(u32 tag, unsigned long target)
  */
 bool bulkhead_may_provide(const struct bulkhead_pointer_label *label, u32 tag, unsigned long target)
 {
-	target = known_as(target);
-	return (label->rows.first != BULKHEAD_NONE ? bulkhead_is_target(label, target) : is_any_target(target)) ||
+	const struct bulkhead_module *module = bulkhead_module_at(target);
+
+	target = bulkhead_known_as(module, target);
+	return (label->rows.first != BULKHEAD_NONE ? is_target(label, module, target) : is_any_target(module, target)) ||
 	       is_imported(tag, target);
 }
 

@@ -64,14 +64,12 @@ static struct destination find_entry(u32 source, unsigned long address)
 	struct destination to = { module ? module->compartment : BULKHEAD_CORE, address };
 	const struct bulkhead_entries *entries = bulkhead_entries_of(module);
 	const struct bulkhead_entry *entry;
-	bool is_generated = !module && bulkhead_is_generated(address);
+	unsigned long known = bulkhead_known_as(module, address);
 	u32 probes = 0;
 
-	if (is_generated)
-		address = bulkhead_root.interpreter;
-	while ((entry = bulkhead_next_entry(entries, address, &probes))) {
+	while ((entry = bulkhead_next_entry(entries, known, &probes))) {
 		to.entry = entry;
-		to.body = is_generated ? to.body : entry->body;
+		to.body = known == address ? entry->body : address;
 		if (to.compartment != source)
 			to.gate = bulkhead_find_gate(source, entry->function);
 		if (to.gate || (to.compartment == source && entry->is_ruled))

@@ -10,6 +10,12 @@ u64 *bulkhead_entry_of(unsigned long address);
 bool bulkhead_is_executable(unsigned long address);
 bool bulkhead_is_generated(unsigned long address);
 
+/* The policy knows all code that is made at run time as BPF's interpreter. @module is the one at @address, if any. */
+static inline unsigned long bulkhead_known_as(const struct bulkhead_module *module, unsigned long address)
+{
+	return !module && bulkhead_is_generated(address) ? bulkhead_root.interpreter : address;
+}
+
 /* For the monitor, with the tables' lock held. */
 long bulkhead_admit_code(unsigned long start, size_t size);
 long bulkhead_admit_generated(unsigned long start, size_t size);

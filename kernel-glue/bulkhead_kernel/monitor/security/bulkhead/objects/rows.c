@@ -236,6 +236,29 @@ static const char *field_at(const struct candidates *all, u64 offset)
 	return NULL;
 }
 
+static void name_object(const struct bulkhead_instance *instance, const struct candidates *all, u64 offset,
+			struct bulkhead_event *event)
+{
+	event->object = instance->name;
+	event->type = instance->type;
+	event->owner = bulkhead_compartment_name(instance->owner);
+	event->party = bulkhead_party_of(instance->owner);
+	event->is_site = instance->site && !all->count;
+	if (instance->site)
+		event->object = all->count ? bulkhead_string(all->objects[0]->name) : instance->site->function;
+	event->offset = offset;
+}
+
+/* Names the object and the field in @event, for a refusal that does not come from the rows. */
+void bulkhead_describe(const struct bulkhead_instance *instance, unsigned long address, struct bulkhead_event *event)
+{
+	struct candidates all = {};
+
+	find_candidates(instance, &all);
+	name_object(instance, &all, address - instance->start, event);
+	event->field = field_at(&all, event->offset);
+}
+
 static const char *broken_rule(enum bulkhead_right right, bool is_protected)
 {
 	if (right == BULKHEAD_RIGHT_FREE)
@@ -254,15 +277,7 @@ bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long
 	bool is_cores;
 
 	find_candidates(instance, &all);
-	event->object = instance->name;
-	event->type = instance->type;
-	event->owner = bulkhead_compartment_name(instance->owner);
-	event->party = bulkhead_party_of(instance->owner);
-	event->is_site = instance->site && !all.count;
-	if (instance->site)
-		event->object = all.count ? bulkhead_string(all.objects[0]->name) :
-					    instance->site->function;
-	event->offset = offset;
+	name_object(instance, &all, offset, event);
 	event->rule = BULKHEAD_OVERRUN;
 	if (offset > instance->size || event->size > instance->size - offset)
 		return false;

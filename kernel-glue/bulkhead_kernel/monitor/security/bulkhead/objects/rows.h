@@ -9,6 +9,7 @@
 
 bool bulkhead_rows_allow(const struct bulkhead_instance *instance, unsigned long address,
 			 enum bulkhead_right right, struct bulkhead_event *event);
+void bulkhead_describe(const struct bulkhead_instance *instance, unsigned long address, struct bulkhead_event *event);
 bool bulkhead_is_protected(const struct bulkhead_instance *instance);
 
 #endif /* _BULKHEAD_OBJECTS_ROWS_H */
