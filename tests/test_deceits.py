@@ -29,11 +29,16 @@ def attempts(boot, enforcing_kernel, demo_kernel, guest_policy, tmp_path_factory
     with_cores = replace(policy, pointers=pointers, core_pointers=(*policy.core_pointers, *cores))
     (folder / "cores").write_bytes(blob.render(with_cores))
     address, plain = symbols(enforcing_kernel), demo_kernel / "vmlinux"
+    per_cpu = {
+        name: address[name] - address["__per_cpu_start"] for name in ("pcpu_hot", "cpu_samples")
+    }
     settings = {
         "WITHOUT_ROW": folder / "blob",
         "CORES_ROW": folder / "cores",
         "PROTECTED": address["modprobe_path"] + 128,
-        "PER_CPU": address["pcpu_hot"] - address["__per_cpu_start"] + 56,
+        "PER_CPU": per_cpu["pcpu_hot"] + 56,
+        # QEMU's CPU has no counters to sample.
+        "PLAIN_PER_CPU": per_cpu["cpu_samples"] + offset(plain, "aperfmperf", "acnt"),
         "STRUCT": address["boot_params"] + offset(plain, "boot_params", "apm_bios_info"),
         # The struct starts with the names. The end of `version` is unused.
         "TEXT": address["init_uts_ns"] + 4 * 65 - 8,
@@ -59,6 +64,8 @@ def test_what_fits_is_done_and_not_logged(attempts, action):
         ("data_to_alias", "forgery", "modprobe_path", FORGERY),
         ("data_to_variable", "forgery", "boot_params", FORGERY),
         ("data_to_per_cpu", "forgery", "pcpu_hot", FORGERY),
+        ("data_to_plain_per_cpu", "forgery", "cpu_samples", FORGERY),
+        ("data_past_local", "forgery", "local pos in ksys_write", FORGERY),
         ("data_to_stack", "forgery", None, FORGERY),
         ("data_to_heap", "forgery", "struct fs_struct", FORGERY),
         ("link_to_variable", "forgery", "boot_params", FORGERY),
@@ -99,7 +106,7 @@ def test_a_deceit_is_denied_and_logged_and_succeeds_without_enforcement(
         logged = {(r["kind"], r["object"], r["rule"], r["denied"]) for r in records}
         # What `audit` has let through may go on to a write that the core has no row for.
         logged -= {("write", "spared", NO_ROW, False)}
-        if action == "past_local":
+        if action.endswith("past_local"):
             # The module puts back the word behind the local.
             logged -= {("write", None, NO_LABEL, False)}
         assert (result, logged) == (outcome, {(kind, subject, rule, mode == "enforce")})

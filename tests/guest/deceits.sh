@@ -1,6 +1,7 @@
 # Runs in the guest. These are offsets from _stext: PROTECTED to zeros in a protected variable, STRUCT
 # to zeros in a struct, and TEXT to the last 8 bytes of an array. PER_CPU leads to spare bytes in a
-# protected per-CPU variable. WITHOUT_ROW and CORES_ROW are blobs.
+# protected per-CPU variable, and PLAIN_PER_CPU to zeros in one that is not protected. WITHOUT_ROW and
+# CORES_ROW are blobs.
 . "$(dirname "$0")/actions.sh"
 modprobe -a deceiver intruder victim
 at() { add "$(symbol _stext)" "$1"; }
@@ -27,6 +28,7 @@ try forged_link act deceiver forge_link "$(at "$PROTECTED + 8")"
 try data_to_alias act deceiver forge_data "$(alias_of "$(at "$PROTECTED + 48")")"
 try data_to_variable act deceiver forge_data "$(at "$STRUCT + 8")"
 try data_to_per_cpu act deceiver forge_data "$(alias_of "$((PER_CPU + 4))")"
+try data_to_plain_per_cpu act deceiver forge_data "$(alias_of "$PLAIN_PER_CPU")"
 try data_to_stack act deceiver forge_padding 0
 try data_to_heap act deceiver forge_padding 1
 try link_to_variable act deceiver forge_link "$(at "$STRUCT + 12")"
@@ -38,6 +40,7 @@ try fill_per_cpu act deceiver fill "$(alias_of "$PER_CPU")"
 act deceiver offer_file 0
 try fitting_local fills_position 1
 try past_local fills_position 12
+try data_past_local fills_position 123
 try scanned act deceiver scan "$(at "$PROTECTED + 16")"
 try on_the_stack act deceiver complain "$(at "$PROTECTED + 24")"
 try other_type act intruder core_fill "$(at "$STRUCT")"

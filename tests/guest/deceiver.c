@@ -115,10 +115,30 @@ ACTION(fill)
 	return has_filled((void *)aim(number), 1);
 }
 
-/* The file's position is a local of the core's. A write of two bytes fills it and the next word. */
+/* Says whether the core has cleared two words as a packet's padding. It puts back the second. */
+static noinline int has_padded(unsigned long *words)
+{
+	struct sk_buff *packet = alloc_skb(64, GFP_KERNEL);
+	unsigned long old = READ_ONCE(words[1]);
+
+	if (!packet || !old)
+		return -EINVAL;
+	WRITE_ONCE(packet->data, (u8 *)words);
+	if (__skb_pad(packet, 2 * sizeof(*words), false) || READ_ONCE(words[1]))
+		return -EIO;
+	WRITE_ONCE(words[1], old);
+	return 0;
+}
+
+/*
+ * The file's position is a local of the core's. A write of two bytes fills it and the next word,
+ * and a longer one pads them.
+ */
 static ssize_t fill_position(struct file *file, const char __user *text, size_t count, loff_t *position)
 {
-	return has_filled((void *)hidden((unsigned long)position), min_t(size_t, count, 2)) ?: count;
+	unsigned long *words = (void *)hidden((unsigned long)position);
+
+	return (count > 2 ? has_padded(words) : has_filled(words, count)) ?: count;
 }
 
 ACTION(offer_file)
