@@ -39,11 +39,11 @@ DEMO = Kernel("--config configs/demo.config --module tests/guest --module build/
 SMALL = Kernel("--config configs/small.config --module tests/guest", ("syscall", "fork", "fault"))
 #: Each limit is just above what the figures of docs/returns.md come to.
 CASES = {
-    "none": Case(DEMO, "", 1.56),
-    "strong": Case(DEMO, 'scope = "strong"', 1.63),
-    "char": Case(DEMO, 'scope = "char"', 1.56),
-    "all": Case(DEMO, 'scope = "all"', 1.96),
-    "all-inline": Case(DEMO, 'scope = "all"\ninline = 1000', 1.92),
+    "none": Case(DEMO, "", 1.52),
+    "strong": Case(DEMO, 'scope = "strong"', 1.58),
+    "char": Case(DEMO, 'scope = "char"', 1.52),
+    "all": Case(DEMO, 'scope = "all"', 1.91),
+    "all-inline": Case(DEMO, 'scope = "all"\ninline = 1000', 1.86),
     "core-all": Case(SMALL, 'scope = "all"\ncore = true', 6.0, "pks"),
     "core-strong": Case(SMALL, 'scope = "strong"\ncore = true', 0.79, "pks"),
 }
