@@ -5,18 +5,19 @@ its *peers*, the other targets of the pointers that it is called through.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Answer
 
 from . import knowledge
 from .callgraph import CallGraph
-from .facts import NONE, Root
+from .facts import NONE
 from .program import Program, Symbol
-from .summaries import passes
+from .summaries import Summaries
 
-_Node = TypeVar("_Node", bound=Hashable)
+#: A set of targets stands in the flows as its id.
+_Node = Symbol | int
 
 
 class Failure(NamedTuple):
@@ -54,11 +55,9 @@ def _takes_page(function: Symbol) -> bool:
 class Failures:
     """The failures of all modules' functions."""
 
-    def __init__(self, program: Program, graph: CallGraph) -> None:
-        #: A set of targets stands in the flows as its id.
-        relayed: dict[Symbol | int, list[Symbol | int]] = defaultdict(list)
-        forwarded: dict[tuple[Symbol, int], list[tuple[Symbol, int]]] = defaultdict(list)
-        self._ignored: set[Symbol | int] = set()
+    def __init__(self, program: Program, graph: CallGraph, summaries: Summaries) -> None:
+        relayed: dict[_Node, list[_Node]] = defaultdict(list)
+        self._ignored: set[_Node] = set()
         for unit in program.units:
             for function, code in unit.functions:
                 for call in code.calls:
@@ -68,9 +67,6 @@ class Failures:
                         relayed[node].append(function)
                     if call.is_ignored and not (callee and callee.compartment == unit.compartment):
                         self._ignored.add(node)
-                    for position, place in passes(unit, call):
-                        if callee and place.root == Root.ARGUMENT and not place.offset:
-                            forwarded[callee, position].append((function, place.reference))
         self._peers: dict[Symbol, list[tuple[int, list[Symbol]]]] = defaultdict(list)
         for targets, _ in graph.grouped(graph.all_sites()):
             peers = [target for target in targets if target.code]
@@ -81,8 +77,8 @@ class Failures:
         functions = [(f, f.code) for f in program.functions if f.code]
         self._errors = _reached((f for f, code in functions if code.gives_error), relayed)
         self._zeros = _reached((f for f, code in functions if code.gives_zero), relayed)
-        finishers = ((f, 0) for name in knowledge.FINISHERS for f in program.named(name))
-        self._finishing = {function for function, _ in _reached(finishers, forwarded)}
+        finishers = (f for name in knowledge.FINISHERS for f in program.named(name))
+        self._finishing = summaries.passing_to(finishers, 0)
         self._notifiers = graph.stored_under(knowledge.NOTIFIERS)
         self._known: dict[Symbol, Failure] = {
             function: Failure(answer, fenced=True)

@@ -189,16 +189,18 @@ class Layout:
 
     @functools.cached_property
     def _bounds(self) -> list[tuple[int, int, int, facts.Member]]:
-        return [(n, m.first_bit, m.first_bit + m.bits, m) for n, m in enumerate(self.members)]
+        return sorted((m.first_bit, m.first_bit + m.bits, n, m) for n, m in enumerate(self.members))
 
     def _cover(self, start: int, end: int, mask: int, is_block: bool) -> Iterator[Field]:
         choices = []
-        for order, first, last, member in self._bounds:
-            if first >= end or (last <= start and first != last):
+        for first, last, order, member in self._bounds:
+            if first >= end:
+                break
+            if last <= start and first != last:
                 continue
             if not member.bits and member.kind == "array" and end > 8 * self.size:
                 last = end
-            if last <= start or first >= end or first == last:
+            if last <= start or first == last:
                 continue
             changed = mask >> max(first - start, 0) & (1 << min(last, end) - max(first, start)) - 1
             if mask and not changed:

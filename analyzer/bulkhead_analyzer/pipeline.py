@@ -202,7 +202,7 @@ def _derive(
             like,
         )
     values = constraints.derive(program, boundary, rules)
-    gates = boundary.gates(Failures(program, graph))
+    gates = boundary.gates(Failures(program, graph, summaries))
     usable = keys.for_modules(len(sharing.classes), user_keys)
     path_ends = ends.find(boundary.crossings.values(), summaries.path)
     weights = traffic.weigh(traffic.imports(program), gates, profile.crossings, path_ends)

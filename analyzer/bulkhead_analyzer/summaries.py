@@ -2,7 +2,7 @@
 functions may keep their caller's rights."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from bulkhead_policy.model import CORE, Evidence, Use
@@ -77,8 +77,8 @@ class _Pass(NamedTuple):
 
 def passes(unit: Unit, call: facts.Call) -> Iterator[tuple[int, facts.Place]]:
     """Yield each argument's index with each place that it may point to."""
-    places = unit.facts.places
-    return zip(call.passes[::2], (places[index] for index in call.passes[1::2]), strict=True)
+    flat = call.passes
+    return zip(flat[::2], map(unit.facts.places.__getitem__, flat[1::2]), strict=True)
 
 
 class Summaries:
@@ -132,14 +132,24 @@ class Summaries:
                 if place.root == Root.ARGUMENT:
                     self._forwarded[callee, flat[at]].append(_Pass(symbol, place, call.line))
 
+    def passing_to(self, callees: Iterable[Symbol], position: int) -> set[Symbol]:
+        """Return the callees, and each function whose own argument becomes theirs, unchanged."""
+        work = [(callee, position) for callee in callees]
+        found = set(work)
+        for key in work:
+            sources = self._forwarded.get(key, ())
+            new = {(p.caller, p.place.reference) for p in sources if not p.place.offset} - found
+            found |= new
+            work += new
+        return {function for function, _ in found}
+
     def flags(self, callee: Callee, position: int) -> int:
         """Return what may happen to the object that an argument points to."""
         if isinstance(callee, Site):
             return _EVERYTHING
-        key = (callee, position)
-        if key not in self._flags:
-            self._flags[key] = _own_flags(callee, position)
-        return self._flags[key]
+        if (found := self._flags.get((callee, position))) is None:
+            found = self._flags[callee, position] = _own_flags(callee, position)
+        return found
 
     def effect(self, caller: str, callee: Callee, position: int) -> int:
         """Return `flags` as seen from the compartment `caller`, for which another's are lent."""
