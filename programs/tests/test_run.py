@@ -50,19 +50,10 @@ def test_auto_says_its_choice_and_the_program_gets_what_run_got(cli, folder, mon
     ("number", "status"), [(signal.SIGTERM, 22), (signal.SIGHUP, -signal.SIGHUP)]
 )
 def test_signals_reach_the_program(cli, folder, number, status):
-    command = [
-        sys.executable,
-        "-m",
-        "bulkhead",
-        "run",
-        "policy.json",
-        "--backend",
-        "mprotect",
-        "--",
-    ]
-    with subprocess.Popen(
-        [*command, "./protected", "ready", "wait"], cwd=folder, stdout=subprocess.PIPE
-    ) as child:
+    # Under nohup, the program would inherit that SIGHUP is ignored, and wait for ever.
+    command = ["env", "--default-signal", sys.executable, "-m", "bulkhead", "run", "policy.json"]
+    command += ["--backend", "mprotect", "--", "./protected", "ready", "wait"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as child:
         assert child.stdout.readline().startswith(b"ready")
         child.send_signal(number)
     assert child.returncode == status
