@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import guests
 import stray_bytes
 
 pytestmark = pytest.mark.kernel
@@ -45,3 +46,11 @@ def test_a_kernel_with_the_monitor_has_only_intended_hits(cli, enforcing_kernel)
     for path in (enforcing_kernel / "vmlinux", *enforcing_kernel.rglob("*.ko")):
         found = {place[:2] for place in stray_bytes.searched(path)}
         assert found == (stray_bytes.listed(path) if found else set())
+
+
+def test_no_constant_that_varies_between_boots_is_written_into_code(enforcing_kernel):
+    at = guests.symbols(enforcing_kernel)
+    kinds = (name.removeprefix("__start") for name in at if name.startswith("__start_runtime_"))
+    used = {kind for kind in kinds if at[f"__stop{kind}"] > at[f"__start{kind}"]}
+    # Neither of this one's values has a byte 0f.
+    assert used == {"_runtime_ptr_USER_PTR_MAX"}

@@ -78,6 +78,20 @@ def test_without_the_monitor_the_kernel_works_and_load_says_why_not(boot, option
     assert (run.trouble, len(said)) == ((0, [], said), "cpu" in options)
 
 
+def test_a_policy_loads_though_an_address_from_booting_spells_an_instruction(boot):
+    # A small dentry table lies just below the end of RAM, and Linux would put its address in code.
+    end, mov_to_cr = 0x24000000, b"\x0f\x22"
+    wanted = int.from_bytes(b"\x00\x80" + mov_to_cr, "little")
+    for _ in range(4):
+        arguments = ["nokaslr", "memblock=debug", "dhash_entries=1024", f"mem={end}"]
+        run = boot("bulkheadctl check", kernel_arguments=arguments, qemu_arguments=["-m", "1024"])
+        table = int(re.search(r"reserve: \[(\w+).*\nDentry", run.console)[1], 16)
+        if table.to_bytes(4, "little").endswith(mov_to_cr):
+            break
+        end += (wanted - table) & -4096
+    assert (table >> 16, run.trouble) == (wanted >> 16, NO_TROUBLE)
+
+
 def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcing_kernel, tmp_path):
     good = (enforcing_kernel / "bulkhead/policy.blob").read_bytes()
     body = bytes(32) + good[48:]
