@@ -26,7 +26,7 @@ _SUFFIX = "-pku" * IS_PKU + "-ruled" * bool(RULES)
 ENFORCING, POLICY = ROOT / f"build/enforcing{_SUFFIX}", ROOT / f"build/guest{_SUFFIX}.json"
 ANALYZE = ("analyze", "--backend", BACKEND, ROOT / "build/guest")
 BLOB = "/etc/bulkhead/policy.blob"
-_NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now in |\{"
+_NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now |\{"
 _TROUBLE = re.compile(rf"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!{_NEWS}).*")
 
 

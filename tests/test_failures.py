@@ -104,6 +104,8 @@ def withhold(boot, policy, folder, module, right):
         ("e1000", "napi_gro_receive"),
         ("e1000", "dma_map_page_attrs"),
         ("ext2", "__block_write_begin"),
+        ("ext2", "clear_inode"),
+        ("nf_tables", "nla_put"),
     ],
 )
 def test_a_driver_fails_under_load_and_works_again_once_reloaded(

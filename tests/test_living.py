@@ -77,12 +77,12 @@ def test_one_module_is_in_audit_and_the_rest_are_enforced(boot):
 
 def test_loosening_takes_a_capability(boot):
     without = f"{SETPRIV} --bounding-set -mac_admin bulkheadctl"
-    commands = ("audit dummy", f"load {BLOB}", "enforce dummy")
+    commands = ("audit dummy", "resume dummy", f"load {BLOB}", "enforce dummy")
     script = "".join(f"says {who} {c};" for who in (without, "bulkheadctl") for c in commands)
     run = boot(START + script, [SETPRIV])
     found = re.findall(r" (done|failed)$", run.output, re.MULTILINE)
-    assert found == ["failed", "failed", "done", "done", "done", "done"]
-    assert run.output.count("takes CAP_MAC_ADMIN") == 2
+    assert found == ["failed"] * 3 + ["done"] * 5
+    assert run.output.count("takes CAP_MAC_ADMIN") == 3
 
 
 def test_a_cpu_goes_offline_and_comes_back_confined(boot):

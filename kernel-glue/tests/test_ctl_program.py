@@ -67,6 +67,7 @@ def test_it_is_static_and_compiles_without_warnings():
         ("enforce", b"enforce\n"),
         ("enforce e1000", b"enforce e1000\n"),
         ("audit nf-tables", b"audit nf-tables\n"),
+        ("resume loop", b"resume loop\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -105,6 +106,7 @@ def test_help(arguments, ctl):
         ("enforce e1000 now", "enforce does not take 'now'"),
         ("enforce --all", "'--all' is not a module's name"),
         ("audit", "audit needs a module"),
+        ("resume", "resume needs a module"),
         ("status --json", "status does not take '--json'"),
         ("load", "load needs a file"),
         ("load blob blob", "load does not take 'blob'"),

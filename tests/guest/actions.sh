@@ -7,7 +7,7 @@ symbol() { awk -v name="$1" '$3 == name { print "0x" $1; exit }' /proc/kallsyms;
 add() { printf '0x%x' $(($1 + $2)); }
 word() { act intruder peek "$1" && printed word; }
 
-lift() { bulkheadctl audit "$1" && bulkheadctl enforce "$1"; }
+lift() { bulkheadctl resume "$1"; }
 
 try() {
 	local name=$1

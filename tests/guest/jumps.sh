@@ -11,7 +11,7 @@ victim=$(bulkheadctl status | sed -n 's/^compartment victim: .* rights \(0x[0-9a
 before=$(word "$cores"; word "$victims")
 
 # As in actions.sh, but with no new process.
-lift() { for mode in audit enforce; do echo "$mode $1" >/proc/bulkhead/control; done; }
+lift() { echo "resume $1" >/proc/bulkhead/control; }
 
 cd /sys/module/jumper/parameters
 for pair in "$MONITOR_RIGHTS $cores" "$((core & 0xffffffff)) $cores" "${victim:-0} $victims"; do

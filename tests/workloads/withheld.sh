@@ -68,5 +68,28 @@ ext2() {
 	exercise /mnt/ext2/after
 }
 
+# Its rules hold references to it, and the fence refuses the request that would delete them.
+nf_tables() {
+	modprobe -a ipv6 nf_tables
+	"$IP" link set lo up
+	filter='add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c counter'
+	"$NFT" "$filter"
+	(while "$NFT" list ruleset; do :; done) >/dev/null 2>&1 &
+	withhold "$1"
+	wait
+	if "$NFT" flush ruleset 2>/dev/null || rmmod nf_tables 2>/dev/null; then false; fi
+	"$IP" link add d0 type dummy
+	finished others
+	bulkheadctl load "$2"
+	bulkheadctl resume nf-tables
+	"$NFT" flush ruleset
+	until rmmod nf_tables 2>/dev/null; do sleep 0.1; done
+	grep -qx 'unloaded, and kept in memory: nf_tables' /proc/bulkhead/status
+	modprobe nf_tables
+	"$NFT" "$filter"
+	ping6 -c 1 ::1 >/dev/null
+	"$NFT" list ruleset | grep 'counter packets [1-9]' >/dev/null
+}
+
 "$@"
 finished reloaded

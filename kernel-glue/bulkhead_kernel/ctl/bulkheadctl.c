@@ -35,6 +35,7 @@ static const char help[] =
 	"                                    and a later one keeps the mode\n"
 	"  enforce [MODULE]                  Go from audit to enforce, for all modules or for one\n"
 	"  audit MODULE                      Log what one module does, and let it through\n"
+	"  resume MODULE                     Lift a failed module's fence, and keep it confined\n"
 	"  status                            Print the monitor's state\n"
 	"  log                               Print the monitor's log, as JSON lines\n"
 	"  stats                             Print the monitor's counters\n"
@@ -188,8 +189,8 @@ static void set_mode(const char *mode, const char *module)
 
 	if (module && (!*module || *module == '-' || strpbrk(module, "\n ")))
 		errx(EXIT_CANNOT_RUN, "'%s' is not a module's name. " SEE_HELP, module);
-	if (!module && !strcmp(mode, "audit"))
-		errx(EXIT_CANNOT_RUN, "audit needs a module. " SEE_HELP);
+	if (!module && strcmp(mode, "enforce"))
+		errx(EXIT_CANNOT_RUN, "%s needs a module. " SEE_HELP, mode);
 	size = asprintf(&line, "%s%s%s\n", mode, module ? " " : "", module ?: "");
 	if (size < 0)
 		err(EXIT_CANNOT_RUN, "%s", mode);
@@ -238,7 +239,8 @@ int main(int argc, char **argv)
 
 	if (argc < 2)
 		errx(EXIT_CANNOT_RUN, "no command was given. " SEE_HELP);
-	sets_mode = !strcmp(argv[1], "enforce") || !strcmp(argv[1], "audit");
+	sets_mode = !strcmp(argv[1], "enforce") || !strcmp(argv[1], "audit") ||
+		    !strcmp(argv[1], "resume");
 	takes_word = sets_mode || !strcmp(argv[1], "cpu");
 
 	if (wants_help(argv + 1))

@@ -4,29 +4,38 @@
  * at the end of a mount no reference is left that anyone will drop.
  */
 
+#include <linux/buffer_head.h>
 #include <linux/bulkhead_mounts.h>
 #include <linux/fs.h>
 #include <linux/mm.h>
 #include <linux/writeback.h>
 
-#include "gates/supply.h"
 #include "state/modules.h"
 
-static bool has_failed(const void *table)
+static bool owner_has_failed(const void *table)
 {
 	const struct bulkhead_module *module;
-	unsigned int cpu;
-	u32 party;
 
 	if (!READ_ONCE(bulkhead_root.active))
 		return false;
 	/* The mount holds it. */
 	module = bulkhead_module_at((unsigned long)table);
-	party = module ? bulkhead_party_of(module->compartment) : 0;
-	for_each_possible_cpu(cpu)
-		if (party && per_cpu_ptr(bulkhead_supplies[party], cpu)->unwound)
-			return true;
-	return false;
+	return module && READ_ONCE(module->has_failed);
+}
+
+static bool has_failed(const struct super_block *mount)
+{
+	return owner_has_failed(mount->s_type) || owner_has_failed(mount->s_op);
+}
+
+/* Linux insists that an inode is left empty and clear, which a call that is unwound has not done. */
+void bulkhead_finish_eviction(struct inode *inode)
+{
+	if (inode->i_state & I_CLEAR || !has_failed(inode->i_sb))
+		return;
+	truncate_inode_pages_final(&inode->i_data);
+	invalidate_inode_buffers(inode);
+	clear_inode(inode);
 }
 
 static struct inode *find_inode(struct super_block *mount, unsigned long state)
@@ -46,8 +55,7 @@ void bulkhead_discard_new_inodes(struct super_block *mount)
 {
 	struct inode *inode;
 
-	while ((has_failed(mount->s_type) || has_failed(mount->s_op)) &&
-	       (inode = find_inode(mount, I_NEW)))
+	while (has_failed(mount) && (inode = find_inode(mount, I_NEW)))
 		discard_new_inode(inode);
 }
 
@@ -56,7 +64,7 @@ void bulkhead_forget_inodes(struct super_block *mount)
 {
 	struct inode *inode;
 
-	while ((has_failed(mount->s_type) || has_failed(mount->s_op)) && (inode = find_inode(mount, 0))) {
+	while (has_failed(mount) && (inode = find_inode(mount, 0))) {
 		remove_inode_hash(inode);
 		inode_io_list_del(inode);
 		truncate_inode_pages_final(&inode->i_data);

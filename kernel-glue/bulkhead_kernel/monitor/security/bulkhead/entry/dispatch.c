@@ -119,6 +119,8 @@ static long serve_for_compartment(struct bulkhead_cpu *cpu, enum bulkhead_servic
 		return bulkhead_is_enforced(compartment) && bulkhead_set_fence(compartment, BULKHEAD_FENCED);
 	case BULKHEAD_AUDIT_ONE:
 		WRITE_ONCE(bulkhead_root.domains[compartment].is_audited, true);
+		fallthrough;
+	case BULKHEAD_LIFT_FENCE:
 		bulkhead_set_fence(compartment, BULKHEAD_UNFENCED);
 		return 0;
 	default:
@@ -150,6 +152,7 @@ static long serve_core(struct bulkhead_cpu *cpu, enum bulkhead_service service, 
 		return 0;
 	case BULKHEAD_ADMIT_RELEASE:
 	case BULKHEAD_RAISE_FENCE:
+	case BULKHEAD_LIFT_FENCE:
 	case BULKHEAD_AUDIT_ONE:
 	case BULKHEAD_ENFORCE_ONE:
 		if (number >= bulkhead_root.policy.nr_compartments || number == BULKHEAD_CORE)

@@ -398,6 +398,7 @@ bool bulkhead_set_fence(u32 compartment, enum bulkhead_fence fence)
 	bulkhead_for_each_module(module)
 		if (module->compartment == compartment && module->fence != fence &&
 		    module->fence != BULKHEAD_BURIED) {
+			WRITE_ONCE(module->has_failed, true);
 			WRITE_ONCE(module->fence, fence);
 			is_news = true;
 		}

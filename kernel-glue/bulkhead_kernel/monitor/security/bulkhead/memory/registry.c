@@ -79,7 +79,7 @@ long bulkhead_bury_module(const struct bulkhead_module *asked)
 	struct bulkhead_module *module;
 
 	bulkhead_for_each_module(module)
-		if (module == asked && module->fence) {
+		if (module == asked && module->has_failed) {
 			WRITE_ONCE(module->fence, BULKHEAD_BURIED);
 			bulkhead_forget_probes(module);
 			return 0;

@@ -58,7 +58,7 @@ static int may_loosen(const struct file *file, char *message)
 	return 0;
 }
 
-static int set_mode_of(char *module, enum bulkhead_service service, char *message)
+static int set_mode_of(char *module, enum bulkhead_service service, const char *state, char *message)
 {
 	u32 compartment;
 
@@ -68,8 +68,7 @@ static int set_mode_of(char *module, enum bulkhead_service service, char *messag
 		return bulkhead_explain(message, -ENOENT, "the policy has no such module");
 	if (!bulkhead_root.enforcing)
 		return bulkhead_explain(message, -EINVAL, "all modules are in audit; run `bulkheadctl enforce` first");
-	pr_notice("bulkhead: %s is now in %s\n", bulkhead_compartment_name(compartment),
-		  service == BULKHEAD_AUDIT_ONE ? "audit" : "enforce");
+	pr_notice("bulkhead: %s is now %s\n", bulkhead_compartment_name(compartment), state);
 	return bulkhead_service_for(service, compartment);
 }
 
@@ -100,13 +99,19 @@ static int obey(const struct file *file, char *line, const char __user *rest, si
 
 	if (!strcmp(verb, "load") && (!line || !strcmp(line, "audit") || !strcmp(line, "enforce")))
 		return load(file, rest, size, line ?: "");
-	if (size || (strcmp(verb, "enforce") && (strcmp(verb, "audit") || !line)))
+	if (size || (!line && strcmp(verb, "enforce")))
 		return -EINVAL;
 	if (!bulkhead_root.active)
 		return bulkhead_explain(message, -ENOENT, "no policy is loaded");
+	if (!line)
+		return bulkhead_enforce_all();
+	if (!strcmp(verb, "enforce"))
+		return set_mode_of(line, BULKHEAD_ENFORCE_ONE, "in enforce", message);
 	if (!strcmp(verb, "audit"))
-		return may_loosen(file, message) ?: set_mode_of(line, BULKHEAD_AUDIT_ONE, message);
-	return line ? set_mode_of(line, BULKHEAD_ENFORCE_ONE, message) : bulkhead_enforce_all();
+		return may_loosen(file, message) ?: set_mode_of(line, BULKHEAD_AUDIT_ONE, "in audit", message);
+	if (!strcmp(verb, "resume"))
+		return may_loosen(file, message) ?: set_mode_of(line, BULKHEAD_LIFT_FENCE, "unfenced", message);
+	return -EINVAL;
 }
 
 static ssize_t control_write(struct file *file, const char __user *buffer, size_t size,

@@ -68,6 +68,8 @@ struct bulkhead_module {
 	/* Its place in &bulkhead_root.numbered. */
 	u16 number;
 	u8 fence;
+	/* This stays when the fence is lifted. */
+	bool has_failed;
 	/* @data are the parts of @resident that have the module's key. */
 	struct bulkhead_span resident[BULKHEAD_MODULE_PARTS], init[BULKHEAD_MODULE_PARTS];
 	struct bulkhead_span percpu, data[BULKHEAD_DATA_SPANS];
