@@ -1,6 +1,7 @@
 """A module that fails is unwound and fenced, and the machine goes on."""
 
 import re
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -95,7 +96,7 @@ def withhold(boot, policy, folder, module, right):
     assert len(gates + writes) < len(policy.gates + policy.writes)
     (folder / "blob").write_bytes(blob.render(replace(policy, gates=gates, writes=writes)))
     script = f"sh {ROOT}/tests/workloads/withheld.sh {module} {folder}/blob {BLOB}"
-    return boot(script, [folder / "blob"], seconds=120)
+    return boot(script, [folder / "blob", Path("/usr/bin/setpriv")], seconds=120)
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,8 @@ def withhold(boot, policy, folder, module, right):
         ("e1000", "dma_map_page_attrs"),
         ("ext2", "__block_write_begin"),
         ("ext2", "clear_inode"),
+        ("overlay", "backing_file_open"),
+        ("overlay", "vfs_rename"),
         ("nf_tables", "nla_put"),
     ],
 )

@@ -68,6 +68,37 @@ ext2() {
 	exercise /mnt/ext2/after
 }
 
+# It takes the locks of the mount below, and its mounter's credentials. A failed call must keep neither.
+overlay() {
+	modprobe overlay
+	mkdir -p /mnt/overlay /tmp/lower /tmp/upper /tmp/work
+	layers=lowerdir=/tmp/lower,upperdir=/tmp/upper,workdir=/tmp/work
+	mount -t overlay -o $layers none /mnt/overlay
+	chmod 777 /mnt/overlay
+	chmod 600 /tmp/www/data
+	mkdir /mnt/overlay/here /mnt/overlay/there
+	(cd /mnt/overlay; touch here/x; while mv here/x there && mv there/x here; do :; done) 2>/dev/null &
+	# These redirections are the shell's own, so all happen in one task.
+	/usr/bin/setpriv --reuid 1 sh -c '
+		n=0
+		while true >/mnt/overlay/$((n += 1)); do usleep 20000; done
+		[ $n -gt 1 ] && ! true </tmp/www/data' 2>/dev/null &
+	withhold "$1"
+	wait $!
+	wait
+	cp /tmp/www/data /tmp/other
+	mv /tmp/other /tmp/lower
+	finished others
+	bulkheadctl load "$2"
+	umount /mnt/overlay
+	rmmod overlay
+	modprobe overlay
+	mount -t overlay -o $layers none /mnt/overlay
+	mkdir /mnt/overlay/a
+	cp /mnt/overlay/other /mnt/overlay/a/kept
+	unix_files /mnt/overlay upper
+}
+
 # Its rules hold references to it, and the fence refuses the request that would delete them.
 nf_tables() {
 	modprobe -a ipv6 nf_tables

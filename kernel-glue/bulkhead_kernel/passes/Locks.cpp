@@ -16,6 +16,7 @@ namespace {
 
 constexpr StringLiteral Took = "bulkhead_took", Gives = "bulkhead_gives";
 constexpr StringLiteral ReleasePrefix = "bulkhead_release.";
+constexpr int64_t MaxErrno = 4095;
 
 bool isWord(const Type *T) { return T->isIntOrPtrTy(); }
 
@@ -128,17 +129,25 @@ private:
     return Release;
   }
 
+  Value *isSuccess(CallInst &Call) {
+    return Call.getType()->isPointerTy()
+               ? Build.CreateICmpULT(asWord(&Call), Build.getInt64(-MaxErrno))
+               : Build.CreateIsNull(&Call);
+  }
+
   void noteTake(CallInst &Call, const Lock &Known) {
     StringRef Name = Call.getCalledFunction()->getName();
     bool IsTry = Name.contains("trylock");
     Build.SetInsertPoint(Call.getNextNode());
-    if (Call.getType()->isIntegerTy() && (IsTry || is_contained(Known.Fallible, Name))) {
+    if (IsTry ? Call.getType()->isIntegerTy() : is_contained(Known.Fallible, Name)) {
       Instruction *Next = Call.getNextNode();
-      Value *IsTaken = IsTry ? Build.CreateIsNotNull(&Call) : Build.CreateIsNull(&Call);
+      Value *IsTaken = IsTry ? Build.CreateIsNotNull(&Call) : isSuccess(Call);
       Build.SetInsertPoint(SplitBlockAndInsertIfThen(IsTaken, Next, false));
     }
     Build.SetCurrentDebugLocation(Call.getDebugLoc());
-    note(Took, {Known.ByResult ? asWord(&Call) : token(Call, Known, 0), asWord(&Call),
+    bool IsPair = Call.arg_size() > 1 && Call.getArgOperand(1)->getType()->isPointerTy();
+    note(Took, {Known.ByResult ? asWord(&Call) : token(Call, Known, 0),
+                asWord(IsPair ? Call.getArgOperand(1) : &Call),
                 releaseOf(Known, *Call.getFunction())});
   }
 
