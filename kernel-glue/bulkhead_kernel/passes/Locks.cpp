@@ -139,16 +139,17 @@ private:
     StringRef Name = Call.getCalledFunction()->getName();
     bool IsTry = Name.contains("trylock");
     Build.SetInsertPoint(Call.getNextNode());
-    if (IsTry ? Call.getType()->isIntegerTy() : is_contained(Known.Fallible, Name)) {
+    if (IsTry ? Call.getType()->isIntegerTy()
+              : isWord(Call.getType()) && is_contained(Known.Fallible, Name)) {
       Instruction *Next = Call.getNextNode();
       Value *IsTaken = IsTry ? Build.CreateIsNotNull(&Call) : isSuccess(Call);
       Build.SetInsertPoint(SplitBlockAndInsertIfThen(IsTaken, Next, false));
     }
     Build.SetCurrentDebugLocation(Call.getDebugLoc());
     bool IsPair = Call.arg_size() > 1 && Call.getArgOperand(1)->getType()->isPointerTy();
-    note(Took, {Known.ByResult ? asWord(&Call) : token(Call, Known, 0),
-                asWord(IsPair ? Call.getArgOperand(1) : &Call),
-                releaseOf(Known, *Call.getFunction())});
+    note(Took,
+         {Known.ByResult ? asWord(&Call) : token(Call, Known, 0),
+          asWord(IsPair ? Call.getArgOperand(1) : &Call), releaseOf(Known, *Call.getFunction())});
   }
 
   void noteGive(CallInst &Call, const Lock &Known, unsigned Index) {
