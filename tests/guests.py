@@ -13,6 +13,7 @@ from bulkhead_policy import storage
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = [Path("/usr/sbin") / name for name in ("ip", "nft", "mke2fs")]
+SETPRIV = Path("/usr/bin/setpriv")
 TOOLS = [*PROGRAMS, ROOT / "demo", ROOT / "tests/guest", ROOT / "tests/workloads"]
 #: The back end of the demo's enforcing kernel. `make test-pku` runs the same tests with the other.
 BACKEND = os.environ.get("BULKHEAD_TEST_BACKEND", "pks")
@@ -26,7 +27,9 @@ _SUFFIX = "-pku" * IS_PKU + "-ruled" * bool(RULES)
 ENFORCING, POLICY = ROOT / f"build/enforcing{_SUFFIX}", ROOT / f"build/guest{_SUFFIX}.json"
 ANALYZE = ("analyze", "--backend", BACKEND, ROOT / "build/guest")
 BLOB = "/etc/bulkhead/policy.blob"
-_NEWS = r"loaded |returns in modules|a policy rules out running guests|\w+ is now |\{"
+_NEWS = (
+    r"loaded |returns in modules|a policy rules out running guests|\w+ is now (?:in |unfenced)|\{"
+)
 _TROUBLE = re.compile(rf"(?:BUG|WARNING|Oops|write denied|bulkhead): (?!{_NEWS}).*")
 
 

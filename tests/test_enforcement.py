@@ -2,11 +2,10 @@
 
 import re
 import zlib
-from pathlib import Path
 
 import pytest
 
-from guests import BLOB, IS_PKU, NO_TROUBLE, ROOT, renamed
+from guests import BLOB, IS_PKU, NO_TROUBLE, ROOT, SETPRIV, renamed
 
 
 @pytest.mark.parametrize("nmis", [0, 500])
@@ -113,13 +112,12 @@ def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcin
 
 
 def test_root_without_cap_sys_admin_changes_no_mode(boot):
-    setpriv = Path("/usr/bin/setpriv")
     steps = [
         f"{prefix} bulkheadctl {command} 2>&1; bulkheadctl status"
         for command in (f"load {BLOB}", "enforce")
-        for prefix in (f"{setpriv} --bounding-set -sys_admin", setpriv)
+        for prefix in (f"{SETPRIV} --bounding-set -sys_admin", SETPRIV)
     ]
-    run = boot("; ".join(steps), [setpriv], mode="off")
+    run = boot("; ".join(steps), [SETPRIV], mode="off")
     said = re.findall(r"CAP_SYS_ADMIN|(?<=^mode: )\w+", run.output, re.MULTILINE)
     assert said == ["CAP_SYS_ADMIN", "off", "audit", "CAP_SYS_ADMIN", "audit", "enforce"]
 

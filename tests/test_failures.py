@@ -1,7 +1,6 @@
 """A module that fails is unwound and fenced, and the machine goes on."""
 
 import re
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 import guests
 from bulkhead_generators import blob
 from bulkhead_policy import storage
-from guests import BLOB, ROOT, symbols
+from guests import BLOB, ROOT, SETPRIV, symbols
 
 ACTIONS = f". {ROOT}/tests/guest/actions.sh"
 CONTEXTS = ("setter", "work", "timer", "interrupt")
@@ -96,7 +95,7 @@ def withhold(boot, policy, folder, module, right):
     assert len(gates + writes) < len(policy.gates + policy.writes)
     (folder / "blob").write_bytes(blob.render(replace(policy, gates=gates, writes=writes)))
     script = f"sh {ROOT}/tests/workloads/withheld.sh {module} {folder}/blob {BLOB}"
-    return boot(script, [folder / "blob", Path("/usr/bin/setpriv")], seconds=120)
+    return boot(script, [folder / "blob", SETPRIV], seconds=120)
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,13 @@
 """What an administrator does with a running monitor."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 import guests
-from guests import BLOB, NO_TROUBLE, ROOT
+from guests import BLOB, NO_TROUBLE, ROOT, SETPRIV
 
 START = f". {ROOT}/tests/guest/missed_write.sh;"
-SETPRIV = Path("/usr/bin/setpriv")
 
 
 def outcomes(run):

@@ -30,18 +30,12 @@ static int injector, nr_guards;
 static const char *compartment;
 static struct order fault;
 
-static void tell_monitor(const char *verb)
+static void lift_fence(void)
 {
 	int control = open("/proc/bulkhead/control", O_WRONLY);
 
-	dprintf(control, "%s %s\n", verb, compartment);
+	dprintf(control, "resume %s\n", compartment);
 	close(control);
-}
-
-static void lift_fence(void)
-{
-	tell_monitor("audit");
-	tell_monitor("enforce");
 }
 
 /* A fault that was stuck may fail later, and fence the module again. */
