@@ -1,10 +1,12 @@
 """Drives a page with the compartment graph in the system's Chromium, as a person would."""
 
 import shutil
+import time
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+_PATIENCE_SECONDS = 120
 #: The rows that Bokeh draws in one layer.
 _ROWS = """name => {
     const { data } = Bokeh.documents[0].get_model_by_name(name);
@@ -29,7 +31,7 @@ def chromium():
 def opened(browser, path, width=1400):
     """Yield the page of a file. It fails on a console error or warning, or on any other request."""
     page = browser.new_page(viewport={"width": width, "height": 1000})
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(_PATIENCE_SECONDS * 1000)
     noise, address = [], path.resolve().as_uri()
     page.on("console", lambda m: m.type in ("error", "warning") and noise.append(m.text))
     page.on("pageerror", lambda error: noise.append(str(error)))
@@ -44,6 +46,14 @@ def opened(browser, path, width=1400):
     finally:
         page.close()
         assert noise == []
+
+
+def wait_until(page, script, argument=None):
+    """Playwright's `wait_for_function` polls with `eval`, which the report forbids."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not page.evaluate(script, argument):
+        assert time.monotonic() < deadline, f"never true: {script}"
+        page.wait_for_timeout(50)
 
 
 class Graph:

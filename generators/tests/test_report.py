@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 import sample_policy as build
-from browser import Graph, chromium, opened
+from browser import Graph, chromium, opened, wait_until
 from bulkhead_generators import report
 from bulkhead_policy import model, storage
 from bulkhead_policy.text import printable
@@ -181,7 +181,7 @@ def test_reload_back_and_a_copied_link_restore_each_view(show):
     page = graph.frame
 
     def seen():
-        page.wait_for_function("document.body.dataset.shown !== undefined")
+        page.wait_for_selector("body[data-shown]")
         return page.locator("#panel:visible, #listing:visible").inner_text()
 
     def step(action, awaited):
@@ -200,10 +200,11 @@ def test_reload_back_and_a_copied_link_restore_each_view(show):
     assert len({text for _, text in views}) == len(views)
     for address, text in reversed(views):
         page.wait_for_url(address)
-        page.wait_for_function(
+        wait_until(
+            page,
             "t => [...document.querySelectorAll('#panel, #listing')]"
             ".some(part => part.checkVisibility() && part.innerText === t)",
-            arg=text,
+            text,
         )
         page.reload()
         assert seen() == text
@@ -249,7 +250,7 @@ def test_a_narrow_window_never_scrolls_sideways(show):
     for keys in ("", "table=risks", "object=struct+cred", "module=e1000&from=core&to=e1000"):
         page.goto(f"{page.url.partition('#')[0]}#{keys}")
         page.wait_for_selector(f"body[data-shown='#{keys}']")
-        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+        wait_until(page, "document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_table_of_thousands_of_rows_has_them_all(show):
