@@ -101,11 +101,13 @@ def test_what_is_ruled_out_fails_at_its_use(boot):
 
 
 def test_under_lockdown_nobody_loosens_the_policy(boot):
-    script = f"""mount -t securityfs none /sys/kernel/security; bulkheadctl audit dummy || exit
+    script = f"""mount -t securityfs none /sys/kernel/security
+        bulkheadctl audit dummy && bulkheadctl resume veth || exit
         echo integrity >/sys/kernel/security/lockdown
-        ! bulkheadctl audit veth && ! bulkheadctl load {BLOB} && bulkheadctl enforce dummy"""
+        ! bulkheadctl audit veth && ! bulkheadctl resume veth && ! bulkheadctl load {BLOB} &&
+        bulkheadctl enforce dummy"""
     run = boot(script)
-    assert (run.status, run.output.count("under lockdown")) == (0, 2)
+    assert (run.status, run.output.count("under lockdown")) == (0, 3)
 
 
 def test_zram_keeps_its_data_in_the_cores_pages_while_linux_moves_them(boot):

@@ -68,7 +68,7 @@ struct bulkhead_module {
 	/* Its place in &bulkhead_root.numbered. */
 	u16 number;
 	u8 fence;
-	/* This stays when the fence is lifted. */
+	/* Set by any change of @fence, since the first is a failure. It is never cleared. */
 	bool has_failed;
 	/* @data are the parts of @resident that have the module's key. */
 	struct bulkhead_span resident[BULKHEAD_MODULE_PARTS], init[BULKHEAD_MODULE_PARTS];
