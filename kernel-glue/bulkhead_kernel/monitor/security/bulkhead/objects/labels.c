@@ -35,14 +35,18 @@ static int compare_variables(const void *first, const void *second)
 	return bulkhead_compare_addresses(a, b) ?: bulkhead_compare_addresses(&a->size, &b->size);
 }
 
+void bulkhead_sort_locals(const struct bulkhead_labels *labels)
+{
+	sort(labels->locals, labels->nr_locals, sizeof(*labels->locals), bulkhead_compare_addresses, NULL);
+}
+
 void bulkhead_sort_labels(void)
 {
 	struct bulkhead_labels core = bulkhead_core_labels();
 
 	sort(__start_bulkhead_variables, core.nr_variables, sizeof(*core.variables),
 	     compare_variables, NULL);
-	sort(__start_bulkhead_locals, core.nr_locals, sizeof(*core.locals),
-	     bulkhead_compare_addresses, NULL);
+	bulkhead_sort_locals(&core);
 }
 
 /* Returns a bit for each key that the core's sites were built for. */

@@ -7,6 +7,7 @@
 #include "state/labels.h"
 
 struct bulkhead_labels bulkhead_core_labels(void);
+void bulkhead_sort_locals(const struct bulkhead_labels *labels);
 void bulkhead_sort_labels(void);
 u32 bulkhead_built_keys(void);
 void bulkhead_look_up_sites(const struct bulkhead_labels *labels, u32 compartment);

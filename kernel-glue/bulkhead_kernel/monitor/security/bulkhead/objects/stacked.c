@@ -28,7 +28,8 @@ struct function {
 	u64 nr_links;
 };
 
-static DEFINE_PER_CPU(struct function, functions[64]);
+/* Two to a place, the later first. Else two busy ones that collide would each miss every time. */
+static DEFINE_PER_CPU(struct function, functions[64][2]);
 
 /* A frame addresses its locals from %rsp or from %rbp. */
 static unsigned long local_address(const struct bulkhead_local_label *label,
@@ -55,16 +56,19 @@ static unsigned long local_address(const struct bulkhead_local_label *label,
 /* Returns the start of the function that an address returns to, or 0. kallsyms is slow. */
 static unsigned long function_of(unsigned long ip)
 {
-	struct function *known = this_cpu_ptr(&functions[hash_64(ip, ilog2(ARRAY_SIZE(functions)))]);
+	struct function *known = this_cpu_ptr(&functions[hash_64(ip, ilog2(ARRAY_SIZE(functions)))][0]);
 	u64 nr_links = READ_ONCE(bulkhead_root.nr_links);
 	unsigned long size, offset;
+	int i;
 
-	if (known->ip != ip || known->nr_links != nr_links) {
-		if (!kallsyms_lookup_size_offset(ip - 1, &size, &offset))
-			return 0;
-		*known = (struct function){ ip, ip - 1 - offset, nr_links };
-	}
-	return known->start;
+	for (i = 0; i < ARRAY_SIZE(functions[0]); i++)
+		if (known[i].ip == ip && known[i].nr_links == nr_links)
+			return known[i].start;
+	if (!kallsyms_lookup_size_offset(ip - 1, &size, &offset))
+		return 0;
+	known[1] = known[0];
+	known[0] = (struct function){ ip, ip - 1 - offset, nr_links };
+	return known[0].start;
 }
 
 static bool find_in_frame(const struct bulkhead_place *frame, unsigned long address,
@@ -73,18 +77,17 @@ static bool find_in_frame(const struct bulkhead_place *frame, unsigned long addr
 	const struct bulkhead_module *module = bulkhead_module_at(frame->ip);
 	struct bulkhead_labels labels = module ? module->labels : bulkhead_core_labels();
 	unsigned long function = function_of(frame->ip), word;
-	size_t i = 0;
+	size_t i;
 
 	if (!function)
 		return false;
-	if (!module)
-		i = bulkhead_bisect(&function, labels.locals, labels.nr_locals,
-				    sizeof(*labels.locals), bulkhead_compare_addresses);
-	for (; i < labels.nr_locals && (module || labels.locals[i].function == function); i++) {
+	i = bulkhead_bisect(&function, labels.locals, labels.nr_locals, sizeof(*labels.locals),
+			    bulkhead_compare_addresses);
+	for (; i < labels.nr_locals && labels.locals[i].function == function; i++) {
 		const struct bulkhead_local_label *label = &labels.locals[i];
 		unsigned long start = local_address(label, frame);
 
-		if (label->function != function || address - start >= label->size || skip--)
+		if (address - start >= label->size || skip--)
 			continue;
 		*found = (struct bulkhead_instance){
 			start, label->size, module ? module->compartment : BULKHEAD_CORE,

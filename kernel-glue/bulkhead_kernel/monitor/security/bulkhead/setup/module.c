@@ -198,6 +198,7 @@ static struct bulkhead_module *describe(const struct bulkhead_image *image,
 	bulkhead_begin_entries(&new->entries, new + 1);
 	bulkhead_add_records(&bulkhead_root.policy, new, &new->entries);
 	new->labels.site_info = (void *)(new + 1) + entries_size;
+	bulkhead_sort_locals(&new->labels);
 	bulkhead_look_up_sites(&new->labels, compartment);
 	bulkhead_mark_labels(&new->labels, compartment);
 	return new;

@@ -121,10 +121,10 @@ struct bulkhead_site_info {
 	u8 contents;
 };
 
-/* The tables of vmlinux or of one module. The first two are sorted for vmlinux only. */
+/* The tables of vmlinux or of one module. Locals are sorted by function, and vmlinux's variables by address. */
 struct bulkhead_labels {
 	const struct bulkhead_variable_label *variables;
-	const struct bulkhead_local_label *locals;
+	struct bulkhead_local_label *locals;
 	const struct bulkhead_site_label *sites;
 	struct bulkhead_movable_label *movables;
 	struct bulkhead_pointer_label *pointers;

@@ -34,6 +34,7 @@ int bulkhead_compare_addresses(const void *first, const void *second)
 {
 	return ORDER(*(const unsigned long *)first, *(const unsigned long *)second);
 }
+BULKHEAD_CALLBACK(bulkhead_compare_addresses);
 
 static struct bulkhead_slice find_run(const struct wanted *key, const void *table, u32 count,
 				      size_t size, int (*compare)(const void *, const void *))
