@@ -4,7 +4,10 @@ import re
 import zlib
 
 import pytest
+from msgspec.structs import replace
 
+from bulkhead_generators import blob
+from bulkhead_policy import model, storage
 from guests import BLOB, IS_PKU, NO_TROUBLE, ROOT, SETPRIV, renamed
 
 
@@ -89,6 +92,20 @@ def test_a_policy_loads_though_an_address_from_booting_spells_an_instruction(boo
             break
         end += (wanted - table) & -4096
     assert (table >> 16, run.trouble) == (wanted >> 16, NO_TROUBLE)
+
+
+def test_a_module_loads_where_the_policy_checks_what_sort_calls(boot, guest_policy, tmp_path):
+    """The monitor sorts a module's tables with Linux's `sort`, and no row has its comparator."""
+    policy = storage.load(guest_policy)
+    (cores,) = (r for r in policy.core_pointers if (r.object, r.field) == ("struct wrapper", "cmp"))
+    # Any module that sorts would give it this row.
+    place = (cores.object, cores.file, cores.field, cores.offset)
+    row = model.Pointer(*place, ("core",), ("core",), cores.targets, policy.pointers[0].evidence)
+    others = tuple(r for r in policy.core_pointers if r != cores)
+    checked = replace(policy, pointers=(*policy.pointers, row), core_pointers=others)
+    (tmp_path / "blob").write_bytes(blob.render(checked))
+    run = boot(f"bulkheadctl load {tmp_path}/blob && modprobe ipv6", [tmp_path / "blob"])
+    assert run.trouble == NO_TROUBLE, run.output
 
 
 def test_a_failed_load_changes_nothing_and_the_mode_only_tightens(boot, enforcing_kernel, tmp_path):
