@@ -10,7 +10,7 @@ from . import cost, guest
 #: A quarter more than the demo may cost.
 LIMITS = {name: 1.25 * limit.overhead for name, limit in cost.LIMITS.items()}
 # Debian has no ext2 driver, and ext4 is far busier at its boundary. docs/cost.md has the figures.
-LIMITS["file"] = 8.9
+LIMITS["file"] = 7.8
 # IPv6 is built in, so packets cost far less than in the demo. Each is just above its figure.
 LIMITS |= {"ping": 0.42, "fetch": 0.4, "nginx": 0.33, "redis": 0.42}
 
